@@ -1,6 +1,7 @@
 """The config groups, ours and the user's, composed by Hydra into plain dictionaries."""
 
 import contextlib
+import functools
 import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,16 +9,15 @@ from pathlib import Path
 from typing import Any, cast
 
 import yaml
-from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.utils import create_config_search_path
 from hydra.core.config_store import ConfigStore
 from hydra.errors import HydraException
-from hydra.types import RunMode
 from hydra.version import setbase
 from omegaconf import OmegaConf
 from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
 
 from harness.config.errors import InputError, first_line, suggestion
+from harness.config.loader import Loader
 from harness.config.overrides import GROUPS, key_of
 from harness.config.paths import CONF_DIR
 from harness.config.schema import declared_types, hydra_schema, section_schema
@@ -35,14 +35,14 @@ class Catalog:
                 raise InputError(f"--config-dir: {config_dir} is not a folder.")
             # First, so that a user's file named like one of ours is used and not dropped in silence.
             search_path.prepend("command-line", f"file://{folder}", anchor="main")
-        self._loader = ConfigLoaderImpl(config_search_path=search_path)
-        ConfigStore.instance().store(name="schema", node=hydra_schema())
+        self._loader, self._has_users_files = Loader(search_path), config_dir is not None
 
     def options(self, group: str) -> list[str]:
-        return self._loader.get_group_options(group)
+        return self._loader.repository.get_group_options(group)
 
     def compose(self, overrides: Sequence[str], base: Mapping[str, Any] | None = None) -> Values:
         """What the files and overrides set; the rest is null. `base`, a stored config, lies under the overrides."""
+        _store_schema()
         name = "config"
         if base is not None:
             replaced = {key_of(override) for override in overrides}
@@ -50,17 +50,17 @@ class Catalog:
             name = "stored"
             ConfigStore.instance().store(name=name, node={"defaults": ["config", "_self_"], **kept})
         with _explained():
-            config = self._loader.load_configuration(name, list(overrides), RunMode.RUN, from_shell=False)
-            chosen = dict(config.hydra.runtime.choices)
-            keys = [str(key) for key in config if key != "hydra"]
-            values = cast(Values, OmegaConf.to_container(OmegaConf.masked_copy(config, keys), resolve=True))
+            config, chosen = self._loader.compose(name, overrides, with_hydra=self._has_users_files)
+            if "hydra" in config:
+                config = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
+            values = cast(Values, OmegaConf.to_container(config, resolve=True))
         for group in ("recipe", "usecase"):
             values[group] = values.get(group) or chosen.get(group)
         values["chosen"] = chosen
         return values
 
     def option(self, group: str, name: str) -> Values:
-        """One group file with nothing overridden. It is merged here because a composition takes 0.15 s."""
+        """One group file with nothing overridden. It is merged here because a composition is much slower."""
         with _explained(f"{group}/{name}.yaml"):
             merged = OmegaConf.merge(section_schema(group), {group: self._merged_file(group, name)})
             return cast(Values, OmegaConf.to_container(merged[group], resolve=True))  # type: ignore[index]
@@ -77,6 +77,11 @@ class Catalog:
         if stated or not merged:  # a file that only points to another is an alias, and keeps that one's name
             merged["name"] = name
         return merged | stated
+
+
+@functools.cache
+def _store_schema() -> None:
+    ConfigStore.instance().store(name="schema", node=hydra_schema())
 
 
 def _escaped(value: Any) -> Any:

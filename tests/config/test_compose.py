@@ -103,6 +103,11 @@ def test_users_own_models_and_recipes(own):
     assert (chosen.recipe, chosen.train.steps, chosen.train.seq_len, chosen.model.proxy) == ("mine", 9, 64, True)
 
 
+def test_a_users_file_may_hold_hydras_own_settings(own):
+    folder = own("recipe/app.yaml", "# @package _global_\nhydra: {verbose: true}\nseed: 3\n")
+    assert compose_spec(["recipe=app", "device=cpu"], config_dir=folder).seed == 3
+
+
 @pytest.mark.parametrize(
     ("name", "text", "said"),
     [
