@@ -2,9 +2,9 @@
 
 import argparse
 import contextlib
-import gc
 from collections.abc import Sequence
 
+from harness.cli.garbage import kept_to_the_end
 from harness.cli.output import note
 from harness.config.errors import InputError
 from harness.results.query import ordered, select
@@ -73,7 +73,17 @@ def find_run(store: Store, word: str) -> Result:
     return find_published(word)
 
 
-def selected_runs(arguments: argparse.Namespace) -> list[Result]:
+def stored_runs(store: Store, brief: bool = False) -> list[Result]:
+    with kept_to_the_end():
+        listing = store.list(brief)
+    for problem in listing.problems[:_MAX_PROBLEMS_SHOWN]:
+        note(f"skipped {problem}")
+    if len(listing.problems) > _MAX_PROBLEMS_SHOWN:
+        note(f"skipped {len(listing.problems) - _MAX_PROBLEMS_SHOWN} more")
+    return listing.results
+
+
+def selected_runs(arguments: argparse.Namespace, brief: bool = False) -> list[Result]:
     if arguments.limit is not None and arguments.limit < 0:
         raise InputError(f"--limit {arguments.limit} must be 0 or more.")
     store, words = store_and_words(arguments)
@@ -83,18 +93,7 @@ def selected_runs(arguments: argparse.Namespace) -> list[Result]:
         from harness.results.reference import published_results
 
         results += published_results()
-    if not results:
-        gc.disable()  # searching thousands of documents for cycles, again and again, doubles the time
-        try:
-            listing = store.list()
-        finally:
-            gc.freeze()
-            gc.enable()
-        results = listing.results
-        for problem in listing.problems[:_MAX_PROBLEMS_SHOWN]:
-            note(f"skipped {problem}")
-        if len(listing.problems) > _MAX_PROBLEMS_SHOWN:
-            note(f"skipped {len(listing.problems) - _MAX_PROBLEMS_SHOWN} more")
+    results = results or stored_runs(store, brief)
     results = select(ordered(results, arguments.sort, arguments.reverse), filters)[: arguments.limit]
     if not results:
         note(f"no {'matching ' if filters else ''}runs in {store.root}")

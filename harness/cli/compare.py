@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
-from harness.cli.arguments import RUN_HELP, add_store_arguments, find_run, store_and_words
+from harness.cli.arguments import RUN_HELP, add_store_arguments, find_run, store_and_words, stored_runs
 from harness.cli.output import note, print_json, print_pairs, print_table, write
 from harness.config.errors import InputError
 from harness.estimate.capacity import GIB
@@ -87,7 +87,7 @@ def _group(store: Store, word: str) -> list[Result]:
         return [store.find(word)]
     if "=" not in word:
         return list({run.id: run for run in (find_run(store, name) for name in word.split(","))}.values())
-    if not (runs := select(store.list().results, [word])):
+    if not (runs := select(stored_runs(store), [word])):
         raise InputError(f"no run in {store.root} has {word}.")
     return runs
 

@@ -11,7 +11,7 @@ add_arguments = add_selection_arguments
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    results = selected_runs(arguments)
+    results = selected_runs(arguments, brief=not arguments.json)
     if arguments.json:
         write(to_json(results))
     elif results:

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from harness import __version__
+from harness.cli.garbage import kept_to_the_end
 from harness.config.errors import InputError, suggestion
 
 EXIT_FAILED, EXIT_BAD_INPUT = 1, 2
@@ -67,7 +68,8 @@ def _dispatch(argv: list[str]) -> int:
         return 0
     if not (purpose := (COMMANDS | _INTERNAL).get(name)):
         raise InputError(f"unknown command {name!r}. {suggestion(name, COMMANDS)}")
-    command = importlib.import_module(f"harness.cli.{name}")
+    with kept_to_the_end():
+        command = importlib.import_module(f"harness.cli.{name}")
     parser = _Parser(f"harness {name}", description=purpose, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--json", action="store_true", help="print one JSON document and nothing else")
     command.add_arguments(parser)

@@ -1,6 +1,7 @@
 """Filtering and sorting results by any field, metric or setting."""
 
 import fnmatch
+import functools
 import operator
 import re
 from collections.abc import Callable, Sequence
@@ -16,15 +17,25 @@ _ORDERINGS = {">": operator.gt, "<": operator.lt, ">=": operator.ge, "<=": opera
 
 
 def value_of(result: Result, key: str) -> Any:
+    return reader_of(key)(result)
+
+
+@functools.cache
+def reader_of(key: str) -> Callable[[Result], Any]:
+    """What gives a field, metric or setting of any result. The key is taken apart once for a whole store."""
     if key in _FIELDS:
-        return getattr(result, key)
-    metric = key.removeprefix("metrics.")
-    if metric in result.metrics:
-        return result.metrics[metric]
+        return operator.attrgetter(key)
+    metric, setting = key.removeprefix("metrics."), key.removeprefix("config.")
     name, _, statistic = metric.partition(".")  # such as ttft_ms.p99
-    if isinstance(spread := result.metrics.get(name), dict):
-        return spread.get(statistic)
-    return result.setting(key.removeprefix("config."))
+
+    def read(result: Result) -> Any:
+        if metric in result.metrics:
+            return result.metrics[metric]
+        if statistic and isinstance(spread := result.metrics.get(name), dict):
+            return spread.get(statistic)
+        return result.setting(setting)
+
+    return read
 
 
 def flat_config(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:

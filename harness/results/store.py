@@ -7,8 +7,9 @@ result.json appears last, by rename, so a reader sees a whole result or none.
 import csv
 import io
 import json
+import operator
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, MutableSequence, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ from harness.results.record import Result, UnreadableResult
 RESULT_FILE, LOG_FILE = "result.json", "run.log"
 SUBMITTED = ".submitted"  # a folder with one file for each run that a scheduler has not been seen to finish
 MAX_RESULT_MIB = 64
+_STARTED = operator.attrgetter("started_at")
 
 
 def write_whole(path: Path, text: str, replace: bool = True) -> None:
@@ -84,23 +86,19 @@ class Store:
             raise InputError(f"store: cannot make a folder in {self.root}: {error.strerror}.") from None
         return RunFolder(self.root / run_id)
 
-    def list(self) -> Listing:
-        listing = Listing([], [])
-        for name in self._names():
-            try:
-                listing.results.append(read_result(f"{self.root}/{name}/{RESULT_FILE}"))
-            except UnreadableResult as error:
-                listing.problems.append(f"{name}: {error}")
-        listing.results.sort(key=lambda result: result.started_at)
-        return listing
+    def list(self, brief: bool = False) -> Listing:
+        """`brief` results are for filters and tables, and must not be changed or stored."""
+        problems: list[str] = []
+        results = self._read(self._names(), problems)
+        return Listing(sorted(_abridged(results) if brief else results, key=_STARTED), problems)
 
     def find(self, reference: str) -> Result:
         """By id, by a part of one that is unique, by `latest`, or by the path of a run's folder or result file."""
         names = self._names()
         if reference in names:
             path = self.root / reference / RESULT_FILE
-        elif reference == "latest" and (results := self.list().results):
-            return results[-1]
+        elif reference == "latest" and (newest := max(self._read(names[::-1], []), key=_STARTED, default=None)):
+            return newest
         elif os.path.exists(reference):  # noqa: PTH110 (it takes any text without raising)
             path = Path(reference) / RESULT_FILE if Path(reference).is_dir() else Path(reference)
         else:
@@ -116,6 +114,13 @@ class Store:
         except UnreadableResult as error:
             raise InputError(f"cannot read {path}: {error}.") from None
 
+    def _read(self, names: Sequence[str], problems: MutableSequence[str]) -> Iterator[Result]:
+        for name in names:
+            try:
+                yield read_result(f"{self.root}/{name}/{RESULT_FILE}")
+            except UnreadableResult as error:
+                problems.append(f"{name}: {error}")
+
     def _names(self) -> Sequence[str]:
         try:
             with os.scandir(self.root) as entries:
@@ -124,6 +129,18 @@ class Store:
             return []
         except OSError as error:
             raise InputError(f"store: cannot read {self.root}: {error.strerror}.") from None
+
+
+def _abridged(results: Iterator[Result]) -> Iterator[Result]:
+    """Holding thousands of whole results is a quarter of a listing's time. Most of a config is as in the run before."""
+    before: dict[str, Any] = {}
+    for result in results:
+        result.findings = result.missing = result.method = result.system = {}
+        for name, section in result.config.items():
+            if type(section) is dict and section == before.get(name):
+                result.config[name] = before[name]
+        before = result.config
+        yield result
 
 
 def read_result(path: str | Path) -> Result:

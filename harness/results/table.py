@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from harness.estimate.capacity import GIB
-from harness.results.query import value_of
+from harness.results.query import reader_of
 from harness.results.record import Result
 
 UNKNOWN = "-"
@@ -14,11 +14,12 @@ _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 def printable(text: object) -> str:
     """Users' text on one line, with nothing in it that a terminal would act on."""
-    return _UNPRINTABLE.sub(" ", str(text))
+    line = str(text)
+    return line if line.isprintable() else _UNPRINTABLE.sub(" ", line)
 
 
 def number(template: str, unit: float = 1) -> Callable[[Any], str]:
-    return lambda value: template.format(value / unit) if isinstance(value, int | float) else UNKNOWN
+    return lambda value: template.format(value / unit) if isinstance(value, (int, float)) else UNKNOWN
 
 
 def text(value: Any) -> str:
@@ -79,4 +80,5 @@ def summary_rows(results: Sequence[Result]) -> list[list[str]]:
     for workload, own in _OWN_COLUMNS.items():
         columns = columns | own if workload in workloads else columns
     columns = {name: column for name, column in columns.items() if name not in _LAST} | {n: COLUMNS[n] for n in _LAST}
-    return [list(columns), *([show(value_of(result, key)) for key, show in columns.values()] for result in results)]
+    cells = (map(show, map(reader_of(key), results)) for key, show in columns.values())
+    return [list(columns), *map(list, zip(*cells, strict=True))]

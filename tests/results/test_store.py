@@ -73,3 +73,13 @@ def test_a_result_of_schema_1_opens_whole_and_can_run_again(store):
     assert opened.to_dict().items() >= json.loads(sample.read_text()).items()
     again = compose_jobs([], here=True, base=opened.config)[0].config
     assert flat_config(again).items() >= flat_config(opened.config).items()
+
+
+def test_a_brief_listing_keeps_every_setting_and_metric():
+    made = [result(tokens_per_s=1.0), result("model=tiny_moe", tokens_per_s=2.0), result("model=tiny_moe seed=2")]
+    for number, each in enumerate(made):
+        each.started_at = str(number)
+        Store().create(each.id).publish(each)
+    brief = Store().list(brief=True).results
+    assert [(each.config, each.metrics) for each in brief] == [(each.config, each.metrics) for each in made]
+    assert Store().find("latest") == made[-1]
