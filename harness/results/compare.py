@@ -135,6 +135,8 @@ def _warnings(
 ) -> Iterator[str]:
     if work := [key for key in differences if key.startswith(_DECIDE_WORK) and not key.startswith(_NO_WORK)]:
         yield f"the runs do different work, and are not comparable token for token: they differ in {work[0]}"
+    if shared := {run.id for run in baselines} & {run.id for run in others}:
+        yield f"{min(shared)} is on both sides, which hides a difference"
     for side, runs in (("A", baselines), ("B", others)):
         apart = {key for run in runs[1:] for key in _differences(runs[0], run) if not key.startswith(_MAY_VARY)}
         if apart:

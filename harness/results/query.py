@@ -13,6 +13,14 @@ from harness.results.record import Result
 
 _FIELDS = ("id", "workload", "started_at", "status", "error", "basis", "flags", "harness_version")
 _FILTER = re.compile(r"([\w.]+)(!=|>=|<=|=|>|<)(.*)", re.DOTALL)
+# A store may lack one of these for a time, and a script that asks for it has made no mistake.
+_USUAL_METRICS = (
+    "tokens_per_s", "tokens_per_s_per_gpu", "step_time_s", "model_tflops_per_gpu", "mfu", "mfu_bf16",
+    "peak_memory_bytes", "power_w", "energy_j", "tokens_per_joule", "output_tokens_per_s",
+    "output_tokens_per_s_per_gpu", "goodput", "restarts",
+    *(f"{name}_ms{part}" for name in ("ttft", "tpot", "e2e") for part in ("", ".mean", ".p50", ".p90", ".p99")),
+)  # fmt: skip
+_MAX_VALUES_SHOWN = 12
 _ORDERINGS = {">": operator.gt, "<": operator.lt, ">=": operator.ge, "<=": operator.le}
 
 
@@ -47,6 +55,25 @@ def flat_config(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+def is_filter(word: str) -> bool:
+    return any(sign in word for sign in "=<>")
+
+
+def key_filtered_by(word: str) -> str | None:
+    return match[1] if (match := _FILTER.fullmatch(word)) else None
+
+
+def why_none_match(results: Sequence[Result], filters: Sequence[str]) -> str:
+    """A clause with the values there are, for the first KEY=VALUE that no result passes: it may be a misspelling."""
+    for match in filter(None, map(_FILTER.fullmatch, filters)):
+        if match[2] == "=" and not select(results, [match[0]]):
+            found = (value_of(result, match[1]) for result in results)
+            values = {str(each) for value in found for each in (value if type(value) is list else [value])} - {"None"}
+            if 0 < len(values) <= _MAX_VALUES_SHOWN:
+                return f", where {match[1]} is one of {', '.join(sorted(values))}"
+    return ""
+
+
 def select(results: Sequence[Result], filters: Sequence[str]) -> list[Result]:
     """The results that pass every filter, such as `model=llama*`, `flags!=cpu` or `mfu>0.4`."""
     tests = [_test(text, results) for text in filters]
@@ -58,7 +85,7 @@ def ordered(results: Sequence[Result], key: str, descending: bool) -> list[Resul
     _check_key(key, results)
     metric = key.removeprefix("metrics.").partition(".")[0]
     pairs = [
-        (None if Flag.EMULATED in result.flags and metric in result.metrics else value_of(result, key), result)
+        (None if Flag.EMULATED in result.flags and metric in result.metrics else _ranked(result, key), result)
         for result in results
     ]
     known = [pair for pair in pairs if pair[0] is not None]
@@ -66,15 +93,23 @@ def ordered(results: Sequence[Result], key: str, descending: bool) -> list[Resul
     return [result for _, result in known] + [result for value, result in pairs if value is None]
 
 
+def _ranked(result: Result, key: str) -> Any:
+    """A latency ranks by its median, which is what tables show."""
+    value = value_of(result, key)
+    return value["p50"] if type(value) is dict and "p50" in value else value
+
+
 def _check_key(key: str, results: Sequence[Result]) -> None:
     bare = key.removeprefix("metrics.").removeprefix("config.")
-    known = set(_FIELDS)
+    known = {*_FIELDS, *_USUAL_METRICS}
     for result in results:
         known.update(result.metrics, flat_config(result.metrics), result.config, flat_config(result.config))
         if bare in known:
             return
     if results and not bare.startswith("env."):
-        raise InputError(f"no result has a field {key}. {suggestion(bare, known)}")
+        raise InputError(
+            f"no result has a field {key}. {suggestion(bare, known, '`harness show RUN --json` has them.')}"
+        )
 
 
 def _test(text: str, results: Sequence[Result]) -> Callable[[Result], bool]:
@@ -84,7 +119,7 @@ def _test(text: str, results: Sequence[Result]) -> Callable[[Result], bool]:
     key, comparison, wanted = match.groups()
     _check_key(key, results)
     if comparison in _ORDERINGS:
-        return lambda result: _in_order(value_of(result, key), comparison, wanted, text)
+        return lambda result: _in_order(_ranked(result, key), comparison, wanted, text)
     choices = {wanted, *wanted.split(",")}
     return lambda result: any(_equals(value_of(result, key), choice) for choice in choices) == (comparison == "=")
 
@@ -95,7 +130,7 @@ def _is_number(value: Any) -> bool:
 
 def _as_number(text: str) -> float | None:
     try:
-        return float(text)
+        return float(text[:-1]) / 100 if text.endswith("%") else float(text)
     except ValueError:
         return None
 

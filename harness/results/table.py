@@ -26,6 +26,13 @@ def text(value: Any) -> str:
     return UNKNOWN if value in (None, []) else printable(",".join(map(str, value)) if type(value) is list else value)
 
 
+def any_value(value: Any) -> str:
+    value = value.get("p50") if isinstance(value, dict) else value
+    if isinstance(value, float):
+        return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+    return str(value).lower() if isinstance(value, bool) else text(value)
+
+
 def job_title(result: Result) -> str:
     """An imported result may lack any part of it."""
     precision, gpus, hardware = (result.setting(key) for key in ("precision", "gpus", "hardware"))
@@ -73,12 +80,23 @@ _GOODPUT_COLUMNS = {name: COLUMNS[name] for name in COLUMNS if name not in _LAST
 _OWN_COLUMNS = {"goodput": _GOODPUT_COLUMNS, "inference": _INFERENCE_COLUMNS, "bench": _BENCH_COLUMNS}
 
 
-def summary_rows(results: Sequence[Result]) -> list[list[str]]:
-    """The heading row, then a row a result. Each workload that is present adds its columns."""
+def _model_of(result: Result) -> Any:
+    return result.setting("model") or result.setting("infer.served_model")
+
+
+def summary_rows(results: Sequence[Result], also: Sequence[str] = ()) -> list[list[str]]:
+    """The heading row, then a row a result. Each workload that is present adds its columns, and `also` adds keys."""
     workloads = {result.workload for result in results}
     columns = COLUMNS if workloads - _OWN_COLUMNS.keys() or not results else {n: COLUMNS[n] for n in _EVERY_RUN}
     for workload, own in _OWN_COLUMNS.items():
         columns = columns | own if workload in workloads else columns
-    columns = {name: column for name, column in columns.items() if name not in _LAST} | {n: COLUMNS[n] for n in _LAST}
-    cells = (map(show, map(reader_of(key), results)) for key, show in columns.values())
+    columns = {name: column for name, column in columns.items() if name not in _LAST}
+    if any(result.metrics.get("tokens_per_s_per_gpu") and result.config.get("gpus") != 1 for result in results):
+        columns["tokens/s/GPU"] = ("tokens_per_s_per_gpu", number("{:,.0f}"))
+    if any(result.basis != "measured" and not result.id.startswith(result.basis) for result in results):
+        columns["basis"] = ("basis", text)  # a projection must not pass for a measurement
+    shown = {*_LAST, *(key.removesuffix(".p50") for key, _ in columns.values()), *(key for key, _ in columns.values())}
+    columns |= {printable(key): (key, any_value) for key in also if key not in shown}
+    columns |= {name: COLUMNS[name] for name in _LAST}
+    cells = (map(show, map(_model_of if key == "model" else reader_of(key), results)) for key, show in columns.values())
     return [list(columns), *map(list, zip(*cells, strict=True))]

@@ -30,6 +30,8 @@ def labels(results):
         ("label=a,c", "ac"),
         ("flags!=cpu", "c"),
         ("mfu<0.4", "b"),
+        ("mfu>40%", "c"),
+        ("goodput>0.5", ""),
         ("mfu=null", "a"),
         ("train.compile=true", "c"),
         ("started_at>2000-01-01", "abc"),
@@ -42,6 +44,23 @@ def test_filters(filters, expected):
 def test_sorting_is_numeric_and_puts_unknowns_last():
     assert labels(ordered(RUNS, "tokens_per_s", descending=True)) == "cba"
     assert [labels(ordered(RUNS, "mfu", descending)) for descending in (False, True)] == ["bca", "cba"]
+
+
+def test_a_latency_sorts_and_filters_by_its_median():
+    runs = [result(label=label, ttft_ms={"mean": 5.0, "p50": p50}) for label, p50 in (("a", 100.0), ("b", 20.0))]
+    assert (labels(ordered(runs, "ttft_ms", descending=False)), labels(select(runs, ["ttft_ms<50"]))) == ("ba", "b")
+
+
+def test_a_table_labels_a_projection_and_gives_the_rate_of_one_gpu():
+    plan = result("hardware=h100 gpus=8", tokens_per_s=8000.0, tokens_per_s_per_gpu=1000.0)
+    plan.basis = "projected"
+    assert "| 1,000 | projected |" in to_markdown([plan]) and "basis" not in to_markdown(RUNS)
+
+
+def test_a_table_names_a_servers_model():
+    served = result()
+    served.config = {"infer": {"served_model": "org/chat"}}
+    assert "| org/chat |" in to_markdown([served])
 
 
 def test_a_misspelt_field_gets_a_suggestion():
