@@ -2,15 +2,18 @@
 
 import argparse
 import contextlib
+import os.path
+import re
 from collections.abc import Sequence
 
 from harness.cli.garbage import kept_to_the_end
 from harness.cli.output import note
 from harness.config.errors import InputError
-from harness.results.query import ordered, select
+from harness.results.query import is_filter, ordered, select, why_none_match
 from harness.results.record import Result
 from harness.results.store import SUBMITTED, Store
 
+BY_TIME = "started_at"
 RUN_HELP = "a run's id or a unique part of it, `latest`, or the path of its folder or result.json"
 _STORE_HELP = "the results folder; also store=DIR. Default: $HARNESS_STORE, else ./results"
 _OVERRIDES_HELP = """Hydra overrides, such as:
@@ -18,12 +21,13 @@ _OVERRIDES_HELP = """Hydra overrides, such as:
   model=hf model.source=DIR_OR_HUB_ID data.path=corpus.jsonl
   train.steps=50 train.seq_len=4096 train.global_batch=64 train.recompute=full
   env.NCCL_DEBUG=INFO profile.steps=2 store=DIR label=TEXT
-`--cfg job` prints every key."""
+`--cfg job` prints the job's keys."""
 _MAX_PROBLEMS_SHOWN = 5
+_OVERRIDE = re.compile(r"\+*[\w.]+=|~[\w.]+(=|$)")
 
 
 def add_job_arguments(parser: argparse.ArgumentParser, words_help: str = _OVERRIDES_HELP) -> None:
-    parser.add_argument("words", nargs="*", metavar="KEY=VALUE", help=words_help)
+    parser.add_argument("words", nargs="*", default=[], metavar="KEY=VALUE", help=words_help)
     parser.add_argument("-m", "--multirun", action="store_true", help="sweep over values separated by commas")
     parser.add_argument("-c", "--cfg", choices=["job"], help="print the resolved config and stop")
     parser.add_argument("--resolve", action="store_true", help=argparse.SUPPRESS)  # Hydra's; always on here
@@ -34,13 +38,15 @@ def add_job_arguments(parser: argparse.ArgumentParser, words_help: str = _OVERRI
 
 
 def add_store_arguments(parser: argparse.ArgumentParser, metavar: str, help_text: str) -> None:
-    parser.add_argument("words", nargs="*", metavar=metavar, help=help_text)
+    parser.add_argument("words", nargs="*", default=[], metavar=metavar, help=help_text)
     parser.add_argument("--store", metavar="DIR", help=_STORE_HELP)
 
 
 def add_selection_arguments(parser: argparse.ArgumentParser) -> None:
-    add_store_arguments(parser, "FILTER", "run ids, or filters: model=llama* precision=bf16,fp8cs flags!=cpu 'mfu>0.4'")
-    parser.add_argument("--sort", metavar="KEY", default="started_at", help="any field, metric or setting")
+    add_store_arguments(
+        parser, "FILTER", "run ids, or filters: 'model=llama*' precision=bf16,fp8cs flags!=cpu 'mfu>0.4'"
+    )
+    parser.add_argument("--sort", metavar="KEY", default=BY_TIME, help="any field, metric or setting")
     parser.add_argument("--published", action="store_true", help="the published results, in place of the store's")
     parser.add_argument("--reverse", action="store_true", help="largest or newest first")
     parser.add_argument("--limit", metavar="N", type=int, help="only the first N, after sorting")
@@ -59,10 +65,21 @@ def store_and_words(arguments: argparse.Namespace) -> tuple[Store, list[str]]:
     return store, others
 
 
+def name_and_overrides(first: str, others: Sequence[str]) -> tuple[str, list[str]]:
+    """The run or file that a command takes may also come after its overrides."""
+    words = [first, *others]
+    names = (at for at, word in enumerate(words) if not _OVERRIDE.match(word) or os.path.exists(word))  # noqa: PTH110
+    return words.pop(next(names, 0)), words
+
+
 def named_runs(store: Store, words: Sequence[str], count: int) -> list[Result]:
+    return [find_run(store, word) for word in counted(words, count)]
+
+
+def counted(words: Sequence[str], count: int) -> Sequence[str]:
     if len(words) != count:
-        raise InputError(f"name {count} run(s), not {len(words)}: {RUN_HELP}.")
-    return [find_run(store, word) for word in words]
+        raise InputError(f"name {count} run{'s' * (count > 1)}, not {len(words)}: {RUN_HELP}.")
+    return words
 
 
 def find_run(store: Store, word: str) -> Result:
@@ -87,17 +104,18 @@ def selected_runs(arguments: argparse.Namespace, brief: bool = False) -> list[Re
     if arguments.limit is not None and arguments.limit < 0:
         raise InputError(f"--limit {arguments.limit} must be 0 or more.")
     store, words = store_and_words(arguments)
-    filters = [word for word in words if any(sign in word for sign in "=<>")]
+    filters = [word for word in words if is_filter(word)]
     results = [find_run(store, word) for word in words if word not in filters]
     if arguments.published:
         from harness.results.reference import published_results
 
         results += published_results()
     results = results or stored_runs(store, brief)
-    results = select(ordered(results, arguments.sort, arguments.reverse), filters)[: arguments.limit]
-    if not results:
-        note(f"no {'matching ' if filters else ''}runs in {store.root}")
-    return results
+    passing = select(ordered(results, arguments.sort, arguments.reverse), filters)
+    if not passing:
+        place = "the published results" if arguments.published else store.root
+        note(f"no {'matching ' if results else ''}runs in {place}{why_none_match(results, filters)}")
+    return passing[: arguments.limit]
 
 
 def _unquoted(text: str) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
-from harness.cli.arguments import RUN_HELP, add_store_arguments, find_run, store_and_words, stored_runs
+from harness.cli.arguments import RUN_HELP, add_store_arguments, counted, find_run, store_and_words, stored_runs
 from harness.cli.output import note, print_json, print_pairs, print_table, write
 from harness.config.errors import InputError
 from harness.estimate.capacity import GIB
@@ -15,7 +15,7 @@ from harness.metrics.change import Change
 from harness.metrics.readings import Missing, split_missing
 from harness.results.compare import Comparison, compare_groups, describe_speed
 from harness.results.flags import Flag
-from harness.results.query import select, value_of
+from harness.results.query import is_filter, select, value_of, why_none_match
 from harness.results.record import Result
 from harness.results.store import Store
 from harness.results.table import UNKNOWN, number, text
@@ -56,9 +56,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     threshold = None if arguments.fail_below is None else _share(arguments.fail_below)
     store, words = store_and_words(arguments)
-    if len(words) != 2:
-        raise InputError(f"name 2 run(s), not {len(words)}: {RUN_HELP}.")
-    sides = [_group(store, word) for word in words]
+    sides = [_group(store, word) for word in counted(words, 2)]
     comparison = compare_groups(*sides)
     regressed = None if threshold is None else _gated_change(comparison).is_regression(threshold)
     if arguments.json:
@@ -85,10 +83,11 @@ def _share(typed: str) -> float:
 def _group(store: Store, word: str) -> list[Result]:
     if os.path.exists(word):  # noqa: PTH110 (it takes any text without raising)
         return [store.find(word)]
-    if "=" not in word:
+    if not is_filter(word):
         return list({run.id: run for run in (find_run(store, name) for name in word.split(","))}.values())
-    if not (runs := select(stored_runs(store), [word])):
-        raise InputError(f"no run in {store.root} has {word}.")
+    stored = stored_runs(store)
+    if not (runs := select(stored, [word])):
+        raise InputError(f"no run in {store.root} has {word}{why_none_match(stored, [word])}.")
     return runs
 
 
@@ -135,9 +134,11 @@ def _print_comparison(comparison: Comparison, sides: Sequence[Sequence[Result]])
     rows.append(["runs", *(str(len(side)) for side in sides), ""])
     own_rows = {"inference": _INFERENCE_ROWS, "goodput": _GOODPUT_ROWS}.get(comparison.baseline.workload, {})
     for name, (metric, show, ratio) in (_METRIC_ROWS | own_rows).items():
+        name = f"output {name}" if metric.startswith("output_") else name
         change = _change_text(comparison.changes.get(ratio)) if ratio else ""
         rows.append([name, *(show(_mean(side, metric)) for side in sides), change])
-    rows.append(["last loss", *(number("{:.4f}")(_last_loss(run)) for run in runs), ""])
+    if trains := comparison.baseline.workload != "inference":
+        rows.append(["last loss", *(number("{:.4f}")(_last_loss(run)) for run in runs), ""])
     # Where two models or presets differ by name, their fields would only repeat that.
     renamed = tuple(f"{group}." for group in _GROUPS if f"{group}.name" in comparison.differences)
     for key, values in comparison.differences.items():
@@ -145,7 +146,7 @@ def _print_comparison(comparison: Comparison, sides: Sequence[Sequence[Result]])
             rows.append([text(key.removesuffix(".name")), *map(text, values), "differs"])
     print_table(rows)
     write("\n")
-    verdicts = [("speed", _speed_verdict(comparison)), ("loss", _loss_verdict(figures))]
+    verdicts = [("speed", _speed_verdict(comparison)), *([("loss", _loss_verdict(figures))] if trains else [])]
     if speed := comparison.changes.get("speed_ratio"):
         verdicts.append(("noise", _NOISE[speed.noise]))
     print_pairs([*verdicts, *(("warning", warning) for warning in comparison.warnings)])

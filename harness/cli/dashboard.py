@@ -4,18 +4,18 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from harness.cli.arguments import add_store_arguments, selected_runs, store_and_words
+from harness.cli.arguments import BY_TIME, add_store_arguments, selected_runs, store_and_words
+from harness.cli.out_file import out_path, write_out
 from harness.cli.output import note, print_json, write
 from harness.config.budget import with_counts
 from harness.config.errors import InputError
 from harness.config.spec import BudgetSpec
 from harness.explorer.document import build_document
 from harness.explorer.page import render_page
-from harness.results.store import write_whole
 
 _FAILURE_SETTINGS = ("gpu_hours_between_failures", "save_cost_s", "recovery_cost_s")
 _SETTINGS = ("prices", "tokens", *_FAILURE_SETTINGS)
-_WORDS_HELP = """run ids, or filters on your runs as `list` takes: model=llama* flags!=cpu 'mfu>0.4'
+_WORDS_HELP = """run ids, or filters on your runs as `list` takes: 'model=llama*' flags!=cpu 'mfu>0.4'
 and settings, as `plan` takes:
   budget.prices=FILE budget.tokens=15T
   budget.gpu_hours_between_failures=50700 budget.save_cost_s=30 budget.recovery_cost_s=600"""
@@ -24,22 +24,24 @@ and settings, as `plan` takes:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_store_arguments(parser, "FILTER", _WORDS_HELP)
     parser.add_argument("--out", metavar="FILE", type=Path, default="dashboard.html", help="default: dashboard.html")
-    parser.set_defaults(sort="started_at", reverse=False, limit=None, published=False)
+    parser.set_defaults(sort=BY_TIME, reverse=False, limit=None, published=False)
 
 
 def execute(arguments: argparse.Namespace) -> int:
     settings = [word for word in arguments.words if word.startswith("budget.") and "=" in word]
-    budget, out = _budget(settings), arguments.out.expanduser()
+    budget, out = _budget(settings), out_path(arguments)
+    if out is None and arguments.json:
+        raise InputError("--json and --out - both want standard output. Name a file.")
     arguments.words = [word for word in arguments.words if word not in settings]
     results = selected_runs(arguments)
     document = build_document(results, store_and_words(arguments)[0], budget)
     page = render_page(document)
     for problem in document["skipped"]:
         note(f"skipped {problem}")
-    try:
-        write_whole(out, page)
-    except OSError as error:
-        raise InputError(f"--out: cannot write {out}: {error.strerror}.") from None
+    if out is None:
+        write(page)
+        return 0
+    write_out(out, page)
     published = sum(run["basis"] == "published" for run in document["runs"])
     runs, size = len(document["runs"]) - published, len(page.encode())
     if arguments.json:

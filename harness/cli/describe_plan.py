@@ -2,14 +2,23 @@
 
 import math
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from harness.cli.output import print_table, write
 from harness.estimate.capacity import GIB
 from harness.results.record import Result
+from harness.results.table import any_value, text
 
 Lines = Iterator[tuple[str, str]]
+_SWEEP_COLUMNS = {
+    "tokens/s/GPU": "tokens_per_s_per_gpu",
+    "days": "days_to_train_after_failures",
+    "USD": "cost_usd_after_failures",
+    "most output tokens/s": "output_tokens_per_s_bound",
+    "least TTFT ms": "ttft_ms_bound",
+    "least TPOT ms": "tpot_ms_bound",
+}
 
 
 def plan_lines(result: Result) -> Lines:
@@ -65,6 +74,19 @@ def print_search(result: Result) -> None:
         memory = [f"{row['memory_bytes_per_gpu'] / GIB:.1f}", row["memory_verdict"]]
         rate, days = _figure(row["tokens_per_s_per_gpu"]), _figure(row["days_to_train"])
         table.append([rate, _band(row), *memory, days, shlex.join(row["overrides"])])
+    print_table(table)
+
+
+def print_side_by_side(plans: Sequence[Result], swept: Sequence[str]) -> None:
+    columns = {
+        name: metric for name, metric in _SWEEP_COLUMNS.items() if any(plan.metrics.get(metric) for plan in plans)
+    }
+    table = [[*swept, "GiB", "memory", *columns, "flags"]]
+    for plan in plans:
+        memory = [f"{plan.metrics['memory_bytes_per_gpu'] / GIB:.1f}", text(plan.metrics["memory_verdict"])]
+        figures = (_figure(plan.metrics.get(metric)) for metric in columns.values())
+        table.append([*(any_value(plan.setting(key)) for key in swept), *memory, *figures, text(plan.flags)])
+    write("The points side by side (projected).\n")
     print_table(table)
 
 

@@ -4,10 +4,10 @@ import argparse
 from pathlib import Path
 
 from harness.cli.arguments import add_selection_arguments, selected_runs
-from harness.cli.output import note, write
+from harness.cli.out_file import out_path, write_out
+from harness.cli.output import note, print_json, write
 from harness.config.errors import InputError
 from harness.results.export import FORMATS
-from harness.results.store import write_whole
 
 _NAMES = {"md": "markdown", "jsonl": "google"} | {name: name for name in FORMATS}
 
@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    out: Path | None = arguments.out
+    out = out_path(arguments)
     if arguments.json and arguments.format not in (None, "json"):
         raise InputError(f"--json contradicts --format {arguments.format}.")
     suffix = out.suffix.lstrip(".").lower() if out else ""
@@ -33,9 +33,8 @@ def execute(arguments: argparse.Namespace) -> int:
     if out is None:
         write(text)
         return 0
-    try:
-        write_whole(out, text)
-    except OSError as error:
-        raise InputError(f"--out: cannot write {out}: {error.strerror}.") from None
-    note(f"wrote {len(results)} run(s) to {out}")
+    write_out(out, text)
+    note(f"wrote {len(results)} run(s) to {out}" + ("" if _NAMES.get(suffix) == name else f", as {name}"))
+    if arguments.json:
+        print_json({"path": str(out.absolute()), "bytes": len(text), "runs": len(results)})
     return 0

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from harness.cli.arguments import add_store_arguments, store_and_words
+from harness.cli.arguments import add_store_arguments, name_and_overrides, store_and_words
 from harness.cli.describe import print_result
 from harness.cli.output import note, print_table, write
 from harness.config.declared import KEYS, Declared
@@ -25,14 +25,15 @@ _MAX_NOTES = 10
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", metavar="FILE", type=Path, help=_FILE_HELP)
+    parser.add_argument("file", metavar="FILE", help=_FILE_HELP)
     add_store_arguments(parser, "KEY=VALUE", _OVERRIDES_HELP)
     parser.add_argument("-cd", "--config-dir", metavar="DIR", help="a folder of your own model/ and hardware/ files")
 
 
 def execute(arguments: argparse.Namespace) -> int:
+    file, arguments.words = name_and_overrides(str(arguments.file), arguments.words)
     store, overrides = store_and_words(arguments)
-    found = read_results(arguments.file.expanduser(), Declared.parse(overrides, arguments.config_dir))
+    found = read_results(Path(file).expanduser(), Declared.parse(overrides, arguments.config_dir))
     kept = [keep(store, imported.result, imported.replaces) for imported in found]
     results = [result for result, _ in kept]
     if arguments.json:

@@ -6,10 +6,12 @@ from typing import Any
 
 import yaml
 
-from harness.cli.output import print_json, write
+from harness.cli.output import note, print_json, write
 from harness.config.compose import Job, compose_jobs
 from harness.config.errors import InputError
 from harness.config.overrides import key_of
+from harness.config.spec import Spec
+from harness.estimate.memory import memory_warning, refuse_if_state_cannot_fit
 
 _BENCH_SETTINGS = ("gpus", "device", "hardware", "env", "cluster", "store", "label", "provider", "repeats")
 
@@ -38,6 +40,26 @@ def jobs_from(
     if len(refusals) == len(jobs) or (refusals and arguments.cfg):
         raise InputError(refusals[0])
     return jobs
+
+
+def swept_keys(jobs: Sequence[Job]) -> list[str]:
+    """The settings that tell the points of a sweep apart."""
+    keys = (key_of(words[0]) for words in zip(*(job.overrides for job in jobs), strict=True) if len(set(words)) > 1)
+    return [key for key in dict.fromkeys(keys) if key != "store"]
+
+
+def check_memory(spec: Spec) -> None:
+    """Warn of a job that may not fit, unless it is refused because it cannot."""
+    if not (warning := memory_warning(spec)):
+        return
+    try:
+        refuse_if_state_cannot_fit(spec)
+    except InputError as error:
+        if spec.device != "cpu" or spec.smoke:
+            raise
+        small = "model=tiny" if spec.serves else "smoke=true"
+        raise InputError(f"{error} This job has no GPU: {small} tries it on a tiny model.") from None
+    note(f"warning: {warning}")
 
 
 def check_bench_overrides(overrides: Sequence[str]) -> None:

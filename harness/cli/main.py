@@ -3,6 +3,7 @@
 import argparse
 import importlib
 import os
+import shlex
 import signal
 import sys
 from collections.abc import Sequence
@@ -35,42 +36,69 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    from harness.cli.output import note
-
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that temporary files are removed
     try:
         status = _dispatch(list(sys.argv[1:] if argv is None else argv))
         sys.stdout.flush()
     except InputError as error:
-        note(f"error: {error}")
+        _note(f"error: {error}")
         return EXIT_BAD_INPUT
     except KeyboardInterrupt:
-        note("interrupted")
+        _note("interrupted")
         return EXIT_FAILED
     except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python flushes it again as it exits
         if not isinstance(error, BrokenPipeError):
-            note(f"error: {error}")
+            _note(f"error: {error}")
         return EXIT_FAILED
     return status
 
 
+def _note(message: str) -> None:
+    from harness.cli.output import note  # late, so that `--help` is quick and an early Ctrl-C is caught
+
+    note(message)
+
+
 def _dispatch(argv: list[str]) -> int:
+    if argv[:1] == ["help"]:
+        argv = [*argv[1:2], "--help"]
     name = argv[0] if argv else "--help"
     if name in ("-h", "--help"):
         print("usage: harness COMMAND [ARGUMENTS]\n\nLLM benchmarks for NVIDIA GPUs.\n")
         print("\n".join(f"  {command:<9} {purpose}" for command, purpose in COMMANDS.items()))
-        print("\n`harness COMMAND --help` describes one.")
+        print("\n`harness COMMAND --help` describes one, and `harness --version` gives the version.")
         print("Exit status: 0 done, 1 the run failed, 2 bad input, 3 a regression.")
         return 0
-    if name == "--version":
+    if name in ("-V", "--version"):
         print(__version__)
         return 0
     if not (purpose := (COMMANDS | _INTERNAL).get(name)):
-        raise InputError(f"unknown command {name!r}. {suggestion(name, COMMANDS)}")
+        raise InputError(_no_command(argv))
     with kept_to_the_end():
         command = importlib.import_module(f"harness.cli.{name}")
     parser = _Parser(f"harness {name}", description=purpose, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--json", action="store_true", help="print one JSON document and nothing else")
     command.add_arguments(parser)
-    return command.execute(parser.parse_intermixed_args(argv[1:]))
+    arguments, strays = parser.parse_known_intermixed_args(argv[1:])
+    if strays:
+        parser.error(f"unrecognized arguments: {' '.join(strays)}{_meant_by(strays[0], name)}")
+    return command.execute(arguments)
+
+
+def _no_command(argv: list[str]) -> str:
+    if not argv[0].startswith("-") and "=" not in argv[0]:
+        return f"unknown command {argv[0]!r}. {suggestion(argv[0], COMMANDS)}"
+    name = next((word for word in argv if word in COMMANDS), "run")
+    return f"the command comes first, as in `harness {name} {shlex.join(word for word in argv if word != name)}`."
+
+
+def _meant_by(option: str, command: str) -> str:
+    """Other tools take their settings as options."""
+    from harness.config.schema import key_named
+
+    if option == "--dry-run" and command in ("run", "rerun"):
+        return ". `harness plan` checks a job without running it"
+    name, _, value = option.lstrip("-").partition("=")
+    key = key_named(name.replace("-", "_"))
+    return f". A setting has no dashes: write {key}={value or 'VALUE'}" if key else ""

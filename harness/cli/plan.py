@@ -6,10 +6,10 @@ from typing import Any
 
 from harness.cli.arguments import add_job_arguments
 from harness.cli.describe import print_result
-from harness.cli.describe_plan import print_scaling, print_search
-from harness.cli.jobs import jobs_from, print_configs
+from harness.cli.describe_plan import print_scaling, print_search, print_side_by_side
+from harness.cli.jobs import jobs_from, print_configs, swept_keys
 from harness.cli.main import EXIT_BAD_INPUT
-from harness.cli.output import note, print_json
+from harness.cli.output import note, print_json, write
 from harness.cli.own_runs import FAILURE_COSTS, failure_costs, measured_runs, step_times
 from harness.config.compose import Job
 from harness.config.errors import InputError
@@ -51,6 +51,9 @@ def execute(arguments: argparse.Namespace) -> int:
         for plan in plans:
             print_result(plan)
             (print_search if arguments.search else print_scaling)(plan)
+            write("\n" * (len(plans) > 1))
+        if len(plans) > 1:
+            print_side_by_side(plans, swept_keys(jobs))
     return 0 if len(plans) == len(jobs) else EXIT_BAD_INPUT
 
 

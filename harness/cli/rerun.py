@@ -2,7 +2,7 @@
 
 import argparse
 
-from harness.cli.arguments import RUN_HELP, add_job_arguments, find_run, store_and_words
+from harness.cli.arguments import RUN_HELP, add_job_arguments, find_run, name_and_overrides, store_and_words
 from harness.cli.jobs import jobs_from
 from harness.cli.run import run_jobs
 from harness.config.errors import InputError
@@ -15,8 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    if arguments.run.startswith("store=") and arguments.words:
-        arguments.run, arguments.words[0] = arguments.words[0], arguments.run
+    arguments.run, arguments.words = name_and_overrides(arguments.run, arguments.words)
     store, _ = store_and_words(arguments)
     stored = find_run(store, arguments.run)
     if stored.basis != "measured":

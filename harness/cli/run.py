@@ -7,7 +7,7 @@ from importlib.util import find_spec
 
 from harness.cli.arguments import add_job_arguments
 from harness.cli.describe import print_result
-from harness.cli.jobs import jobs_from, print_configs
+from harness.cli.jobs import check_memory, jobs_from, print_configs, swept_keys
 from harness.cli.main import EXIT_FAILED
 from harness.cli.output import note, print_json
 from harness.cli.progress import Progress
@@ -16,7 +16,6 @@ from harness.config.compose import Job
 from harness.config.errors import InputError
 from harness.config.machine import find_launcher
 from harness.config.server import ServerSpec
-from harness.estimate.memory import memory_warning, refuse_if_state_cannot_fit
 from harness.measure.bench import bench_config
 from harness.results.record import Result
 from harness.results.store import Store
@@ -59,7 +58,7 @@ def run_jobs(arguments: argparse.Namespace, jobs: Sequence[Job], bench: bool = F
         note(f"run folder: {store.root / result.id}")
         if result.status == "interrupted":
             break
-    _print(arguments, results, several)
+    _print(arguments, results, several, swept_keys(jobs))
     return 0 if all(result.status == "ok" for result in results) else EXIT_FAILED
 
 
@@ -71,9 +70,7 @@ def _run(job: Job, store: Store, bench: bool, refusal_is_a_result: bool, alone: 
         if job.spec is None:
             return record_refusal(config, str(job.refusal), store)
         if not bench:
-            refuse_if_state_cannot_fit(job.spec)
-            if warning := memory_warning(job.spec):
-                note(f"warning: {warning}")
+            check_memory(job.spec)
         with contextlib.nullcontext(Progress(job.spec)) if bench else Progress(job.spec) as progress:  # it has no steps
             started = process_started_unix_s() if alone and job.spec.recovers else None
             return run_job(job.spec, store, progress, bench, started=started)
@@ -91,10 +88,10 @@ def _run_against_server(server: ServerSpec, store: Store) -> Result:
     return run_server_job(server, store, note)
 
 
-def _print(arguments: argparse.Namespace, results: Sequence[Result], several: bool) -> None:
+def _print(arguments: argparse.Namespace, results: Sequence[Result], several: bool, swept: Sequence[str]) -> None:
     if arguments.json:
         print_json([result.to_dict() for result in results] if several else results[0].to_dict())
     elif several:
-        print_sweep(results)
+        print_sweep(results, swept)
     else:
         print_result(results[0])

@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from harness.cli.arguments import add_job_arguments
-from harness.cli.jobs import check_bench_overrides, jobs_from, print_configs
+from harness.cli.jobs import check_bench_overrides, check_memory, jobs_from, print_configs
 from harness.cli.main import EXIT_BAD_INPUT
 from harness.cli.output import note, print_json, write
 from harness.config.cluster import Cluster, allocate, check_scheduler
@@ -15,7 +15,6 @@ from harness.config.compose import Job
 from harness.config.errors import InputError
 from harness.config.overrides import key_of
 from harness.config.spec import Spec
-from harness.estimate.memory import memory_warning, refuse_if_state_cannot_fit
 from harness.launch.kubernetes import kubectl, volumes
 from harness.launch.kubernetes.manifests import manifests
 from harness.launch.kubernetes.pod import NO_IMAGE
@@ -131,9 +130,7 @@ def _point(job: Job, arguments: argparse.Namespace) -> _SlurmPoint | _Kubernetes
     typed = {key_of(word) for word in job.overrides if not word.startswith("~") and word.partition("=")[2] != "null"}
     check_scheduler(job.cluster, arguments.scheduler, typed)
     if not arguments.bench:
-        refuse_if_state_cannot_fit(job.spec)
-        if warning := memory_warning(job.spec):
-            note(f"warning: {warning}")
+        check_memory(job.spec)
     run_id, document = begin_result(job.spec, arguments.bench).id, job_document(job.spec, arguments.bench)
     if arguments.scheduler == "k8s":
         folder = volumes.store_in_pod(job.cluster, job.store or arguments.store) / run_id

@@ -29,8 +29,8 @@ _CURVE_COLUMNS = {
 }
 
 
-def print_sweep(results: Sequence[Result]) -> None:
-    print_table(summary_rows(results))
+def print_sweep(results: Sequence[Result], swept: Sequence[str] = ()) -> None:
+    print_table(summary_rows(results, swept))
     _print_repeats(results)
     print_precision_table(against_bf16(results))
     for curve in load_curves(results):

@@ -117,6 +117,8 @@ def _describe(error: BaseException) -> str:
     key = getattr(cause, "full_key", None)
     if key and isinstance(cause, ConfigKeyError | ConfigAttributeError):
         return f"{place}unknown setting {key}. {suggestion(key, declared_types())}"
+    if key and "is not a ListConfig" in str(cause):
+        return f"{place}{key} takes a list. Put it in brackets: '{key}=[A,B]'."
     if key == "recipe":
         return f"{place}a recipe must begin with the line `# @package _global_`."
     return f"{place}{key}: {first_line(cause)}" if key else f"{place}{first_line(cause)}"

@@ -11,10 +11,11 @@ from hydra.core.override_parser.types import Glob, Quote, QuotedString
 from hydra.errors import HydraException
 
 from harness.config.errors import InputError, suggestion
-from harness.config.schema import declared_types, is_text
+from harness.config.schema import declared_types, is_section, is_text, key_named
 
 GROUPS = ("workload", "backend", "model", "precision", "hardware", "recipe", "usecase", "cluster")
 OPEN_SECTIONS = ("env.", "megatron.", "cluster.env.")  # their keys are not in the schema
+_OPTIONAL_GROUPS = ("model", "precision", "cluster")
 MAX_SWEEP_POINTS = 1000
 _OVERRIDE = re.compile(r"(?P<prefix>\+{0,2}|~)(?P<key>[\w.]+)(=(?P<value>.*))?", re.DOTALL)
 
@@ -41,6 +42,8 @@ def _choices(override: str, options: Options, sweep: bool) -> list[str]:
     key, value = match["key"], match["value"]
     _check_key(key)
     if match["prefix"] == "~":
+        if is_section(key) and key not in _OPTIONAL_GROUPS:
+            raise InputError(f"{override}: every job has {key}. Set it, or write KEY=null to drop one setting.")
         return [override]
     # Every key is known by now, so Hydra's + would only get in the way, except that the open sections need it.
     target = f"++{key}" if key.startswith(OPEN_SECTIONS) else key
@@ -56,8 +59,8 @@ def _choices(override: str, options: Options, sweep: bool) -> list[str]:
 def _check_key(key: str) -> None:
     known = declared_types()
     if key not in known and not key.startswith(OPEN_SECTIONS):
-        same_name = [name for name in known if name.endswith(f".{key}")]
-        hint = f"Did you mean {same_name[0]}?" if same_name else suggestion(key, known)
+        otherwise = "`harness run --cfg job` prints the settings."
+        hint = f"Did you mean {meant}?" if (meant := key_named(key)) else suggestion(key, known, otherwise)
         raise InputError(f"unknown setting {key}. {hint}")
 
 

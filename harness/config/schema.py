@@ -61,6 +61,17 @@ def declared_types() -> dict[str, Any]:
     return found
 
 
+def key_named(name: str) -> str | None:
+    """The setting with this key, or else the first with this last part."""
+    known = declared_types()
+    return name if name in known else next((key for key in known if key.endswith(f".{name}")), None)
+
+
+def is_section(key: str) -> bool:
+    kind = declared_types().get(key)
+    return "." not in key and (dataclasses.is_dataclass(kind) or typing.get_origin(kind) is Mapping)
+
+
 def is_text(key: str) -> bool:
     """Whether a key holds free text, such as a path or a label."""
     return key.startswith(("env.", "cluster.env.")) or (

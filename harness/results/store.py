@@ -94,6 +94,8 @@ class Store:
 
     def find(self, reference: str) -> Result:
         """By id, by a part of one that is unique, by `latest`, or by the path of a run's folder or result file."""
+        if not reference:  # an unset shell variable, which would be a part of every id
+            raise InputError("a run's name is empty.")
         names = self._names()
         if reference in names:
             path = self.root / reference / RESULT_FILE
@@ -106,7 +108,11 @@ class Store:
             if len(matches) > 1:
                 raise InputError(f"{reference!r} matches {len(matches)} runs, such as {matches[0]} and {matches[-1]}.")
             if not matches:
-                hint = suggestion(reference, names[-5:]) if names else "The store is empty."
+                hint = (
+                    suggestion(reference, names[-50:], "`harness list` shows the runs.")
+                    if names
+                    else "The store is empty."
+                )
                 raise InputError(f"no run {reference!r} in {self.root}. {hint}")
             path = self.root / matches[0] / RESULT_FILE
         try:

@@ -44,6 +44,20 @@ def runs():
         ("show nothing", "no run 'nothing'"),
         ("show", "name 1 run"),
         ("list --limit -1", "0 or more"),
+        ("compare a", "name 2 runs"),
+        ("compare , b", "is empty"),
+        ("--json list", "`harness list --json`"),
+        ("model=tiny", "`harness run model=tiny`"),
+        ("run --seq-len=8", "write train.seq_len=8"),
+        ("run --dry-run", "`harness plan`"),
+        ("run ~data", "every job has data"),
+        ("run faults=kill@3", "in brackets"),
+        ("run recipe=qwen3_next", "from: qwen3_next"),
+        ("run model=llama31_405b gpus=8", "smoke=true"),
+        ("submit slurm model=llama31_405b hardware=h100 --dry-run", "GiB a rank"),
+        ("rerun", "required: RUN."),
+        ("export runs.csv", "put --out before it"),
+        ("dashboard --out - --json", "Name a file"),
     ],
 )
 def test_bad_input_is_one_line_and_stores_nothing(cli, store, arguments, said):
@@ -96,6 +110,41 @@ def test_export_takes_its_format_from_the_suffix(cli, runs, tmp_path, name, star
     cli("export", "--out", tmp_path / name)
     text = (tmp_path / name).read_text()
     assert text.startswith(start) and all(each.id in text for each in runs)
+
+
+def test_export_to_a_file_at_home_or_to_standard_output(cli, runs, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    shown = cli("export", "--json", "--out=~/a.txt")
+    written = tmp_path / "a.txt"
+    assert json.loads(shown.out) == {"path": str(written), "bytes": written.stat().st_size, "runs": 2}
+    assert "as json" in shown.err and cli("export", "--out", "-").out.startswith("id,")
+
+
+def test_the_run_or_file_may_follow_the_overrides(cli, runs, tmp_path):
+    assert json.loads(cli("rerun", "seed=7", runs[1].id, "-c", "job", "--json").out)["seed"] == 7
+    (exported := tmp_path / "a=b.json").write_text(cli("export", "--json").out)
+    assert len(json.loads(cli("import", f"store={tmp_path}/other", exported, "--json").out)) == 2
+
+
+def test_list_shows_what_it_sorts_by_and_says_why_nothing_matches(cli, runs):
+    assert cli("list", "--sort", "model.experts", "seed>1").out.split("\n")[0].split()[-4:-2] == [
+        "seed",
+        "model.experts",
+    ]
+    assert "model is one of tiny, tiny_moe" in cli("list", "model=tiyn").err
+    assert "in the published results" in cli("list", "--published", "gpus<0").err
+
+
+def test_compare_takes_any_filter_and_warns_of_a_run_on_both_sides(cli, runs):
+    compared = json.loads(cli("compare", "tokens_per_s>1000", runs[0].id, "--json").out)
+    assert compared["a_ids"] == [runs[0].id] and "on both sides" in compared["warnings"][0]
+
+
+def test_a_sweeps_table_tells_its_points_apart(cli):
+    heading, *rows = cli("plan", "-m", "model=llama31_8b", "hardware=h100", "gpus=1,8").out.splitlines()[-3:]
+    assert heading.split()[0] == "gpus" and ["does not fit" in row for row in rows] == [True, False]
+    heading, *rows = cli("run", "-m", "model=llama31_405b", "seed=7,8", status=1).out.splitlines()
+    assert [row.split()[-3] for row in (heading, *rows)] == ["seed", "7", "8"]
 
 
 def test_doctor_says_what_cannot_run_and_why(gpus):
