@@ -6,11 +6,8 @@ from statistics import fmean, median
 from harness.config.spec import InferSpec
 from harness.measure.audit import Findings
 from harness.metrics.latency import Timing
-from harness.results.flags import Flag
+from harness.results.flags import MAX_CACHED_SHARE, MAX_LENGTH_GAP, MIN_REQUESTS, Flag
 
-MAX_LENGTH_GAP = 0.05
-MAX_CACHED_SHARE = 0.05
-MIN_REQUESTS = 5
 MAX_WAIT_GROWTH = 2.0
 
 

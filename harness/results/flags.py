@@ -2,6 +2,10 @@
 
 from enum import StrEnum
 
+# The limits that hold for our runs and imported ones alike.
+MIN_MEASURED_STEPS = MIN_REQUESTS = 5
+MAX_VARIATION = MAX_LENGTH_GAP = MAX_CACHED_SHARE = 0.05
+
 
 class Flag(StrEnum):
     advice: str
@@ -25,6 +29,10 @@ class Flag(StrEnum):
     NO_WARMUP = "no_warmup", "Raise train.warmup."
     FEW_STEPS = "few_steps", "Raise train.steps."
     RECOMPILED = "recompiled", "Raise train.warmup."
+    BUFFER_OVERFLOW = (
+        "buffer_overflow",
+        "The speed reads low: raise megatron.moe_expert_rank_capacity_factor or the paged stash's size factors.",
+    )
     PARTIAL = "partial", "Run it again to the end."
     STRAGGLER = "straggler", "Check that GPU, or leave its node out."
     THROTTLED = "throttled", "Check the node's cooling and power supply."
@@ -47,3 +55,12 @@ class Flag(StrEnum):
     PRECISION_UNSPECIFIED = "precision_unspecified", "It is a guide, and decides no pass or fail."
     DATA_STALL = "data_stall", "Give each rank more CPU cores."
     DATA_REPEATED = "data_repeated", "Speed is unaffected, but the loss falls by rote."
+    SKIPPED_STEPS = "skipped_steps", "Such steps do not train, and can be faster than real ones."
+    IMPOSSIBLE_STEPS = "impossible_steps", "They are left out."
+    SEVERAL_RUNS = "several_runs", "Each step's first line was used: split the log."
+    FIGURES_DIFFER = "figures_differ", "Check model, gpus, train.seq_len and train.global_batch."
+    INFERRED_STEP_TIME = (
+        "inferred_step_time",
+        "That time holds warm-up and saving, so goodput can read high: set step_time_s.",
+    )
+    UNCOUNTED_STEPS = "uncounted_steps", "A fresh start must log a load of step 0."

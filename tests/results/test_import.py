@@ -98,6 +98,20 @@ def test_which_steps_count(imported, log, step_time_s, flag):
     assert (run["metrics"]["step_time_s"], run["flags"]) == (pytest.approx(step_time_s), [flag])
 
 
+@pytest.mark.parametrize(("warmup", "step_time_s"), [(0, 2), (3, 1), (10, 1)])
+def test_a_line_whose_mean_holds_warm_up_steps_is_left_out(imported, warmup, step_time_s):
+    (run,) = imported(megatron([7000, *[1000] * 5], first=10, every=10), f"train.warmup={warmup}")
+    assert run["metrics"]["step_time_s"] == pytest.approx(step_time_s)
+
+
+def test_a_job_that_resumed_at_another_size_is_not_divided_by_the_first(imported):
+    start = "  seq_length ........ 100\n  world_size ........ {}\n".format
+    first, more = start(8) + megatron([1000] * 9), megatron([1000] * 9, first=10, batch=32)
+    assert "gpus=8 and gpus=16" in imported(first + start(16) + more, status=2)
+    assert imported(first + start(8) + more)[0]["metrics"]["tokens_per_s_per_gpu"] == 400
+    assert imported(first + start(16) + megatron([500] * 9))[0]["flags"] == ["several_runs"]
+
+
 def test_bridge_and_a_wrong_override(imported):
     line = "Step Time : 2.00s GPU utilization: 421.6MODEL_TFLOP/s/GPU\n"
     log = "".join(line + megatron([2000], first=n) for n in range(1, 8))
@@ -255,6 +269,7 @@ REFUSALS = {
     "needs a step": (events((0, "checkpoint_saved")),),
     "cannot name a folder": (json.dumps(OWN | {"id": "a/b"}),),
     "keep their settings": (json.dumps(OWN), "gpus=2"),
+    "Name the column output_tokens_per_s": ("gpus,tokens_per_s,ttft_ms_p50\n1,5000,80\n",),
     "row 2 under the header: tokens_per_s is 0": ("gpus,tokens_per_s\n1,5\n1,0\n",),
 }
 

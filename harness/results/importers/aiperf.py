@@ -5,13 +5,12 @@ from typing import Any
 
 from harness.config.declared import Declared
 from harness.config.errors import InputError
-from harness.results.flags import Flag
+from harness.results.flags import MAX_CACHED_SHARE, Flag
 from harness.results.importers.draft import begin, positive
 from harness.results.importers.serving import STATISTICS, from_totals, record_serving, spread
 from harness.results.importers.source import Source
 from harness.results.record import Result
 
-MAX_CACHED_SHARE = 0.05
 _LATENCIES = {
     "ttft_ms": "time_to_first_token",
     "tpot_ms": "inter_token_latency",

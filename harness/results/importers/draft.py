@@ -3,7 +3,6 @@
 import hashlib
 import json
 from datetime import UTC, datetime
-from enum import StrEnum
 from typing import Any
 
 from harness.config.declared import Declared
@@ -14,15 +13,7 @@ from harness.results.record import Result
 
 ID_PREFIX = "imported-"
 _PLAUSIBLE = (1e-12, 1e18)  # so that no product or ratio of figures overflows
-
-
-class ImportFlag(StrEnum):
-    SKIPPED_STEPS = "skipped_steps"
-    IMPOSSIBLE_STEPS = "impossible_steps"
-    SEVERAL_RUNS = "several_runs"
-    FIGURES_DIFFER = "figures_differ"
-    INFERRED_STEP_TIME = "inferred_step_time"
-    UNCOUNTED_STEPS = "uncounted_steps"
+ImportFlag = Flag  # an earlier name, which outside programs may use
 
 
 def begin(source: Source, kind: str, workload: str, declared: Declared, identity: Any, started: Any = None) -> Result:
@@ -39,9 +30,9 @@ def begin(source: Source, kind: str, workload: str, declared: Declared, identity
         method=provenance(source, kind) | {"started_at": "from the file" if started_at else "the time of the import"},
     )
     if declared.model and declared.model.proxy:
-        warn(result, Flag.PROXY, f"the model has {declared.model.layers} layers here. {Flag.PROXY.advice}")
+        result.flag([(Flag.PROXY, f"the model has {declared.model.layers} layers here")])
     if declared.get("hardware") == "cpu":
-        warn(result, Flag.CPU, f"no GPU was used. {Flag.CPU.advice}")
+        result.flag([(Flag.CPU, "no GPU was used")])
     return result
 
 
@@ -49,8 +40,8 @@ def provenance(source: Source, kind: str) -> dict[str, Any]:
     return {"source_format": kind, "source_file": source.path.name, "source_sha256": source.sha256}
 
 
-def warn(result: Result, flag: Flag | ImportFlag, finding: str) -> None:
-    """`Result.flag` adds advice on running the job again, which is seldom what an import needs."""
+def warn(result: Result, flag: Flag, finding: str) -> None:
+    """With advice of its own, where the flag's is about running the job again."""
     if flag not in result.flags:
         result.flags.append(flag.value)
         result.findings[flag.value] = finding

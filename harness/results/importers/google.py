@@ -9,7 +9,8 @@ from harness.config.declared import Declared
 from harness.config.errors import InputError, suggestion
 from harness.metrics.google_goodput import EVENT_TYPES, LOADED, SAVED, STARTED, Milestone, google_goodput
 from harness.metrics.readings import Missing, Readings
-from harness.results.importers.draft import ImportFlag, begin, utc_time, warn
+from harness.results.flags import Flag
+from harness.results.importers.draft import begin, utc_time
 from harness.results.importers.source import Source
 from harness.results.record import Result
 
@@ -78,11 +79,10 @@ def _result(source: Source, job: str, milestones: list[Milestone], declared: Dec
     }
     if not given and not isinstance(reference, Missing):
         seen = f"a step of {reference:g} s was inferred from a load and the next save"
-        advice = "That time holds warm-up and saving, so goodput can read high: set step_time_s."
-        warn(result, ImportFlag.INFERRED_STEP_TIME, f"{seen}. {advice}")
+        result.flag([(Flag.INFERRED_STEP_TIME, seen)])
     if next((event.event_type for event in milestones if event.step is not None), None) == SAVED:
         seen = "no load was logged before the first save, so the formula leaves out the steps up to the first load"
-        warn(result, ImportFlag.UNCOUNTED_STEPS, f"{seen}. A fresh start must log a load of step 0.")
+        result.flag([(Flag.UNCOUNTED_STEPS, seen)])
     return result
 
 

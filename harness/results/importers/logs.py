@@ -8,8 +8,8 @@ from harness.config.errors import InputError
 from harness.metrics.readings import Missing, Readings
 from harness.metrics.stats import percentile, rate_interval
 from harness.metrics.throughput import RATES
-from harness.results.flags import Flag
-from harness.results.importers.draft import ImportFlag, begin, warn
+from harness.results.flags import MAX_VARIATION, MIN_MEASURED_STEPS, Flag
+from harness.results.importers.draft import begin, warn
 from harness.results.importers.maxtext import MAXTEXT
 from harness.results.importers.megatron import BRIDGE, MEGATRON
 from harness.results.importers.nemo import NEMO
@@ -20,7 +20,7 @@ from harness.results.importers.training import record_training, speeds
 from harness.results.record import Result
 
 FORMATS = (MEGATRON, NEMO, MAXTEXT, TORCHTITAN, BRIDGE)
-MIN_STEPS, MAX_VARIATION = 5, 0.05  # as for a run
+MIN_STEPS = MIN_MEASURED_STEPS
 _COLOUR = re.compile(r"(?:\x1b|\^\[|#033)\[[0-9;?]*[A-Za-z]")  # also as `cat -v` and syslog spell it
 _TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:\d\d)?")
 _SPREAD = {"step_time_median_s": 50, "step_time_p90_s": 90, "step_time_p99_s": 99}
@@ -31,21 +31,26 @@ def read_log(source: Source, declared: Declared) -> Result | None:
     found = {log.name: Series(log, declared.get("train.warmup")) for log in FORMATS}
     headers: dict[str, dict[str, Any]] = {log.name: {} for log in FORMATS}
     header_markers = [(marker, log) for log in FORMATS for marker in log.setting_markers]
+    later: dict[str, dict[str, Any]] = {log.name: {} for log in FORMATS}  # a restart states its settings again
     started = None
     stepping = False
     for line in source.lines():
         line = line if line.isascii() else line.replace("\xa0", " ")  # pasted from a web page
         for log in FORMATS:
             if log.marker in line and (step := log.step(_COLOUR.sub("", line) if "[" in line else line)):
+                taken = found[log.name].lines
                 found[log.name].add(step)
+                if later[log.name] and found[log.name].lines > taken:
+                    _require_same(source, headers[log.name], later[log.name])
+                    later[log.name] = {}
                 if not stepping and (match := _TIMESTAMP.search(line)):
                     started = match[0]
                 stepping = True
                 break
         else:
-            for marker, log in () if stepping else header_markers:
+            for marker, log in header_markers:
                 if marker in line:
-                    headers[log.name] |= log.settings(line)
+                    (later if stepping else headers)[log.name] |= log.settings(line)
     names = [name for name, series in found.items() if series.lines]
     if not names:
         return None
@@ -72,6 +77,14 @@ def read_log(source: Source, declared: Declared) -> Result | None:
     result.method |= _method(series)
     _audit(result, series)
     return result
+
+
+def _require_same(source: Source, first: dict[str, Any], later: dict[str, Any]) -> None:
+    for key, value in later.items():
+        if first.get(key, value) != value:
+            raise InputError(
+                f"{source.path} holds steps with {key}={first[key]} and {key}={value}. Split it, and import each part."
+            )
 
 
 def _batch_and_devices(series: Series) -> dict[str, Any]:
@@ -149,19 +162,18 @@ def _method(series: Series) -> dict[str, Any]:
 def _audit(result: Result, series: Series) -> None:
     if series.contradicting:
         seen = f"{series.contradicting} line(s) give an earlier step another speed, so the log holds more than one run"
-        warn(result, ImportFlag.SEVERAL_RUNS, f"{seen}. Each step's first line was used: split the log.")
+        result.flag([(Flag.SEVERAL_RUNS, seen)])
     if series.impossible:
-        seen = f"{series.impossible} step(s) claim under half the usual time"
-        warn(result, ImportFlag.IMPOSSIBLE_STEPS, f"{seen}. They are left out.")
+        result.flag([(Flag.IMPOSSIBLE_STEPS, f"{series.impossible} step(s) claim under half the usual time")])
     if not (window := series.window):
         warn(result, Flag.FEW_STEPS, "no step was measured. Import a longer log.")
         return
     count = window.pace.count
     if window.skipped:
         seen = f"{window.skipped} of {count} measured lines had a skipped update or a value that is not finite"
-        warn(result, ImportFlag.SKIPPED_STEPS, f"{seen}. Such steps do not train, and can be faster than real ones.")
+        result.flag([(Flag.SKIPPED_STEPS, seen)])
     if window.first.number is not None and window.first.number <= series.log.first_step:
-        warn(result, Flag.NO_WARMUP, f"the first step is in the measured window. {Flag.NO_WARMUP.advice}")
+        result.flag([(Flag.NO_WARMUP, "the first step is in the measured window")])
     if count < MIN_STEPS:
         warn(result, Flag.FEW_STEPS, f"{count} step(s) were measured. Import a longer log.")
     if count > 1 and (variation := window.pace.deviation / window.pace.value) > MAX_VARIATION:

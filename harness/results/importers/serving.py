@@ -5,14 +5,13 @@ from typing import Any
 from harness.config.declared import Declared
 from harness.metrics.latency import METHOD, cost_metrics
 from harness.metrics.readings import Missing, Readings
-from harness.results.flags import Flag
+from harness.results.flags import MAX_LENGTH_GAP, MIN_REQUESTS, Flag
 from harness.results.importers.draft import needs, warn
 from harness.results.record import Result
 
 STATISTICS = ("mean", "p50", "p90", "p99")
 LATENCIES = ("ttft_ms", "tpot_ms", "chunk_gap_ms", "e2e_ms")
 ABSENT = Missing("the file does not give it")
-MAX_LENGTH_GAP, MIN_REQUESTS = 0.05, 5  # as for a run
 _EXPECTED = (
     *LATENCIES, "tokens_per_s_per_user", "output_tokens_per_s", "total_tokens_per_s", "requests_per_s", "input_tokens",
     "output_tokens", "input_len_mean", "output_len_mean", "concurrency_mean", "window_s", "requests_ok",

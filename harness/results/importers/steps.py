@@ -163,6 +163,9 @@ class Series:
         if self._warmup is not None:
             if not numbers:
                 return min(max(self._warmup - self.warming, 0), len(steps))
+            if self.log.averages and len(numbers) > 1:  # a line's mean begins after the line before
+                before = [max(2 * numbers[0] - numbers[1], self.log.first_step - 1), *numbers[:-1]]
+                numbers = [number + 1 for number in before]
             return sum(number < self.log.first_step + self._warmup for number in numbers)
         cold = sum(number < self._past_cold for number in numbers)
         if not cold and self.log.averages and len(numbers) > 1 and numbers[1] == 2 * numbers[0]:

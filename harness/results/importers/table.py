@@ -7,7 +7,8 @@ from typing import Any
 from harness.config.declared import KEYS, Declared
 from harness.config.errors import InputError
 from harness.metrics.readings import Missing
-from harness.results.importers.draft import ImportFlag, begin, positive, warn
+from harness.results.flags import Flag
+from harness.results.importers.draft import begin, positive, warn
 from harness.results.importers.serving import LATENCIES, STATISTICS, record_serving, spread
 from harness.results.importers.source import Source
 from harness.results.importers.training import record_training, speeds
@@ -84,6 +85,11 @@ def _result(source: Source, row: dict[str, Any], declared: Declared, identity: A
         raise InputError(f"{where}: {wrong[0]} is {row[wrong[0]]:g}. It must be above 0, or empty if it is unknown.")
     declared = declared.over({key: row.get(key) for key in _SETTINGS}, where)
     serves = "output_tokens_per_s" in row
+    if not serves and (latency := next((key for key in row if key.startswith(LATENCIES)), None)):
+        raise InputError(
+            f"{where} has {latency}, so it is no training run. "
+            "Name the column output_tokens_per_s if it counts generated tokens alone."
+        )
     result = begin(source, "table", "inference" if serves else "pretrain", declared, identity, row.get("date"))
     reported = {key: value for key, value in row.items() if key not in _SETTINGS}
     power = {"power_w": row["power_w"]} if "power_w" in row else {}
@@ -101,5 +107,5 @@ def _result(source: Source, row: dict[str, Any], declared: Declared, identity: A
     ]
     if rates and max(rates) > (1 + MAX_GAP) * min(rates):
         seen = f"the row's figures give both {min(rates):,.0f} and {max(rates):,.0f} tokens/s"
-        warn(result, ImportFlag.FIGURES_DIFFER, f"{seen}. Check them, gpus and the batch.")
+        warn(result, Flag.FIGURES_DIFFER, f"{seen}. Check them, gpus and the batch.")
     return result

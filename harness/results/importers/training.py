@@ -8,7 +8,7 @@ from harness.estimate.parameters import active_parameters, total_parameters
 from harness.metrics.readings import Missing, Readings
 from harness.metrics.throughput import utilisation
 from harness.results.flags import Flag
-from harness.results.importers.draft import ImportFlag, needs, warn
+from harness.results.importers.draft import needs, warn
 from harness.results.record import Result
 
 UNREPORTED = ("peak_memory_bytes", "power_w", "energy_j", "tokens_per_joule", "quantized_gemms")
@@ -72,7 +72,7 @@ def record_training(result: Result, declared: Declared, metrics: Readings, repor
 
 def _check_flops(result: Result, declared: Declared, ours: float, theirs: float | None) -> None:
     """A wrong override shows as a figure that the GPU cannot reach, or that the tool does not agree with."""
-    advice = "Check model, gpus, train.seq_len and train.global_batch."
+    advice = Flag.FIGURES_DIFFER.advice
     if hardware := declared.hardware:
         peaks = [peak for name in ("bf16", "fp8", "fp4") if (peak := hardware.peak_tflops(name))]
         if (peak := result.method["mfu_peak_tflops"] or max(peaks, default=None)) and ours > peak:
@@ -82,7 +82,7 @@ def _check_flops(result: Result, declared: Declared, ours: float, theirs: float 
         highest = ours * unmasked / result.metrics["flops_per_token"]
         if not (1 - MAX_TFLOPS_GAP) * ours <= theirs <= (1 + MAX_TFLOPS_GAP) * highest:
             seen = f"the file gives {theirs:,.0f} TFLOP/s per GPU, and these settings {ours:,.0f}"
-            warn(result, ImportFlag.FIGURES_DIFFER, f"{seen}, which no FLOP convention explains. {advice}")
+            result.flag([(Flag.FIGURES_DIFFER, f"{seen}, which no FLOP convention explains")])
 
 
 def _unknown(declared: Declared, group: str, what: str) -> Missing:

@@ -5,9 +5,8 @@ from statistics import fmean
 from typing import Any
 
 from harness.measure.audit import Findings
-from harness.measure.audit_requests import MAX_LENGTH_GAP
 from harness.metrics.latency import Timing
-from harness.results.flags import Flag
+from harness.results.flags import MAX_LENGTH_GAP, Flag
 from harness.workloads.server.failures import Cause
 
 HARMLESS_LAG_MS = 5.0
