@@ -1,6 +1,6 @@
 """Looks for reasons to distrust a run. Each check yields a flag and what it saw."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from statistics import median
 from typing import Any
 
@@ -9,11 +9,9 @@ from harness.config.support import loops_over_experts
 from harness.config.validate_layout import groups_past_nvlink
 from harness.measure.report import RankReport
 from harness.metrics.stats import drift, variation
-from harness.results.flags import Flag
+from harness.results.flags import MAX_VARIATION, MIN_MEASURED_STEPS, Flag
 
-MAX_VARIATION = 0.05
 MAX_DRIFT = 0.03
-MIN_MEASURED_STEPS = 5
 MIN_POWER_WINDOW_S = 5.0
 MAX_ENERGY_GAP = 0.10
 COUNTER_TICK_S = 0.1
@@ -45,16 +43,27 @@ def audit_run(spec: Spec, metrics: dict[str, Any], window_s: Sequence[float], ra
     """`window_s` holds the measured step times."""
     if not window_s:
         return
-    yield from audit_timing(spec, window_s)
-    if (metrics["mfu"] or 0) > 1:
-        yield Flag.ABOVE_PEAK, f"MFU is {metrics['mfu']:.0%}"
-    if (metrics["data_wait_s"] or 0) > MAX_DATA_WAIT * sum(window_s):
-        yield Flag.DATA_STALL, f"a rank waited {metrics['data_wait_s']:.2f} s of {sum(window_s):.2f} s for data"
+    overflowed = max((rank.readings.get("overflowed_steps", 0) for rank in ranks), default=0)
+    yield from audit_window(spec, window_s, metrics["mfu"], metrics["data_wait_s"], overflowed)
     if not ranks:
         yield Flag.PARTIAL, "the ranks were stopped before they reported, so the times are rank 0's"
     if spec.parallel.pp == 1:  # pipeline stages do unequal work
         yield from _straggler(ranks)
     yield from audit_ranks(metrics | {"window_s": sum(window_s)}, ranks)
+
+
+def audit_window(
+    spec: Spec, window_s: Sequence[float], mfu: float | None, data_wait_s: float | None, overflowed: int
+) -> Findings:
+    """Of the measured steps, however the workload chose them."""
+    yield from audit_timing(spec, window_s)
+    if (mfu or 0) > 1:
+        yield Flag.ABOVE_PEAK, f"MFU is {mfu:.0%}"
+    if (data_wait_s or 0) > MAX_DATA_WAIT * sum(window_s):
+        yield Flag.DATA_STALL, f"a rank waited {data_wait_s:.2f} s of {sum(window_s):.2f} s for data"
+    if overflowed:
+        cost = "ran twice as the experts' buffers overflowed, or rebuilt the CUDA graph after that"
+        yield Flag.BUFFER_OVERFLOW, f"{overflowed} measured step(s) {cost}"
 
 
 def audit_ranks(metrics: dict[str, Any], ranks: Sequence[RankReport]) -> Findings:
@@ -66,8 +75,12 @@ def audit_ranks(metrics: dict[str, Any], ranks: Sequence[RankReport]) -> Finding
 
 
 def mixed_gpus(ranks: Sequence[RankReport]) -> str | None:
-    names = sorted({rank.identity["gpu"] for rank in ranks if rank.identity["gpu"]})
-    return f"the ranks ran on {' and '.join(names)}" if len(names) > 1 else None
+    return dict(audit_kinds(rank.identity for rank in ranks)).get(Flag.MIXED_GPUS)
+
+
+def audit_kinds(identities: Iterable[Mapping[str, Any]]) -> Findings:
+    if len(names := sorted({identity["gpu"] for identity in identities if identity["gpu"]})) > 1:
+        yield Flag.MIXED_GPUS, f"the ranks ran on {' and '.join(names)}"
 
 
 def audit_timing(spec: Spec, window_s: Sequence[float]) -> Findings:

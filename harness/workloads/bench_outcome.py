@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from harness.launch.ranks import Ending
-from harness.measure.audit import audit_config
+from harness.measure.audit import audit_config, audit_kinds
 from harness.measure.bench import bench_method, bench_metrics
 from harness.results.flags import Flag
 from harness.results.record import Result
@@ -31,8 +31,7 @@ class BenchOutcome(Outcome):
         if slow := result.metrics["outliers"]:
             more = f"; and {len(slow) - _MAX_NAMED} more" if len(slow) > _MAX_NAMED else ""
             result.flag([(Flag.STRAGGLER, "; ".join(slow[:_MAX_NAMED]) + more)])
-        if len(names := sorted({rank["gpu"] for rank in ranks if rank["gpu"]})) > 1:
-            result.flag([(Flag.MIXED_GPUS, f"the ranks ran on {' and '.join(names)}")])
+        result.flag(audit_kinds(ranks))
         if (share := result.metrics["matmul_share_of_peak"] or 0) > 1:
             result.flag([(Flag.ABOVE_PEAK, f"matrix products ran at {share:.0%} of the peak")])
         result.method |= bench_method(self.spec)

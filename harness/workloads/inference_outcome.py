@@ -8,7 +8,7 @@ from typing import Any
 from harness.estimate.parameters import active_parameters, total_parameters
 from harness.estimate.serving import max_concurrency, serving_bytes
 from harness.launch.ranks import Ending
-from harness.measure.audit import audit_config, audit_ranks, mixed_gpus
+from harness.measure.audit import audit_ranks
 from harness.measure.audit_requests import audit_requests
 from harness.measure.summary import rank_metrics
 from harness.metrics.latency import METHOD, Timing, cost_metrics, inference_metrics
@@ -44,11 +44,9 @@ class InferenceOutcome(Outcome):
         whole = {} if result.status == "ok" else {"output_tokens": Missing("some requests were left half served")}
         metrics |= cost_metrics(metrics | whole, spec.gpus, spec.budget.usd_per_gpu_hour) | self._memory_traffic()
         metrics |= {"params_total": total_parameters(spec.model), "params_active": active_parameters(spec.model)}
-        result.record(metrics)
-        result.flag([*audit_config(spec), *audit_requests(timings, spec.infer)])
+        self._record(result, metrics)
+        result.flag(audit_requests(timings, spec.infer))
         result.flag(audit_ranks(result.metrics, self.ranks) if result.metrics["window_s"] else ())
-        if mixture := mixed_gpus(self.ranks):
-            result.flag([(Flag.MIXED_GPUS, mixture)])
         self._audit_traffic(result)
         result.method |= METHOD | self.method
         result.method |= {
@@ -56,7 +54,6 @@ class InferenceOutcome(Outcome):
             "memory_peak_gb_per_s": spec.hardware.memory_gb_per_s,
             "output_sha256": self.digest.hexdigest() if result.status == "ok" else None,
         }
-        result.system |= self.system
 
     def write_series(self, folder: RunFolder) -> None:
         write_requests(folder, self.timings)

@@ -3,6 +3,7 @@
 import json
 import math
 import signal
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,13 +12,14 @@ from harness.launch.ranks import Ending
 from harness.measure.audit import audit_config, audit_run, mixed_gpus
 from harness.measure.report import RankReport, Step
 from harness.measure.summary import job_step_times, training_method, training_metrics
-from harness.metrics.readings import Missing
+from harness.metrics.readings import Missing, Readings
 from harness.metrics.throughput import RATES
 from harness.results.flags import Flag
 from harness.results.published import attach_published
 from harness.results.record import Result
 from harness.results.store import RunFolder
 
+_SHARES_OF_A_PEAK = ("mfu", "mfu_bf16", "memory_bandwidth_share")
 _STEP_COLUMNS = ("step", "warmup", "time_s", "loss", "grad_norm")
 _TELEMETRY_COLUMNS = (
     "rank", "time_s", "power_w", "module_power_w", "memory_used_bytes", "temperature_c", "sm_clock_mhz",
@@ -53,21 +55,10 @@ class Outcome:
     def complete(self, result: Result, ending: Ending) -> None:
         spec = self.spec
         result.status, result.error = self._status(ending)
-        metrics = training_metrics(spec, self.steps, self.ranks)
-        window_s = job_step_times(spec, self.steps, self.ranks)[spec.train.warmup :]
-        result.flag(audit_config(spec))
-        if self.method.get("megatron_layers") == "local":
-            result.flag([(Flag.LOCAL_LAYERS, "Megatron ran on its own layers, without Transformer Engine")])
-        if mixture := mixed_gpus(self.ranks):
-            metrics |= dict.fromkeys(("mfu", "mfu_bf16"), Missing(mixture))
-            result.flag([(Flag.MIXED_GPUS, mixture)])
-        if result.status in ("failed", "oom"):  # a broken run's speed must not be taken for a result
-            metrics |= dict.fromkeys((*RATES, "tokens_per_joule"), Missing("the run failed"))
-            window_s = []
-        result.record(metrics)
+        measured = self._record_training(result, training_metrics(spec, self.steps, self.ranks))
+        window_s = job_step_times(spec, self.steps, self.ranks)[spec.train.warmup :] if measured else []
         result.flag(audit_run(spec, result.metrics, window_s, self.ranks))
         result.method |= training_method(spec, len(window_s)) | self.method
-        result.system |= self.system
         attach_published(spec, result)
 
     def write_series(self, folder: RunFolder) -> None:
@@ -86,14 +77,27 @@ class Outcome:
     def oom_advice(self) -> str:
         return _oom_advice(self.spec)
 
+    def _record(self, result: Result, metrics: Readings) -> None:
+        """With the system, and the flags that any run of a model can raise."""
+        result.flag(audit_config(self.spec))
+        if self.method.get("megatron_layers") == "local":
+            result.flag([(Flag.LOCAL_LAYERS, "Megatron ran on its own layers, without Transformer Engine")])
+        if mixture := mixed_gpus(self.ranks):
+            metrics = metrics | {name: Missing(mixture) for name in _SHARES_OF_A_PEAK if name in metrics}
+            result.flag([(Flag.MIXED_GPUS, mixture)])
+        result.record(metrics)
+        result.system |= self.system
+
+    def _record_training(self, result: Result, metrics: Readings) -> bool:
+        """False for a broken run, whose speed must not be taken for a result."""
+        broken = result.status in ("failed", "oom")
+        blank = dict.fromkeys((*RATES, "tokens_per_joule") if broken else (), Missing("the run failed"))
+        self._record(result, metrics | blank)
+        return not broken
+
     def _write_ranks(self, folder: RunFolder) -> None:
-        samples = [
-            sample | {"rank": rank.identity["rank"], "throttle_reasons": " ".join(sample["throttle_reasons"] or ())}
-            for rank in self.ranks
-            for sample in rank.telemetry
-        ]
         ranks = [{name: value for name, value in vars(rank).items() if name != "telemetry"} for rank in self.ranks]
-        folder.write_series("telemetry.csv", _TELEMETRY_COLUMNS, samples)
+        folder.write_series("telemetry.csv", _TELEMETRY_COLUMNS, telemetry_rows(self.ranks))
         folder.write("ranks.json", json.dumps(ranks) + "\n")
 
     def _status(self, ending: Ending) -> tuple[str, str | None]:
@@ -124,6 +128,14 @@ class Outcome:
             )
         rank, status = next(iter(ending.crashes.items()), (0, 0))
         return "failed", f"rank {rank} exited with status {status} and no report. {self.last_output.get(rank, '')}"
+
+
+def telemetry_rows(ranks: Sequence[RankReport]) -> list[dict[str, Any]]:
+    return [
+        {"rank": rank.identity["rank"], **sample, "throttle_reasons": " ".join(sample["throttle_reasons"] or ())}
+        for rank in ranks
+        for sample in rank.telemetry
+    ]
 
 
 def _oom_advice(spec: Spec) -> str:

@@ -5,6 +5,7 @@ import math
 import threading
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -46,11 +47,21 @@ class Pretraining:
         self.ended_early = self.diverged = False
         self.window_started_unix_s: float | None = None  # to line the window up with outside telemetry
 
+    @property
+    def overflowed_steps(self) -> int:
+        """So far. Only Megatron has buffers of a fixed size."""
+        return getattr(self._trainer, "overflowed_steps", 0)
+
+    @property
+    def method(self) -> dict[str, Any]:
+        """What a trainer can say of itself where `inspect` takes no step."""
+        return getattr(self._trainer, "method", {})
+
     def measure(self) -> tuple[Readings, Telemetry, list[float]]:
         """Take every step. Gives this rank's readings, its GPU's telemetry, and the times of its local work."""
         train = self._spec.train
         self._take_steps(range(1, train.warmup + 1), measured=False)
-        compiled_s, waited_s = compile_time_s(), self._loader.waited_s
+        compiled_s, waited_s, overflowed = compile_time_s(), self._loader.waited_s, self.overflowed_steps
         if self.ended_early:
             telemetry = Telemetry.absent(Missing("the warm-up did not finish"))
         else:
@@ -59,6 +70,7 @@ class Pretraining:
             "compile_s": compile_time_s() if train.compile else Missing("train.compile is off"),
             "compiled_in_window": compile_time_s() > compiled_s,
             "data_wait_s": self._loader.waited_s - waited_s,
+            "overflowed_steps": self.overflowed_steps - overflowed,
         }
         return readings | telemetry.readings, telemetry, self._section.times_s()
 
@@ -73,7 +85,7 @@ class Pretraining:
         """The extra steps, whose time and loss are not recorded."""
         if self.ended_early:
             unseen = Missing("the run ended before its products were counted")
-            return dict.fromkeys(("quantized_gemms", "quantized_flops_share"), unseen), {}
+            return dict.fromkeys(("quantized_gemms", "quantized_flops_share"), unseen), self.method
         profile, device = self._spec.profile, self._device
         if profile.steps:
             with tracing(profile.tool, device, trace_path):

@@ -1,11 +1,15 @@
 """Ranks' reports in, a Result out."""
 
+import json
+
 import pytest
 
 from harness.launch.ranks import Ending
 from harness.measure.monitor import GPU_READINGS
 from harness.measure.report import RankReport, Step
 from harness.results.record import Result
+from harness.workloads.goodput.outcome import GoodputOutcome
+from harness.workloads.inference_outcome import InferenceOutcome
 from harness.workloads.outcome import Outcome
 from tests.support.specs import spec
 
@@ -51,6 +55,7 @@ def test_a_healthy_run_has_no_flag_and_adds_up():
         (report(1, energy_j=187.4, energy_sampled_j=326.9), "energy_mismatch", "187.4 J and sampled power 326.9 J"),
         (report(1, compiled_in_window=True), "recompiled", "inside the measured window"),
         (report(1, data_wait_s=1.0), "data_stall", "1.00 s"),
+        (report(1, overflowed_steps=3), "buffer_overflow", "3 measured step"),
         (report(1, gpu="NVIDIA H200"), "mixed_gpus", "H200"),
     ],
 )
@@ -74,3 +79,43 @@ def test_energy_is_null_if_any_rank_lacks_it():
 def test_a_loss_that_is_not_finite_fails_the_run_and_leaves_no_speed():
     result = finish(report(0), report(1), loss=float("nan"))
     assert (result.status, result.metrics["tokens_per_s"], result.metrics["losses"][0]) == ("failed", None, None)
+
+
+def finish_goodput(folder, *ranks, **step):
+    job = spec("workload=goodput hardware=h100 gpus=2 train.steps=12 train.warmup=2 train.global_batch=16")
+    step = {"time_s": 1.5, "loss": 1, "grad_norm": 1, "compile_s": 0, "wait_s": 0, "saving": False} | step
+    events = [{"kind": "attempt"}, {"kind": "ready"}, {"kind": "restored", "step": 0, "skipped": [], "afresh": []}]
+    events += [*({"kind": "step", "step": number} | step for number in range(1, 13)), {"kind": "finished"}]
+    (folder / "events").mkdir()
+    lines = (json.dumps(event | {"at": at * step["time_s"]}) + "\n" for at, event in enumerate(events))
+    (folder / "events/rank0.jsonl").write_text("".join(lines))
+    (folder / "report.json").write_text(json.dumps({"kind": "report", "ranks": list(map(vars, ranks)), "method": {}}))
+    GoodputOutcome(job, run_folder=folder).complete(result := Result.begin(job.to_dict()), Ending())
+    return result
+
+
+@pytest.mark.parametrize(
+    ("step", "flags"),
+    [
+        ({}, []),
+        ({"time_s": 0.5}, ["above_peak"]),
+        ({"wait_s": 0.5}, ["data_stall"]),
+        ({"overflowed": True}, ["buffer_overflow"]),
+        ({"compile_s": 0.1}, ["few_steps"]),
+    ],
+)
+def test_goodput_is_audited_as_pretraining_is(tmp_path, step, flags):
+    assert finish_goodput(tmp_path, report(0), report(1), **step).flags == flags
+
+
+def test_goodput_keeps_the_quantization_error_and_has_no_mfu_on_mixed_gpus(tmp_path):
+    result = finish_goodput(tmp_path, report(0, quantization_snr_db=31), report(1, gpu="NVIDIA H200"))
+    assert (result.metrics["quantization_snr_db"], result.metrics["mfu"], result.flags) == (31, None, ["mixed_gpus"])
+
+
+def test_inference_on_mixed_gpus_has_no_share_of_the_peak_bandwidth():
+    job = spec("workload=inference hardware=h100 gpus=2 parallel.tp=2")
+    decode = dict.fromkeys(("steps", "time_s", "rows", "positions", "experts"), 1)
+    ranks = [report(rank, gpu=gpu, decode=decode, warmup_s=1) for rank, gpu in enumerate(("H100", "H200"))]
+    InferenceOutcome(job, ranks=ranks).complete(result := Result.begin(job.to_dict()), Ending())
+    assert result.metrics["decode_gb_per_s"] and "H200" in result.missing["memory_bandwidth_share"]

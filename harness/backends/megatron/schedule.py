@@ -10,6 +10,7 @@ from megatron.core.utils import get_attr_wrapped_model
 from torch import Tensor
 
 from harness.backends.megatron.configs import Configs
+from harness.backends.megatron.overflows import Overflows
 from harness.config.errors import InputError
 from harness.config.spec import Spec
 
@@ -29,7 +30,7 @@ def _reads_tokens(chunk: Any) -> bool:
 class Schedule:
     def __init__(self, spec: Spec, configs: Configs, chunks: list[Any], optimizer: Any, device: torch.device) -> None:
         self._spec, self._configs, self._chunks, self._optimizer = spec, configs, chunks, optimizer
-        self._steps = 0
+        self._steps, self.overflows = 0, Overflows()
         config, train = configs.model, spec.train
         if config.cuda_graph_impl != "none" and train.warmup <= config.cuda_graph_warmup_steps:
             raise InputError(
@@ -62,6 +63,7 @@ class Schedule:
             micro_batch_size=train.micro_batch,
             forward_only=False,
         )
+        self.overflows.end_step()
         return [entry["loss"] for entry in losses]
 
     def _wrapped(self, run: Callable[..., Any]) -> Callable[..., Any]:
@@ -78,6 +80,7 @@ class Schedule:
 
             shared_buffer = ddp.reuse_grad_buf_for_mxfp8_param_ag and ddp.overlap_param_gather
             run = PagedStashRunner(config, shared_buffer, self._chunks, self._optimizer, run)
+            self.overflows.watch(run, config.cuda_graph_warmup_steps if is_whole_step_graph(config) else 0)
         return run
 
     def _capture_layers(self) -> None:

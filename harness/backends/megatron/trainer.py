@@ -71,14 +71,23 @@ class MegatronTrainer:
         if self._products is None:
             self.step(batch, lr=0.0)
         readings, method = prove_step(self.spec, self.configs.model, self.models, self._products or 0)
-        method["megatron_layers"] = self.configs.model.transformer_impl
+        return readings, method | self.method
+
+    @property
+    def overflowed_steps(self) -> int:
+        return self._schedule.overflows.steps
+
+    @property
+    def method(self) -> dict[str, Any]:
+        """What is known without a further step."""
+        method: dict[str, Any] = {"megatron_layers": self.configs.model.transformer_impl}
         if self._with_te:
             method["attention_kernel"] = last_attention_kernel()
         if self.configs.model.init_model_with_meta_device:
             method["starting_weights"] = "megatron"
         if self.spec.model.full_attention_interval > 1:
             method["delta_rule_kernel"] = "fla" if has_fla() else "torch"
-        return readings, method
+        return method
 
     def _build_models(self, source: WeightSource) -> list[Any]:
         spec, config = self.spec, self.configs.model

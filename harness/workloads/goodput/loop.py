@@ -83,7 +83,7 @@ def run_attempt(
     readings |= device.peak_memory() | window.telemetry.readings | {"compiled_in_window": False}
     readings["compile_s"] = compile_time_s() if spec.train.compile else Missing("train.compile is off")
     observed: Readings = dict.fromkeys(("quantized_gemms", "quantized_flops_share"), Missing("they were not counted"))
-    method: dict[str, Any] = {}
+    method = loop.method
     if ended and spec.precision.quantized:  # it costs a step, which only the proof of a low precision is worth
         loop.ended_early = loop.diverged
         observed, method = loop.inspect(None)
@@ -122,9 +122,9 @@ def _train(
         faults.before_step(number, loop.steps[-1].time_s if loop.steps else None)
         heartbeat.promise(limits.startup_timeout_s if number - first < max(spec.train.warmup, 1) else limits.timeout_s)
         compiled_s, waited_s, saving = compile_time_s(), loader.waited_s, checkpoints.busy
-        step = loop.take_step_and_wait(number)
+        overflowed, step = loop.overflowed_steps, loop.take_step_and_wait(number)
         times = {"compile_s": compile_time_s() - compiled_s, "wait_s": loader.waited_s - waited_s}
-        leader.send("step", **vars(step) | times, saving=saving)
+        leader.send("step", **vars(step) | times, saving=saving, overflowed=loop.overflowed_steps > overflowed)
         if loop.diverged:
             break
         leaving = loop.ended_early or number == spec.train.steps

@@ -8,14 +8,12 @@ from typing import Any
 
 from harness.launch.ranks import Ending
 from harness.launch.sbatch import JOB_FILE
-from harness.measure.audit import audit_config, audit_ranks, audit_timing, mixed_gpus
+from harness.measure.audit import audit_ranks, audit_window
 from harness.measure.goodput_summary import GOODPUT_METHOD, goodput_metrics
 from harness.measure.report import Step
 from harness.measure.summary import rank_metrics, training_method, training_metrics
 from harness.metrics.goodput import Account, account_for
 from harness.metrics.google_goodput import milestones_of
-from harness.metrics.readings import Missing
-from harness.metrics.throughput import RATES
 from harness.results.events import Event, EventReader
 from harness.results.flags import Flag
 from harness.results.record import Result
@@ -42,24 +40,13 @@ class GoodputOutcome(Outcome):
         self.steps = [_as_step(step) for attempt in account.attempts[-1:] for step in attempt.steps]
         result.status, result.error = self._ending(ending)
         metrics = training_metrics(spec, [_as_step(step) for step in account.kept_steps], []) | rank_metrics(self.ranks)
-        metrics |= goodput_metrics(spec, account, self.events)
-        if result.status in ("failed", "oom"):
-            metrics |= dict.fromkeys((*RATES, "tokens_per_joule"), Missing("the run failed"))
-        if mixture := mixed_gpus(self.ranks):
-            metrics |= dict.fromkeys(("mfu", "mfu_bf16"), Missing(mixture))
-            result.flag([(Flag.MIXED_GPUS, mixture)])
-        result.record(metrics)
-        result.flag(audit_config(spec))
-        if self.method.get("megatron_layers") == "local":
-            result.flag([(Flag.LOCAL_LAYERS, "Megatron ran on its own layers, without Transformer Engine")])
-        if steady_s := [step["time_s"] for step in account.steady_steps]:
-            result.flag(
-                [*audit_timing(spec, steady_s), *audit_ranks(result.metrics | {"window_s": sum(steady_s)}, self.ranks)]
-            )
+        if self.ranks and "quantization_snr_db" in self.ranks[0].readings:
+            metrics["quantization_snr_db"] = self.ranks[0].readings["quantization_snr_db"]
+        if self._record_training(result, metrics | goodput_metrics(spec, account, self.events)):
+            self._audit_steps(result, account.steady_steps)
         self._audit_faults(result)
         result.method |= training_method(spec, 0) | GOODPUT_METHOD | self.method
         result.method["milestones"] = [list(milestone) for milestone in milestones_of(self.events)]
-        result.system |= self.system
 
     def write_series(self, folder: RunFolder) -> None:
         rows = [
@@ -113,6 +100,14 @@ class GoodputOutcome(Outcome):
                 what = "missed the heartbeat's timeout" if event["how"] == "heartbeat" else "died"
                 return f"rank {event['ranks'][0]} {what}."
         return f"see {LOG_FILE}."
+
+    def _audit_steps(self, result: Result, steady: list[Event]) -> None:
+        if times_s := [step["time_s"] for step in steady]:
+            wait_s, overflowed = (sum(step.get(name, 0) for step in steady) for name in ("wait_s", "overflowed"))
+            result.flag(audit_window(self.spec, times_s, result.metrics["mfu"], wait_s, overflowed))
+            result.flag(audit_ranks(result.metrics, self.ranks))
+        elif result.metrics["productive_s"]:
+            result.flag([(Flag.FEW_STEPS, "no step was steady, so warm-up and slow faults count as productive")])
 
     def _audit_faults(self, result: Result) -> None:
         fired = {event["index"] for event in self._of_kind("fault")}

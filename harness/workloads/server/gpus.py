@@ -9,12 +9,13 @@ from typing import Any
 import pynvml
 
 from harness.config.errors import InputError
-from harness.measure.audit import Findings, audit_ranks
+from harness.measure.audit import Findings, audit_kinds, audit_ranks
 from harness.measure.monitor import GPU_READINGS, GpuMonitor
 from harness.measure.nvml import NvmlGpu, open_gpu
 from harness.measure.report import RankReport
 from harness.measure.summary import rank_metrics
 from harness.metrics.readings import Missing, Readings, split_missing
+from harness.workloads.outcome import telemetry_rows
 
 _NOT_VISIBLE = Missing("a client cannot see it")
 
@@ -58,14 +59,11 @@ class LocalGpus:
         return {name: combined[name] for name in GPU_READINGS}
 
     def audit(self) -> Findings:
-        return audit_ranks(split_missing(self.readings())[0] | {"window_s": self._window_s}, self._reports)
+        yield from audit_kinds(self._identities)
+        yield from audit_ranks(split_missing(self.readings())[0] | {"window_s": self._window_s}, self._reports)
 
     def samples(self) -> list[dict[str, Any]]:
-        return [
-            {"rank": rank, **sample, "throttle_reasons": " ".join(sample["throttle_reasons"] or ())}
-            for rank, report in enumerate(self._reports)
-            for sample in report.telemetry
-        ]
+        return telemetry_rows(self._reports)
 
 
 def _open(name: str) -> tuple[str, NvmlGpu]:
