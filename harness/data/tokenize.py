@@ -72,19 +72,26 @@ def _batches(pieces: Iterator[Piece]) -> Iterator[list[Piece]]:
         yield batch
 
 
+def open_tokenizer(files: ModelFiles) -> Any:
+    """From a tokenizer.json, its folder or a Hugging Face id. It neither cuts nor pads."""
+    named_file = files.setting == "data.tokenizer" and Path(files.source).is_file()
+    path = files.source if named_file else files.require("tokenizer.json")
+    library = hf_library("tokenizers")
+    try:
+        tokenizer = library.Tokenizer.from_file(str(path))
+    except Exception as error:  # tokenizers raises nothing narrower
+        raise InputError(f"{files.setting}: {path} is not a tokenizer.json: {first_line(error)}.") from None
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    return tokenizer
+
+
 def _load_tokenizer(spec: Spec) -> tuple[Any, list[int]]:
     """The tokenizer, and its end-of-text token if it names one."""
     source = spec.data.tokenizer
     assert source is not None
     files = ModelFiles("data.tokenizer", source, spec.model.revision if source == spec.model.source else None)
-    path = Path(source) if Path(source).is_file() else files.require("tokenizer.json")
-    library = hf_library("tokenizers")
-    try:
-        tokenizer = library.Tokenizer.from_file(str(path))
-    except Exception as error:  # tokenizers raises nothing narrower
-        raise InputError(f"data.tokenizer: {path} is not a tokenizer.json: {first_line(error)}.") from None
-    tokenizer.no_truncation()
-    tokenizer.no_padding()
+    tokenizer = open_tokenizer(files)
     settings = files.find("tokenizer_config.json")
     end = read_json_object(settings, max_mib=64).get("eos_token") if settings else None
     end = end.get("content") if isinstance(end, dict) else end

@@ -14,6 +14,7 @@ from harness.config.errors import InputError
 from harness.launch.channel import SUPERVISOR_PID
 
 NODES, NODE_RANK = "HARNESS_NODES", "HARNESS_NODE_RANK"
+EXIT_RESUMABLE = 75  # EX_TEMPFAIL
 _NAME_WAIT_S = 20  # a new pod's name takes a moment to resolve
 
 

@@ -64,8 +64,7 @@ def supervise(
             ending = _watch(processes, deliver, stops, on_stop=lambda: on_event({"kind": "stop"}))
         finally:
             for process in processes.values():
-                with contextlib.suppress(ProcessLookupError, PermissionError):
-                    os.killpg(process.pid, signal.SIGKILL)
+                kill_group(process.pid)
                 process.wait()
             while deliver(0):
                 pass
@@ -92,7 +91,7 @@ def _watch(
                 for process in processes.values():
                     process.terminate()
                 deadline = min(deadline, time.monotonic() + STOP_GRACE_S)
-        if None not in statuses.values() or stops.count(signal.SIGINT) > 1:  # Slurm sends SIGTERM twice by itself
+        if None not in statuses.values() or insists(stops):
             break
         if ending.crashes:
             deadline = min(deadline, time.monotonic() + FAILURE_GRACE_S)
@@ -129,6 +128,16 @@ def _read_lines(key: selectors.SelectorKey, streams: selectors.BaseSelector) -> 
     streams.unregister(key.fd)
     os.close(key.fd)
     return [stream.unfinished] if stream.unfinished else []
+
+
+def kill_group(leader: int) -> None:
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(leader, signal.SIGKILL)
+
+
+def insists(stops: Sequence[int]) -> bool:
+    """Only a second Ctrl-C cuts the grace period short: Slurm sends SIGTERM twice by itself."""
+    return stops.count(signal.SIGINT) > 1
 
 
 @contextlib.contextmanager

@@ -83,6 +83,15 @@ def test_without_usage_counts_are_unknown_or_labelled(tokenizer):
     assert recounted.metrics["output_tokens"] and "retokenized" in recounted.flags
 
 
+def test_a_character_split_between_chunks_is_counted_whole(tokenizer):
+    halves = [b'data: {"choices": [{"text": "%s"}]}\n\n' % half for half in (rb"\ud83d", rb"\udc19", rb"\ud83d")]
+    split, whole = (
+        against(lambda _, parts=parts: [*parts, DONE], tokenizer=tokenizer, requests=1)[0]
+        for parts in (halves, [text("🐙\ufffd")])
+    )
+    assert split.status == "ok" and split.metrics["output_tokens"] == whole.metrics["output_tokens"]
+
+
 def test_failures_are_counted_by_cause_and_never_averaged_in(store):
     pings = [0.05, b": ping\n\n"] * 400
     faults = [(400, {}), (429, {}), (503, {}), (307, {}), [text("a"), HANG_UP], [event(error="died"), DONE], pings]
@@ -146,7 +155,7 @@ def test_cache_hits_buffering_and_long_answers_are_flagged():
     assert {"prefix_cache", "not_streamed", "long_output"} <= set(result.flags) and result.metrics["tpot_ms"] is None
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_an_interrupted_run_keeps_what_it_measured(number, store):
     calls = itertools.count()
 
@@ -156,7 +165,11 @@ def test_an_interrupted_run_keeps_what_it_measured(number, store):
         os.kill(os.getpid(), number)
         return [60]
 
-    result, _ = against(after_the_probes(stop_at_the_third))
+    before = signal.signal(signal.SIGHUP, signal.default_int_handler)  # under nohup it would be ignored
+    try:
+        result, _ = against(after_the_probes(stop_at_the_third))
+    finally:
+        signal.signal(signal.SIGHUP, before)
     stored = json.loads((store / result.id / "result.json").read_text())
     assert (stored["status"], stored["metrics"]["requests_ok"]) == ("interrupted", 2) and "partial" in stored["flags"]
 

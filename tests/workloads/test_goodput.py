@@ -10,7 +10,7 @@ import pytest
 from harness.cli.main import main
 from harness.launch.heartbeat import Heartbeat
 from harness.results.events import EventWriter
-from harness.workloads.goodput import BEATS_FOLDER, REPORT_FILE, loop, watch
+from harness.workloads.goodput import BEATS_FOLDER, FIRED_FOLDER, REPORT_FILE, faults, loop, watch
 from tests.support.programs import HARNESS, ROOT, descendants, harness_json, is_alive, run
 from tests.support.slurm import wait_until
 from tests.support.specs import refusal, spec
@@ -88,8 +88,8 @@ def test_a_kill_costs_one_restart_and_changes_no_loss(store):
 
 @pytest.mark.slow
 def test_two_ranks_outlive_a_hang_a_preemption_and_a_kill_in_a_save():
-    faults = "faults=[kill_in_save@5/rank1,hang@8/rank1,preempt@11/rank0]"
-    result = harness_json("run", *JOB, "gpus=2", "train.steps=13", faults, "heartbeat.timeout_s=8")
+    planned = "faults=[kill_in_save@5/rank1,hang@8/rank1,preempt@11/rank0]"
+    result = harness_json("run", *JOB, "gpus=2", "train.steps=13", planned, "heartbeat.timeout_s=8")
     metrics, milestones = result["metrics"], result["method"]["milestones"]
     assert (metrics["restarts"], metrics["losses"]) == (3, unfaulted(13))
     loaded = [step for _, kind, step in milestones if kind == "checkpoint_loaded"]
@@ -128,3 +128,12 @@ def test_a_stopped_job_leaves_no_process_and_another_resumes_it(store, how):
 @pytest.mark.slow
 def test_the_soak_script():
     assert "2 kills" in run([sys.executable, "scripts/soak_goodput.py", "--kills", "2", "gpus=1"]).stdout
+
+
+def test_a_slow_fault_does_not_keep_to_the_pace_of_a_cold_step(tmp_path, monkeypatch):
+    monkeypatch.setattr(faults, "time", Mock(sleep=(slept := []).append))
+    (tmp_path / FIRED_FOLDER).mkdir()
+    striking = faults.Faults(spec("faults=[slow@2] slow.steps=3"), 0, tmp_path, Mock())
+    for step, last_step_s in enumerate([None, 60, 1, 1, 1], start=1):
+        striking.before_step(step, last_step_s)
+    assert slept[1:] == [2, 2]

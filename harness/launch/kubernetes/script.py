@@ -5,12 +5,11 @@ from shlex import quote
 
 from harness.config.cluster import Allocation
 from harness.config.spec import Spec
-from harness.launch.elastic import NODE_RANK
+from harness.launch.elastic import EXIT_RESUMABLE, NODE_RANK
 from harness.launch.sbatch import JOB_FILE, RUN_FOLDER
 from harness.results.store import RESULT_FILE
 
 JOB = "HARNESS_JOB"
-EXIT_RESUMABLE = 75
 
 _PREPARE = f"""\
 run=${RUN_FOLDER}

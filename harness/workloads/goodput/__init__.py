@@ -4,6 +4,7 @@ On each node a supervisor starts torchrun's agent, which starts the ranks. Ranks
 the run's event log and not through a pipe.
 """
 
+from harness.launch.elastic import EXIT_RESUMABLE as EXIT_RESUMABLE
+
 REPORT_FILE, STOP_FILE, BEATS_FOLDER, FIRED_FOLDER = "report.json", "stop", "beats", "fired"
-EXIT_RESUMABLE = 75  # EX_TEMPFAIL
 JOB_VARIABLE = "HARNESS_JOB_FILE"  # not an argument, because torchrun rewrites the `$` in those

@@ -36,7 +36,7 @@ class Faults:
 
     def before_step(self, step: int, last_step_s: float | None) -> None:
         self._step = step
-        if last_step_s and not self._slow_steps_left:
+        if last_step_s:  # it leaves out the sleep
             self._fastest_s = min(self._fastest_s, last_step_s)
         for index, fault in enumerate(self._faults):
             if fault.step == step and f"{index}-0" not in self._fired:

@@ -1,7 +1,6 @@
 """A node's supervisor while its agent runs: it finds dead and hung ranks, meters energy, and passes on a stop."""
 
 import contextlib
-import os
 import signal
 import subprocess
 import time
@@ -11,7 +10,7 @@ from typing import Any
 
 from harness.config.spec import Spec
 from harness.launch.heartbeat import Beat, read_beats
-from harness.launch.ranks import Ending, catching_stop_signals
+from harness.launch.ranks import Ending, catching_stop_signals, insists, kill_group
 from harness.measure.energy_meter import EnergyMeter
 from harness.results.events import Event, EventReader, EventWriter
 from harness.workloads.goodput import BEATS_FOLDER, REPORT_FILE, STOP_FILE
@@ -44,7 +43,7 @@ class Watch:
         with catching_stop_signals(stops.append):
             agent = start_agent()
             try:
-                while time.monotonic() < deadline and stops.count(signal.SIGINT) < 2 and not self._hopeless:
+                while time.monotonic() < deadline and not insists(stops) and not self._hopeless:
                     status, alive = agent.poll(), self._check_ranks(agent.pid)
                     if not polls % _POLLS_PER_READ or not alive:
                         self._read_events()
@@ -110,6 +109,5 @@ class Watch:
     def _end(self, agent: "subprocess.Popen[bytes]") -> None:
         ranks = [beat.pid for beat in read_beats(self._scratch / BEATS_FOLDER) if beat.alive(agent.pid)]
         for group in (agent.pid, *ranks):  # each rank leads a group, with the compiler processes that it started
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(group, signal.SIGKILL)
+            kill_group(group)
         agent.wait()

@@ -10,6 +10,7 @@ from typing import Any
 from harness.config.errors import InputError
 from harness.config.server import ServerSpec
 from harness.config.spec import InferSpec
+from harness.launch.ranks import catching_stop_signals
 from harness.measure.system import describe_host, library_version
 from harness.metrics.latency import Timing
 from harness.results.record import Result
@@ -72,7 +73,7 @@ def _client_host() -> dict[str, Any]:
 
 
 class _Stop:
-    """Ctrl-C or SIGTERM cancels the requests. One that comes later waits until the result is stored."""
+    """A stop signal cancels the requests. One that comes later waits until the result is stored."""
 
     def __init__(self) -> None:
         self._signal: str | None = None
@@ -81,12 +82,8 @@ class _Stop:
 
     @contextlib.contextmanager
     def catching_signals(self) -> Iterator[None]:
-        before = {number: signal.signal(number, self._on_signal) for number in (signal.SIGINT, signal.SIGTERM)}
-        try:
+        with catching_stop_signals(self._on_signal):
             yield
-        finally:
-            for number, handler in before.items():
-                signal.signal(number, handler)
         if self._signal and not self.stopped_by:
             raise KeyboardInterrupt
 
@@ -101,7 +98,7 @@ class _Stop:
         finally:
             self._task = None
 
-    def _on_signal(self, number: int, _: object) -> None:
+    def _on_signal(self, number: int) -> None:
         if self._task and not self._signal:
             self._task.get_loop().call_soon_threadsafe(self._task.cancel)
         self._signal = signal.Signals(number).name

@@ -1,12 +1,13 @@
 """Prompts that no cache has seen. They ignore the run's seed on purpose: a rerun must not find them cached."""
 
+import contextlib
 import random
-from pathlib import Path
 from typing import Any
 
-from harness.config.errors import InputError, first_line
-from harness.config.hub import ModelFiles, hf_library
+from harness.config.errors import InputError
+from harness.config.hub import ModelFiles
 from harness.config.server import ServerSpec
+from harness.data.tokenize import open_tokenizer
 
 # Common enough to be one token each in the usual vocabularies, so that a count of words is a count of tokens.
 _COMMON = """
@@ -46,7 +47,8 @@ class Prompts:
         return self._encode(self._words(size)).ids[:size]
 
     def count(self, text: str) -> int:
-        return len(self._encode(text).ids)
+        # JSON can spell half of a surrogate pair, with the other half in the next chunk or nowhere.
+        return len(self._encode(text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")).ids)
 
     def _words(self, count: int) -> str:
         return " ".join(self._random.choices(WORDS, k=count))
@@ -58,21 +60,13 @@ class Prompts:
 def load_tokenizer(server: ServerSpec) -> Any:
     """From data.tokenizer, else from model.source; None without either."""
     model = server.declared.get("model", {})
-    if server.tokenizer:
-        files = ModelFiles("data.tokenizer", server.tokenizer)
-    elif "source" in model:
-        files = ModelFiles("model.source", model["source"], model.get("revision"))
-    else:
+    if not (source := server.tokenizer or model.get("source")):
         return None
-    named_file = server.tokenizer and Path(server.tokenizer).is_file()
-    path = files.source if named_file else files.require("tokenizer.json")
-    read = hf_library("tokenizers").Tokenizer.from_file
-    try:
-        tokenizer = read(str(path))
-        if len(tokenizer.encode(WORDS[0], add_special_tokens=False).ids) == 0:
-            raise ValueError("it encodes no English")
-    except Exception as error:  # tokenizers raises nothing narrower
-        raise InputError(f"{files.setting}: {path} is no usable tokenizer.json: {first_line(error)}.") from None
-    tokenizer.no_truncation()
-    tokenizer.no_padding()
-    return tokenizer
+    setting = "data.tokenizer" if server.tokenizer else "model.source"
+    tokenizer = open_tokenizer(
+        ModelFiles(setting, source, model.get("revision") if source == model.get("source") else None)
+    )
+    with contextlib.suppress(Exception):  # tokenizers raises nothing narrower for a word that it lacks
+        if tokenizer.encode(WORDS[0], add_special_tokens=False).ids:
+            return tokenizer
+    raise InputError(f"{setting}: {source} is no usable tokenizer: it encodes no English.")
