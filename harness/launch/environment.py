@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import harness
+from harness.config.cluster import Cluster
 from harness.config.errors import InputError
 from harness.config.machine import Launcher, probe
 from harness.config.megatron import derived_environment
@@ -38,6 +39,17 @@ def node_environment(spec: Spec, local_ranks: int, scratch: Path) -> dict[str, s
         defaults["GLOO_SOCKET_IFNAME"] = "lo" if sys.platform == "linux" else "lo0"
         return defaults | _inherited(spec) | dict(spec.env) | {RENDEZVOUS_FILE: str(scratch / "rendezvous")}
     return defaults | _inherited(spec) | dict(spec.env)
+
+
+def cluster_variables(spec: Spec, cluster: Cluster) -> dict[str, str]:
+    """`cluster.env` as text, for a submitted job."""
+    variables = {name: str(value).lower() if type(value) is bool else str(value) for name, value in cluster.env.items()}
+    for name, value in (derived_environment(spec) | dict(spec.env)).items():
+        if variables.get(name, value) != value:
+            raise InputError(
+                f"cluster.env.{name} would be replaced by the job's own {value!r}. Set env.{name} instead."
+            )
+    return variables
 
 
 def _inherited(spec: Spec) -> dict[str, str]:

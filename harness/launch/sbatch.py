@@ -12,11 +12,10 @@ from typing import Any
 
 from harness.config.cluster import Allocation, Cluster, allocate, check_cluster
 from harness.config.errors import InputError
-from harness.config.megatron import derived_environment
 from harness.config.spec import Spec
 from harness.launch.affinity import CPU_BIND
 from harness.launch.elastic import NODES
-from harness.launch.environment import FIRST_PORT, PORTS, checkout
+from harness.launch.environment import FIRST_PORT, PORTS, checkout, cluster_variables
 
 RUN_FOLDER = "HARNESS_RUN_FOLDER"  # not an argument, because torchrun rewrites the `$` in those
 JOB_FILE, EXIT_FILE, SLURM_LOG = "job.json", "exit_status", "slurm.log"
@@ -58,18 +57,14 @@ exit "$status"
 def batch_script(spec: Spec, cluster: Cluster, job: dict[str, Any], folder: Path) -> str:
     check_cluster(cluster)
     allocation, workdir = allocate(spec, cluster), checkout() or Path.cwd()
-    variables = {name: str(value).lower() if type(value) is bool else str(value) for name, value in cluster.env.items()}
-    for name, value in (derived_environment(spec) | dict(spec.env)).items():
-        if variables.get(name, value) != value:
-            raise InputError(
-                f"cluster.env.{name} would be replaced by the job's own {value!r}. Set env.{name} instead."
-            )
+    variables = cluster_variables(spec, cluster)
     if cluster.cpu_bind == "numa":
         variables[CPU_BIND] = "numa"
     if spec.recovers:  # one supervisor a node, which starts torchrun itself
         cluster = dataclasses.replace(cluster, launcher="torchrun")
         variables[NODES] = str(allocation.nodes)
     command = [
+        *_making_folders(spec, cluster),
         _srun(spec, cluster, allocation),
         *_container(spec, cluster, workdir, folder.parent, list(variables)),
         *_program(spec, cluster, allocation),
@@ -146,11 +141,24 @@ def _srun(spec: Spec, cluster: Cluster, allocation: Allocation) -> str:
     return " ".join(words)
 
 
+def _unmounted(spec: Spec, cluster: Cluster, *keys: str) -> list[str]:
+    """The checkpoint folders that a container would otherwise make in its own file system, and lose."""
+    targets = [mount.split(":")[:2][-1] for mount in cluster.mounts]
+    paths = [path for key in keys if cluster.container and (path := getattr(spec.checkpoint, key))]
+    return [path for path in paths if not any(Path(path).is_relative_to(target) for target in targets)]
+
+
+def _making_folders(spec: Spec, cluster: Cluster) -> list[str]:
+    """On every node, because only what exists can be mounted."""
+    paths = _unmounted(spec, cluster, "dir", "local_dir")
+    return [f"srun mkdir -p {' '.join(map(quote, paths))} &&"] if paths else []
+
+
 def _container(spec: Spec, cluster: Cluster, workdir: Path, store: Path, variables: Sequence[str]) -> list[str]:
     if not cluster.container:
         return []
     inputs = [path for path in (spec.data.path, spec.data.tokenizer, spec.model.source) if path and path[0] == "/"]
-    needed = [str(workdir), str(store), *inputs]
+    needed = [str(workdir), str(store), *inputs, *_unmounted(spec, cluster, "dir", "local_dir", "resume")]
     if unmountable := next((path for path in needed if re.search(r'[,:"\n]', path)), None):
         raise InputError(f"{unmountable!r} cannot be mounted in a container, because of its punctuation. Rename it.")
     mounts = [*(f"{path}:{path}" for path in needed), *cluster.mounts]

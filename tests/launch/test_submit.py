@@ -69,6 +69,13 @@ def test_refusals(submit, overrides, said):
     assert said in submit("--dry-run", *H100, *overrides, status=2)
 
 
+def test_a_container_is_given_the_checkpoint_folders_that_no_mount_covers(submit):
+    folders = ["checkpoint.dir=/shared/my saves", "checkpoint.local_dir=/fast/saves", "checkpoint.resume=/old/run"]
+    job = submit("--dry-run", *H100, "workload=goodput", *folders, "cluster.container=x", "cluster.mounts=['/a:/fast']")
+    assert ",/shared/my saves:/shared/my saves,/old/run:/old/run,/a:/fast" in job["script"]
+    assert "srun mkdir -p '/shared/my saves' &&" in job["script"]
+
+
 def test_a_sweep_is_one_job_a_point_and_repeat_less_those_refused(submit):
     jobs = submit("--dry-run", "-m", *H100, "gpus=8,12,16", "repeats=2", status=2)
     assert [job["config"]["gpus"] for job in jobs] == [8, 8, 16, 16]

@@ -10,11 +10,10 @@ from typing import Any
 
 from harness.config.cluster import Allocation, Cluster
 from harness.config.errors import InputError
-from harness.config.megatron import derived_environment
 from harness.config.spec import Spec
 from harness.launch.affinity import CPU_BIND
 from harness.launch.elastic import NODE_RANK, NODES
-from harness.launch.environment import FIRST_PORT, PORTS
+from harness.launch.environment import FIRST_PORT, PORTS, cluster_variables
 from harness.launch.kubernetes import tcpxo
 from harness.launch.kubernetes.script import JOB, pod_script
 from harness.launch.kubernetes.text import Manifest, unexpanded
@@ -104,13 +103,7 @@ def _resources(spec: Spec, cluster: Cluster, allocation: Allocation) -> Manifest
 
 
 def _users_variables(spec: Spec, cluster: Cluster) -> dict[str, str]:
-    variables = {name: str(value).lower() if type(value) is bool else str(value) for name, value in cluster.env.items()}
     for name in (RUN_FOLDER, JOB, NODES, NODE_RANK):
-        if name in variables:
+        if name in cluster.env:
             raise InputError(f"cluster.env.{name}: the harness sets that variable itself.")
-    for name, value in (derived_environment(spec) | dict(spec.env)).items():
-        if variables.get(name, value) != value:
-            raise InputError(
-                f"cluster.env.{name} would be replaced by the job's own {value!r}. Set env.{name} instead."
-            )
-    return variables
+    return cluster_variables(spec, cluster)
