@@ -51,6 +51,7 @@ JOBS = (
     f"model=tiny {_SMALL} train.global_batch=8 train.compile=true",
     f"model=tiny_moe {_SMALL} train.global_batch=8 train.compile=true",
     f"model=tiny {_SMALL} train.global_batch=4 train.compile=true precision=fp8cs",
+    "model=tiny_moe model.layers=8 train.seq_len=32 train.micro_batch=1 train.global_batch=1 train.compile=true",
     f"model=tiny {_MEGATRON} train.global_batch=8 gpus=4",
     f"model=tiny {_MEGATRON} train.global_batch=4 gpus=4 parallel.tp=2",
     f"model=tiny {_MEGATRON} train.global_batch=12 gpus=4 parallel.pp=4",

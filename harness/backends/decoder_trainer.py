@@ -1,7 +1,6 @@
 """Trains our decoder with data parallelism. An adapter decides what its layers run on."""
 
 import contextlib
-import math
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -12,13 +11,14 @@ from harness.backends.proof import prove, recording_errors
 from harness.backends.sharding import materialise
 from harness.backends.trainer import Observation, Ranges
 from harness.backends.transforms import compile_loss, separate_compile_cache
+from harness.backends.update import ADAM_BETAS as ADAM_BETAS
+from harness.backends.update import ADAM_EPS as ADAM_EPS
+from harness.backends.update import Update
 from harness.config.errors import InputError
 from harness.config.spec import Spec
 from harness.measure.device import Device
 from harness.models.decoder import Decoder
 from harness.models.weights import WeightSource
-
-ADAM_BETAS, ADAM_EPS = (0.9, 0.95), 1e-8  # Megatron-Bridge's
 
 
 class Adapter(Protocol):
@@ -55,11 +55,8 @@ class DecoderTrainer:
             source.fill(plain_name, rows, start + first_row)
 
         self.weights = materialise(self.model, spec, device.torch, fill)
-        groups = [
-            {"params": [p for p in self.weights.parameters if p.dim() > 1], "weight_decay": spec.train.weight_decay},
-            {"params": [p for p in self.weights.parameters if p.dim() == 1], "weight_decay": 0.0},
-        ]
-        self.optimizer = torch.optim.AdamW(groups, lr=spec.train.lr, betas=ADAM_BETAS, eps=ADAM_EPS, fused=True)
+        self._update = Update(self.weights, spec.train, device.torch)
+        self.optimizer = self._update.optimizer
 
     @property
     def data_rank(self) -> int:
@@ -81,6 +78,7 @@ class DecoderTrainer:
                 losses.append(cross_entropy)
         with ranges("optimizer"):
             norm = self._update(lr, passes=len(batch))
+            self.adapter.after_step()
         return torch.stack(losses).mean(), norm
 
     def observe(self, batch: Tensor) -> Observation:
@@ -93,20 +91,3 @@ class DecoderTrainer:
                 self.step(batch[:1], lr=0.0)
             readings["quantization_snr_db"] = errors_db
         return readings, method | kernels
-
-    def _update(self, lr: float, passes: int) -> Tensor:
-        """The mean over passes is taken here, with clipping, so a backward pass is the same on any number of ranks."""
-        gradients = [p.grad for p in self.weights.parameters if p.grad is not None]
-        norm = nn.utils.get_total_norm(gradients, foreach=True)
-        if hasattr(norm, "full_tensor"):  # the norm of sharded gradients is still spread over the ranks
-            norm = norm.full_tensor()
-        norm = norm / passes
-        kept = ((self.spec.train.clip_norm or math.inf) / (norm + 1e-6)).clamp(max=1)
-        torch._foreach_mul_(gradients, kept / passes)
-        for group in self.optimizer.param_groups:
-            group["lr"] = lr
-        self.optimizer.step()
-        self.optimizer.zero_grad()
-        self.weights.after_update()
-        self.adapter.after_step()
-        return norm

@@ -10,7 +10,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from harness.models.decoder import Decoder
-from harness.models.loss import chunked_cross_entropy, loss_and_gradient
+from harness.models.loss import loss_and_gradient
 
 Forward = Callable[..., Any]
 
@@ -53,7 +53,7 @@ def compile_around_rule(block: Any) -> None:
 
 
 def compile_loss(model: Decoder) -> None:
-    model.head.cross_entropy = functools.partial(chunked_cross_entropy, chunk_loss=compile_whole(loss_and_gradient))
+    model.head.cross_entropy = functools.partial(model.head.cross_entropy, chunk_loss=compile_whole(loss_and_gradient))
 
 
 def separate_compile_cache(attention: str) -> None:

@@ -7,9 +7,9 @@ from dataclasses import replace
 from harness.config.spec import Spec
 from harness.estimate.activations import Kernels, Layer, layer_bytes, mtp_bytes, norm_bytes
 from harness.estimate.footprint import DTYPE_BYTES, Footprint, quantized_bytes
+from harness.estimate.loss_chunks import chunk_rows
 from harness.estimate.parameters import attention_weights, feed_forward_weights, mtp_parameters, total_parameters
 
-_MIN_CHUNKS, _MAX_CHUNK_ROWS = 4, 4096  # of the loss
 _RECOMPUTED = {"none": (), "selective": ("feed_forward",), "full": ("full",)}
 
 
@@ -26,10 +26,11 @@ def _moments(spec: Spec) -> Iterator[Footprint]:
     master = 4 * parameters / spec.shards
     copies = spec.gpus == 1 and plain < 4  # one rank computes on bf16 copies, and its masters count as optimizer
     weights, optimizer = (plain * parameters, 3 * master) if copies else (master, 2 * master)
+    unconverted = copies and train.compile and spec.micro_batches == 1  # the update reads its gradients in bf16
 
     def moment(reduced: float, activations: float, buffers: float, logits: float = 0) -> Footprint:
         """`reduced` parameters have their gradient from this pass. Earlier passes leave one on all of them."""
-        gradients = master if spec.micro_batches > 1 else 4 * reduced / spec.shards
+        gradients = master if spec.micro_batches > 1 else (plain if unconverted else 4) * reduced / spec.shards
         return Footprint(weights, gradients, optimizer, activations, logits, buffers)
 
     kernels, layers = _layers(spec)
@@ -44,12 +45,13 @@ def _moments(spec: Spec) -> Iterator[Footprint]:
     done = 0 if tied else table
 
     if spec.gpus == 1:
-        widest = plain * _widest_matrix(spec)
+        converting = not unconverted  # a gradient then exists twice for a moment
+        widest = plain * _widest_matrix(spec) * converting
         yield moment(0, at_loss, head_gradients, _chunk_bytes(spec, tokens, plain))
-        yield moment(done, at_loss, head_gradients)
+        yield moment(done * converting, at_loss, head_gradients)
         yield moment(done, last, waiting + widest)
         yield moment(done + block * blocks, first, waiting + widest)
-        yield moment(parameters, stream, head + waiting)
+        yield moment(parameters, stream, head * converting + waiting)
         return
 
     # FSDP gathers a unit into a flat buffer and copies it out. It copies the gradients into an fp32 buffer, which
@@ -91,7 +93,7 @@ def _layers(spec: Spec) -> tuple[Kernels, list[Layer]]:
 
 def _chunk_bytes(spec: Spec, tokens: int, plain: int) -> int:
     """A chunk's logits and their gradient. Uncompiled, the gradient is made in place, in fp32."""
-    rows = min(-(-tokens // _MIN_CHUNKS), _MAX_CHUNK_ROWS)
+    rows = chunk_rows(tokens, plain)
     return rows * spec.model.vocab * (2 * plain if spec.train.compile else 4 + (2 * plain if plain < 4 else 0))
 
 

@@ -10,10 +10,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-MIN_CHUNKS = 4
-MAX_CHUNK_ROWS = 4096
+from harness.estimate.loss_chunks import MAX_CHUNK_ROWS as MAX_CHUNK_ROWS
+from harness.estimate.loss_chunks import MIN_CHUNKS as MIN_CHUNKS
+from harness.estimate.loss_chunks import chunk_rows
 
 ChunkLoss = Callable[[Tensor, Tensor, int], tuple[Tensor, Tensor]]
+Product = Callable[..., Tensor]  # like torch.mm
 
 
 def loss_and_gradient(logits: Tensor, targets: Tensor, total_rows: int) -> tuple[Tensor, Tensor]:
@@ -32,29 +34,31 @@ def loss_and_gradient(logits: Tensor, targets: Tensor, total_rows: int) -> tuple
 
 class _LinearCrossEntropy(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, targets: Tensor, chunk_loss: ChunkLoss) -> Tensor:
+    def forward(
+        ctx: Any, x: Tensor, weight: Tensor, targets: Tensor, chunk_loss: ChunkLoss, product: Product
+    ) -> Tensor:
         total_rows = len(x)
-        chunk_rows = min(-(-total_rows // MIN_CHUNKS), MAX_CHUNK_ROWS)
+        height = chunk_rows(total_rows, x.element_size())
         x_gradient, weight_gradient = x.new_empty(x.shape), torch.empty_like(weight)
         losses = []
-        for start in range(0, total_rows, chunk_rows):
-            rows = slice(start, start + chunk_rows)
-            loss, gradient = chunk_loss(x[rows] @ weight.T, targets[rows], total_rows)
+        for start in range(0, total_rows, height):
+            rows = slice(start, start + height)
+            loss, gradient = chunk_loss(product(x[rows], weight.T), targets[rows], total_rows)
             losses.append(loss)
-            torch.mm(gradient, weight, out=x_gradient[rows])
+            product(gradient, weight, out=x_gradient[rows])
             weight_gradient.addmm_(gradient.T, x[rows], beta=1 if start else 0)
             del gradient
         ctx.save_for_backward(x_gradient, weight_gradient)
         return torch.stack(losses).sum()
 
     @staticmethod
-    def backward(ctx: Any, scale: Tensor) -> tuple[Tensor, Tensor, None, None]:
+    def backward(ctx: Any, scale: Tensor) -> tuple[Tensor, Tensor, None, None, None]:
         x_gradient, weight_gradient = ctx.saved_tensors
-        return x_gradient.mul_(scale), weight_gradient.mul_(scale), None, None
+        return x_gradient.mul_(scale), weight_gradient.mul_(scale), None, None, None
 
 
 def chunked_cross_entropy(
-    x: Tensor, weight: Tensor, targets: Tensor, chunk_loss: ChunkLoss = loss_and_gradient
+    x: Tensor, weight: Tensor, targets: Tensor, chunk_loss: ChunkLoss = loss_and_gradient, product: Product = torch.mm
 ) -> Tensor:
     """The mean cross-entropy of `x @ weight.T`."""
-    return _LinearCrossEntropy.apply(x, weight, targets, chunk_loss)
+    return _LinearCrossEntropy.apply(x, weight, targets, chunk_loss, product)

@@ -2,7 +2,7 @@
 
 from peers.rows import ROWS
 
-from gpu_cases import bench, goodput, inference, kernels, megatron, memory, peers, qwen3_next, runs
+from gpu_cases import bench, goodput, inference, kernels, megatron, memory, peers, qwen3_next, runs, update
 from gpu_cases.framework import Case, Requirement, needs_capability, needs_gpu, needs_gpus, needs_module
 
 # The compute capability from which the torch backend has real kernels.
@@ -32,6 +32,7 @@ _MEGATRON_FEATURES: dict[str, tuple[str, *tuple[Requirement, ...]]] = {
 _ORDERED = [
     Case("default", "the default job, with its power set against nvidia-smi's", runs.default_job, 150),
     Case("oracle", "loss and gradients against transformers", kernels.oracle, 60, (needs_module("transformers"),)),
+    Case("update", "the one-pass update against torch's AdamW", update.check, 40),
     Case("moe", "a four-layer Qwen3-30B-A3B in bf16", runs.moe_proxy, 150),
     Case("products", "each real low-precision product against its emulation", kernels.products, 60),
     Case("fp8_speed", "an eight-layer Llama 8B in bf16 and fp8cs", runs.fp8_speed, 270, (needs_capability(8.9),)),

@@ -22,13 +22,14 @@ def assert_same_as_one_rank(ranks, cases):
     curves = json.loads(launched.stdout.splitlines()[-1])
     assert len(curves) == len(cases)
     for (overrides, curve), tolerance in zip(curves.items(), cases.values(), strict=True):
-        alone = train(spec(re.sub(r"parallel\.\S+", "", overrides)))
+        alone = train(spec(re.sub(r"(parallel\.|train\.compile)\S+", "", overrides)))
         assert torch.tensor(curve).numpy() == pytest.approx(alone.numpy(), rel=tolerance), overrides
 
 
 def test_two_ranks_give_the_losses_and_gradient_norms_of_one():
     cases = {
         f"model=tiny {UNEVEN} train.clip_norm=0.1": 1e-5,
+        f"model=tiny {UNEVEN} train.clip_norm=0.1 train.micro_batch=2 train.compile=true": 1e-5,
         "model=tiny_moe train.recompute=full train.micro_batch=1": 1e-5,
         "model=tiny_moe train.routing=balanced parallel.fsdp=false train.micro_batch=2": 1e-5,
         "model=tiny precision=bf16 parallel.reshard_after_forward=false": 1e-3,

@@ -1,12 +1,16 @@
 import copy
+import sys
 
 import pytest
 import torch
 from torch._dynamo.testing import CompileCounterWithBackend
 
+from harness.backends import update
+from harness.measure.cpu_bf16 import fast_bf16_products
+from harness.measure.device import Device
 from harness.models.decoder import Decoder
 from tests.support.host_reads import HostReads
-from tests.support.programs import require_program
+from tests.support.programs import require_program, run
 from tests.support.specs import spec
 from tests.support.training import QUICK, train, trainer_and_loader
 
@@ -28,6 +32,35 @@ def test_steps_are_plain_adamw_with_clipping():
         optimizer.zero_grad()
         torch.testing.assert_close(trainer.step(batch, 1e-3), (loss, norm), rtol=1e-4, atol=0)
     assert norm > 0.5
+
+
+@pytest.mark.parametrize("overrides", ["precision=fp32", "precision=bf16", "precision=bf16 train.micro_batch=2"])
+def test_the_update_in_one_pass_is_that_of_separate_operators(monkeypatch, overrides):
+    monkeypatch.setattr(torch, "compile", lambda function, **_: function)
+    monkeypatch.setattr(Device, "kernels", lambda *_: fast_bf16_products())
+    found = []
+    for compiled in ("true", "false"):
+        job = spec(f"model=tiny_moe {QUICK} train.clip_norm=0.5 train.compile={compiled} {overrides}")
+        trainer, loader = trainer_and_loader(job)
+        taken = [trainer.step(loader.next(), lr) for lr in (0.0, 1e-3)]
+        found.append((taken, trainer.weights.parameters, trainer.optimizer.state_dict()["state"]))
+        assert all(torch.equal(copy, master.bfloat16()) for master, copy in trainer.weights.copies.items())
+        assert all(parameter.grad is None for parameter in [*trainer.model.parameters(), *trainer.weights.parameters])
+    torch.testing.assert_close(*found, rtol=1e-4, atol=1e-7)
+
+
+@pytest.mark.parametrize(("passes", "dtype"), [(1, torch.bfloat16), (2, torch.float32)])
+def test_a_compiled_job_widens_gradients_only_to_sum_them(monkeypatch, passes, dtype):
+    seen = set()
+    monkeypatch.setattr(torch, "compile", lambda function, **_: function)
+    monkeypatch.setattr(update, "matrix_updater", lambda _: lambda master, gradient, *_: seen.add(gradient.dtype))
+    train(spec(f"precision=bf16 {QUICK} train.compile=true train.micro_batch=1 train.global_batch={passes}"), steps=2)
+    assert seen == {dtype}
+
+
+@pytest.mark.parametrize("mode", ["interpret", pytest.param("compile", marks=pytest.mark.slow)])
+def test_the_gpu_kernel_against_adamw(mode):
+    run([sys.executable, "-m", "tests.support.adamw_kernel_cases", mode])
 
 
 def test_updates_too_small_for_bf16_still_reach_the_fp32_masters():

@@ -6,12 +6,11 @@ import sys
 os.environ["TRITON_INTERPRET"] = str(int(sys.argv[1] == "interpret"))
 
 import torch
-import triton
-from triton.backends.compiler import GPUTarget
 from triton.runtime import interpreter
 
 from harness.backends.serving import decode_kernel
 from harness.backends.serving.caches import attend_on_cpu
+from tests.support.triton_compiling import Compiling
 
 
 def interpret(heads, key_heads, dim, capacity, places, dtype):
@@ -27,23 +26,6 @@ def interpret(heads, key_heads, dim, capacity, places, dtype):
         for row, place in enumerate(places):
             assert torch.equal(cache[row, :, : place + 1].float(), expected[row, :, : place + 1].float())
             assert cache[row, :, place + 1 :].float().isnan().all()
-
-
-class Compiling:
-    """Takes a kernel's place, and compiles it for the arguments that a launch would get."""
-
-    def __init__(self, kernel, capability):
-        self.kernel, self.target = kernel, GPUTarget("cuda", capability, 32)
-
-    def __getitem__(self, grid):
-        def launch(*arguments, **sizes):
-            types = [triton.runtime.jit.mangle_type(argument) for argument in arguments]
-            signature = dict(zip(self.kernel.arg_names, types, strict=False)) | dict.fromkeys(sizes, "constexpr")
-            aligned = {(n,): [["tt.divisibility", 16]] for n, kind in enumerate(types) if kind.startswith("*")}
-            source = triton.compiler.ASTSource(self.kernel, signature, sizes, aligned)
-            assert triton.compile(source, self.target).metadata.shared <= 99 * 1024  # what an L40S has
-
-        return launch
 
 
 def compile_for(capability, heads, key_heads, dim, dtype, cache_dtype):

@@ -3,11 +3,13 @@
 import json
 import sys
 
+import torch
 import torch.distributed as dist
 
 from harness.config.compose import compose_spec
 from tests.support.training import train
 
+torch.compile = lambda function, **_: function  # what `train.compile` changes between ranks is the update
 dist.init_process_group("gloo")
 curves = {}
 for overrides in sys.argv[1:]:

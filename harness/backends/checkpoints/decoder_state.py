@@ -1,7 +1,6 @@
 """The state of the `torch` and `te` backends. The bf16 weights are left out: they are the fp32 ones, rounded."""
 
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -9,9 +8,10 @@ from torch import Tensor
 from harness.backends.checkpoints.pieces import Piece, random_state, unsplit
 from harness.backends.checkpoints.te_scales import scales_key, te_scales
 from harness.backends.decoder_trainer import DecoderTrainer
+from harness.backends.sharding import local
 from harness.backends.torch_adapter import TorchAdapter
-
-MOMENTS = ("exp_avg", "exp_avg_sq")
+from harness.backends.update import MOMENTS as MOMENTS
+from harness.backends.update import adam_state as adam_state
 
 
 class DecoderState:
@@ -30,7 +30,7 @@ class DecoderState:
             offsets = (-(-len(master) // shards) * shard, *[0] * (master.dim() - 1))
             owned = index % (self._spec.gpus // shards) == replica  # replicas share the writing
             tensors = {f"model.{name}": master} | {f"optimizer.{moment}.{name}": state[moment] for moment in MOMENTS}
-            pieces += [Piece(key, _local(value), offsets, tuple(master.shape), owned) for key, value in tensors.items()]
+            pieces += [Piece(key, local(value), offsets, tuple(master.shape), owned) for key, value in tensors.items()]
 
         def put_steps(stored: Tensor) -> None:
             for step, value in zip(steps, stored, strict=True):
@@ -52,17 +52,3 @@ class DecoderState:
             return te_scales(self._trainer.model, key, owned)
         assert adapter.delayed
         return [unsplit(key, adapter.delayed.history(), owned, adapter.delayed.resume, "FP8 scales")]
-
-
-def adam_state(optimizer: Any, parameter: Tensor) -> dict[str, Tensor]:
-    """torch's Adam would make these in its first step."""
-    state = optimizer.state[parameter]
-    if not state:
-        on_device = optimizer.defaults.get("fused") or optimizer.defaults.get("capturable")
-        state["step"] = torch.zeros((), dtype=torch.float32, device=parameter.device if on_device else "cpu")
-        state.update({moment: torch.zeros_like(parameter) for moment in MOMENTS})
-    return state
-
-
-def _local(tensor: Any) -> Tensor:
-    return (tensor.to_local() if hasattr(tensor, "to_local") else tensor).detach()
