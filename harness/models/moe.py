@@ -97,7 +97,9 @@ def _spread(x: Tensor, row_of_pick: Tensor, pick_of_row: Tensor, padded: bool) -
 def _collect(rows: Tensor, row_of_pick: Tensor, tokens: int) -> Tensor:
     """The sum of each token's rows, in one pass: the compiler fuses the gather, and eagerly one operator does both."""
     if torch.compiler.is_compiling():
-        return rows.index_select(0, row_of_pick).unflatten(0, (tokens, -1)).sum(dim=1)
+        # Written out, the sum is elementwise work. As a reduction it would run down the columns.
+        first, *rest = (rows.index_select(0, picks).float() for picks in row_of_pick.view(tokens, -1).unbind(1))
+        return sum(rest, first).to(rows.dtype)
     return F.embedding_bag(row_of_pick.view(tokens, -1), rows.detach(), mode="sum")
 
 

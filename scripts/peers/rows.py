@@ -9,6 +9,7 @@ _BATCH = "train.seq_len=512 train.micro_batch=2 train.global_batch=2 train.lr=3e
 _DECODE = "infer.input_len=64 infer.output_len=128 infer.concurrency=8 infer.requests=8"
 _ONE_PASS = "train.micro_batch=1 train.global_batch=1 train.seq_len=8192"
 _8B = f"model=llama31_8b model.layers=8 {_ONE_PASS}"
+PORTABLE = "compiled, no CPU kernels"  # shows how much of our gain is for a CPU alone
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,8 @@ ROWS = {
 def variants(side: str, row: Row, on_gpu: bool) -> list[str]:
     """The ways to run a side, of which its best counts. On a GPU nothing eager comes close, and time is dear."""
     modes = ["compiled"] if on_gpu else ["eager", "compiled"]
+    if side == "ours" and row.device == "cpu" and "infer." not in row.overrides:
+        return [*modes, PORTABLE]
     if side != "transformers":
         return modes
     if "moe" in row.overrides or "a3b" in row.overrides:  # its loop over experts cannot be compiled whole
