@@ -78,9 +78,15 @@ def open_tokenizer(files: ModelFiles) -> Any:
     path = files.source if named_file else files.require("tokenizer.json")
     library = hf_library("tokenizers")
     try:
-        tokenizer = library.Tokenizer.from_file(str(path))
+        return _ready(library.Tokenizer.from_file(str(path)))
     except Exception as error:  # tokenizers raises nothing narrower
         raise InputError(f"{files.setting}: {path} is not a tokenizer.json: {first_line(error)}.") from None
+
+
+def _ready(tokenizer: Any) -> Any:
+    if hasattr(tokenizer, "compile"):  # from tokenizers 1.0 on, what is loaded is a description that cannot encode
+        tokenizer.truncation = tokenizer.padding = None
+        return tokenizer.compile()
     tokenizer.no_truncation()
     tokenizer.no_padding()
     return tokenizer

@@ -1,5 +1,6 @@
 """Prompts that no cache has seen. They ignore the run's seed on purpose: a rerun must not find them cached."""
 
+import bisect
 import contextlib
 import random
 from typing import Any
@@ -41,7 +42,7 @@ class Prompts:
 
     def text(self, size: int) -> str:
         words = self._words(size)
-        return words if self.tokenizer is None else words[: self._encode(words).offsets[:size][-1][1]]
+        return words if self.tokenizer is None else self._cut(words, size)
 
     def token_ids(self, size: int) -> list[int]:
         return self._encode(self._words(size)).ids[:size]
@@ -49,6 +50,16 @@ class Prompts:
     def count(self, text: str) -> int:
         # JSON can spell half of a surrogate pair, with the other half in the next chunk or nowhere.
         return len(self._encode(text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")).ids)
+
+    def _cut(self, words: str, size: int) -> str:
+        """After `size` tokens. tokenizers 1.0 gives no offsets."""
+        ids = self._encode(words).ids
+        if len(ids) <= size:
+            return words
+        if (start := self.tokenizer.decode(ids[:size]).lstrip()) and words.startswith(start):
+            return start
+        # Some tokenizers cannot spell their text again, so the place is searched for.
+        return words[: bisect.bisect(range(2, len(words)), size, key=lambda end: self.count(words[:end])) + 1]
 
     def _words(self, count: int) -> str:
         return " ".join(self._random.choices(WORDS, k=count))
