@@ -10,13 +10,14 @@ import sys
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from harness.config import machine
 from harness.config.catalog import Catalog
 from harness.config.compose import compose_jobs, compose_spec
 from harness.config.errors import InputError
-from harness.config.support import check_installed
+from harness.config.support import check_installed, installed_version
 from harness.config.target import identify
 from harness.estimate.memory import GIB
 from harness.measure.nvml import open_gpu
@@ -29,6 +30,15 @@ import json, torch
 gpus = range(torch.cuda.device_count() if torch.cuda.is_available() else 0)
 uuids = [str(torch.cuda.get_device_properties(index).uuid) for index in gpus]
 print(json.dumps({"version": torch.__version__, "cuda": torch.version.cuda, "uuids": uuids}))
+"""
+_LOAD_MEGATRON = """
+import sys
+sys.path.append({package_folder!r})  # the harness may be run from a checkout that is not installed
+from harness.backends.megatron import InputError, load_megatron
+try:
+    print(load_megatron({on_gpu}))
+except InputError as error:
+    sys.exit(str(error))
 """
 
 
@@ -48,7 +58,8 @@ def check_machine(store: Store) -> list[Check]:
         *_gpus(found, catalog),
         *_nvml(uuids),
         *_precisions(catalog),
-        _transformer_engine(),
+        _transformer_engine(found),
+        _megatron(on_gpu=bool(found.gpus), torch_works=torch_check.ok),
         _compiler(on_gpu=bool(found.gpus)),
         _hugging_face(),
         _store(store),
@@ -107,15 +118,33 @@ def _precisions(catalog: Catalog) -> Iterator[Check]:
         yield Check(f"precision={name}", job.spec is not None, job.refusal or where)
 
 
-def _transformer_engine() -> Check:
+def _refusal(backend: str) -> str | None:
     try:
-        check_installed(compose_spec(["model=tiny", "backend=te"]))
+        check_installed(compose_spec(["model=tiny", f"backend={backend}"]))
     except InputError as error:
-        return Check("backend=te", False, str(error))
+        return str(error)
+    return None
+
+
+def _transformer_engine(found: machine.Machine) -> Check:
+    if not found.gpus:
+        return Check("backend=te", False, "it needs a GPU, and this machine has none that it can use")
+    if refusal := _refusal("te"):
+        return Check("backend=te", False, refusal)
     loaded = _python(
         "import transformer_engine.pytorch as te, transformer_engine; print(transformer_engine.__version__)"
     )
     return Check("backend=te", *loaded)
+
+
+def _megatron(on_gpu: bool, torch_works: bool) -> Check:
+    if refusal := _refusal("megatron") or (None if torch_works else "it needs a torch that works"):
+        return Check("backend=megatron", False, refusal)
+    worked, said = _python(_LOAD_MEGATRON.format(package_folder=str(Path(__file__).parents[2]), on_gpu=on_gpu))
+    if not worked:
+        return Check("backend=megatron", False, said.removesuffix(" See `harness doctor`."))
+    layers = "with Transformer Engine" if said == "True" else "on its own slower layers: no FP8, FP4, CP or FSDP"
+    return Check("backend=megatron", True, f"megatron-core {installed_version('megatron-core')}, {layers}")
 
 
 def _compiler(on_gpu: bool) -> Check:
