@@ -8,10 +8,11 @@ from harness.config.spec import Spec
 from harness.config.support import loops_over_experts
 from harness.config.validate_layout import groups_past_nvlink
 from harness.measure.report import RankReport
-from harness.metrics.stats import drift, variation
+from harness.metrics.stats import drift, effective_count, variation
 from harness.results.flags import MAX_VARIATION, MIN_MEASURED_STEPS, Flag
 
 MAX_DRIFT = 0.03
+MIN_INDEPENDENT_STEPS = 4  # under it, Student's t is over twice its usual 2
 MIN_POWER_WINDOW_S = 5.0
 MAX_ENERGY_GAP = 0.10
 COUNTER_TICK_S = 0.1
@@ -91,9 +92,20 @@ def audit_timing(spec: Spec, window_s: Sequence[float]) -> Findings:
     if len(window_s) < 2:
         return
     if variation(window_s) > MAX_VARIATION:
-        yield Flag.UNSTEADY, f"step times vary by {variation(window_s):.1%}"
+        yield Flag.UNSTEADY, f"step times vary by {variation(window_s):.1%}{_why_wide(window_s)}"
     elif abs(drift(window_s)) > MAX_DRIFT:
         yield Flag.UNSTEADY, f"step time drifts by {drift(window_s):+.1%} between the halves of the window"
+
+
+def _why_wide(window_s: Sequence[float]) -> str:
+    """The spread alone does not explain an interval that spans orders of magnitude."""
+    count = int(effective_count(window_s))
+    if count >= MIN_INDEPENDENT_STEPS or len(window_s) < MIN_MEASURED_STEPS:
+        return ""
+    return (
+        f", in slow and fast stretches: the {len(window_s)} steps count as {count} independent ones, "
+        "so the 95% interval is very wide"
+    )
 
 
 def _straggler(ranks: Sequence[RankReport]) -> Findings:

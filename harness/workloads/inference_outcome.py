@@ -45,6 +45,9 @@ class InferenceOutcome(Outcome):
         metrics |= cost_metrics(metrics | whole, spec.gpus, spec.budget.usd_per_gpu_hour) | self._memory_traffic()
         metrics |= {"params_total": total_parameters(spec.model), "params_active": active_parameters(spec.model)}
         self._record(result, metrics)
+        if result.status == "interrupted" and 0 < len(timings) < spec.infer.requests:
+            seen = f"{len(timings)} of {spec.infer.requests} requests finished"
+            result.flag([(Flag.PARTIAL, f"{seen}, and any in flight are left out, so throughput can read low")])
         result.flag(audit_requests(timings, spec.infer))
         result.flag(audit_ranks(result.metrics, self.ranks) if result.metrics["window_s"] else ())
         self._audit_traffic(result)

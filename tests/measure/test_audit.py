@@ -7,6 +7,7 @@ import pytest
 from harness.launch.ranks import Ending
 from harness.measure.monitor import GPU_READINGS
 from harness.measure.report import RankReport, Step
+from harness.metrics.latency import Timing
 from harness.results.record import Result
 from harness.workloads.goodput.outcome import GoodputOutcome
 from harness.workloads.inference_outcome import InferenceOutcome
@@ -66,6 +67,13 @@ def test_one_bad_rank_flags_the_run(second, flag, said):
     assert (result.metrics["mfu"] is None) == (flag == "mixed_gpus")
 
 
+@pytest.mark.parametrize(("window", "wide"), [([1.5] * 5 + [3.0] * 5, True), ([1.5, 3.0] * 5, False)])
+def test_an_interval_that_stretches_of_load_made_wide_is_explained(window, wide):
+    result = finish(*(report(rank, times=STEADY[:2] + window) for rank in (0, 1)))
+    low, high = result.metrics["tokens_per_s_ci95"]
+    assert (high / low > 100, "10 steps count as 2 independent" in result.findings["unsteady"]) == (wide, wide)
+
+
 def test_mfu_above_the_peak_is_flagged():
     assert "above_peak" in finish(*(report(rank, times=[0.5] * 12) for rank in (0, 1))).flags
 
@@ -81,8 +89,8 @@ def test_a_loss_that_is_not_finite_fails_the_run_and_leaves_no_speed():
     assert (result.status, result.metrics["tokens_per_s"], result.metrics["losses"][0]) == ("failed", None, None)
 
 
-def finish_goodput(folder, *ranks, **step):
-    job = spec("workload=goodput hardware=h100 gpus=2 train.steps=12 train.warmup=2 train.global_batch=16")
+def finish_goodput(folder, *ranks, warmup=2, **step):
+    job = spec(f"workload=goodput hardware=h100 gpus=2 train.steps=12 train.warmup={warmup} train.global_batch=16")
     step = {"time_s": 1.5, "loss": 1, "grad_norm": 1, "compile_s": 0, "wait_s": 0, "saving": False} | step
     events = [{"kind": "attempt"}, {"kind": "ready"}, {"kind": "restored", "step": 0, "skipped": [], "afresh": []}]
     events += [*({"kind": "step", "step": number} | step for number in range(1, 13)), {"kind": "finished"}]
@@ -98,6 +106,7 @@ def finish_goodput(folder, *ranks, **step):
     ("step", "flags"),
     [
         ({}, []),
+        ({"warmup": 0}, []),
         ({"time_s": 0.5}, ["above_peak"]),
         ({"wait_s": 0.5}, ["data_stall"]),
         ({"overflowed": True}, ["buffer_overflow"]),
@@ -119,3 +128,12 @@ def test_inference_on_mixed_gpus_has_no_share_of_the_peak_bandwidth():
     ranks = [report(rank, gpu=gpu, decode=decode, warmup_s=1) for rank, gpu in enumerate(("H100", "H200"))]
     InferenceOutcome(job, ranks=ranks).complete(result := Result.begin(job.to_dict()), Ending())
     assert result.metrics["decode_gb_per_s"] and "H200" in result.missing["memory_bandwidth_share"]
+
+
+@pytest.mark.parametrize(("finished", "stop_signal"), [(2, "SIGTERM"), (6, None)])
+def test_interrupted_inference_is_partial(finished, stop_signal):
+    job = spec("workload=inference hardware=h100 infer.requests=6")
+    timings = [Timing(0.0, 2, chunks_s=[1.0, 2.0], input_tokens=8, output_tokens=2)] * finished
+    outcome = InferenceOutcome(job, ranks=[report(0, decode={}, warmup_s=1)], timings=timings)
+    outcome.complete(result := Result.begin(job.to_dict()), Ending(stop_signal=stop_signal))
+    assert ("2 of 6 requests" in result.findings.get("partial", "")) == bool(stop_signal)

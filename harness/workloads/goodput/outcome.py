@@ -104,7 +104,9 @@ class GoodputOutcome(Outcome):
     def _audit_steps(self, result: Result, steady: list[Event]) -> None:
         if times_s := [step["time_s"] for step in steady]:
             wait_s, overflowed = (sum(step.get(name, 0) for step in steady) for name in ("wait_s", "overflowed"))
-            result.flag(audit_window(self.spec, times_s, result.metrics["mfu"], wait_s, overflowed))
+            findings = audit_window(self.spec, times_s, result.metrics["mfu"], wait_s, overflowed)
+            # An attempt's first step is never a steady one, whatever train.warmup says.
+            result.flag(finding for finding in findings if finding[0] != Flag.NO_WARMUP)
             result.flag(audit_ranks(result.metrics, self.ranks))
         elif result.metrics["productive_s"]:
             result.flag([(Flag.FEW_STEPS, "no step was steady, so warm-up and slow faults count as productive")])
