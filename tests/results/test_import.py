@@ -149,6 +149,22 @@ def test_maxtext_gives_its_devices(imported):
     assert (run["config"]["gpus"], run["metrics"]["tokens_per_s_per_gpu"]) == (8, 2000)
 
 
+@pytest.mark.parametrize(
+    ("log", "flagged"),
+    [
+        ("completed step: 0, seconds: 4, loss: 9.25", True),
+        ("completed step: 0, seconds: 4, loss: 9.25\n", False),
+        ("completed step: 0, seconds: 4, loss: 9.25, lm_lo", False),
+        (megatron([500]).partition("E+00")[0], True),
+        (megatron([500]).rstrip(), False),
+    ],
+)
+def test_a_value_that_may_be_cut_short_is_left_out_and_flagged(imported, log, flagged):
+    (run,) = imported(log)
+    assert ("cut_line" in run["flags"], "cut_line" in imported.notes) == (flagged, flagged)
+    assert ("last_loss" in run["method"]["reported"]) != flagged
+
+
 def test_importing_again_stores_once(imported, harness):
     log = megatron([1000] * 9)
     (first,) = imported(log)
@@ -242,6 +258,13 @@ def test_our_csv_comes_back(imported, harness, tmp_path, respelled):
     assert {name: value for name, value in run["metrics"].items() if value is not None} == known
     assert run["config"]["label"] == "=1+1" and run["config"]["train"] == OWN["config"]["train"]
     assert imported(text) == [original]
+
+
+def test_lists_come_back_from_our_csv(imported, harness, tmp_path):
+    method = {"extensions_sent": ["ignore_eos", "min_tokens"], "declared": ["gpus"], "not_restored": ["a; b", "c"]}
+    imported(json.dumps(OWN | {"method": method, "metrics": {"matmul_tflops_by_rank": [1.5]}}))
+    (run,) = imported(harness("export").out, f"store={tmp_path / 'other'}")
+    assert run["method"].items() >= method.items() and run["metrics"]["matmul_tflops_by_rank"] == [1.5]
 
 
 def test_a_plain_table(imported):

@@ -23,6 +23,7 @@ FORMATS = (MEGATRON, NEMO, MAXTEXT, TORCHTITAN, BRIDGE)
 MIN_STEPS = MIN_MEASURED_STEPS
 _COLOUR = re.compile(r"(?:\x1b|\^\[|#033)\[[0-9;?]*[A-Za-z]")  # also as `cat -v` and syslog spell it
 _TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:\d\d)?")
+_FIELD_END = " |\n"  # in every format, a value counts only once something follows it
 _SPREAD = {"step_time_median_s": 50, "step_time_p90_s": 90, "step_time_p99_s": 99}
 
 
@@ -33,13 +34,15 @@ def read_log(source: Source, declared: Declared) -> Result | None:
     header_markers = [(marker, log) for log in FORMATS for marker in log.setting_markers]
     later: dict[str, dict[str, Any]] = {log.name: {} for log in FORMATS}  # a restart states its settings again
     started = None
-    stepping = False
+    stepping = cut = False
     for line in source.lines():
         line = line if line.isascii() else line.replace("\xa0", " ")  # pasted from a web page
         for log in FORMATS:
             if log.marker in line and (step := log.step(_COLOUR.sub("", line) if "[" in line else line)):
                 taken = found[log.name].lines
                 found[log.name].add(step)
+                if not line.endswith("\n") and found[log.name].lines > taken:
+                    cut = step != log.step(_COLOUR.sub("", line) + _FIELD_END)
                 if later[log.name] and found[log.name].lines > taken:
                     _require_same(source, headers[log.name], later[log.name])
                     later[log.name] = {}
@@ -76,6 +79,8 @@ def read_log(source: Source, declared: Declared) -> Result | None:
     record_training(result, declared, _rates(series, declared) | _others(series), reported)
     result.method |= _method(series)
     _audit(result, series)
+    if cut:
+        result.flag([(Flag.CUT_LINE, "the last line has no end, so its last value may be cut short and is left out")])
     return result
 
 

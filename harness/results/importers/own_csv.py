@@ -23,7 +23,9 @@ from harness.results.sheets import column_name, read_table
 REQUIRED = ("id", "started_at", "status", "basis", "flags", "workload")
 _GROUPS = ("workload", "model", "precision", "backend", "hardware")
 _NOT_METRICS = (*REQUIRED, "error", "last_loss", "tokens_per_s_ci95_low", "tokens_per_s_ci95_high")
-_TEXT_METRICS = {"energy_method": str, "throttle_reasons": tuple[str, ...], "fits": bool}
+_TEXTS = tuple[str, ...]  # a cell alone cannot tell a list of texts from a text
+_TEXT_METRICS = {"energy_method": str, "throttle_reasons": _TEXTS, "extrapolations": _TEXTS, "fits": bool}
+_METHOD_LISTS = ("extensions_sent", "declared", "skipped_checkpoints", "not_restored")
 _AMOUNT = re.compile(r"_(s|ms|w|j|bytes|gpu|joule|token|tokens|mean|share)$|^mfu|goodput$|^restarts$")
 _TRAINING = ("step_time_s", "tokens_per_s", "tokens_per_s_per_gpu", "model_tflops_per_gpu", "mfu", "mfu_bf16")
 _SERVING = ("output_tokens_per_s", "output_tokens_per_s_per_gpu", "ttft_ms", "tpot_ms", "e2e_ms")
@@ -79,7 +81,7 @@ def _result(source: Source, row: dict[str, str], where: str) -> Result:
         elif section in types and not (key == "faults" and cell.startswith("[")):
             _put(result.config, key, _value(cell, str if section == "env" else types.get(key, Any), place))
         else:
-            _put(metrics, key, _value(cell, float if _AMOUNT.search(section) else _TEXT_METRICS.get(key, Any), place))
+            _put(metrics, key, _metric_value(key, cell, place))
     low, high = (cell_number(row.get(f"tokens_per_s_ci95_{end}", ""), where) for end in ("low", "high"))
     if low and high:
         metrics["tokens_per_s_ci95"] = [low, high]
@@ -103,14 +105,21 @@ def _put(values: dict[str, Any], key: str, value: Any) -> None:
     (values[section] if dot else values)[name or section] = value
 
 
+def _metric_value(key: str, cell: str, where: str) -> Any:
+    value = _value(cell, float if _AMOUNT.search(key.partition(".")[0]) else _TEXT_METRICS.get(key, Any), where)
+    return [value] if key.endswith("_by_rank") and isinstance(value, int | float) else value
+
+
 def _method_value(name: str, cell: str, where: str) -> Any:
+    if name in _METHOD_LISTS:
+        return _value(cell, _TEXTS, where)
     return _value(cell, str if name.endswith(("sha256", "version", "file", "name")) else Any, where)
 
 
 def _value(cell: str, kind: Any, where: str) -> Any:
     kinds = {kind, *typing.get_args(kind)}
     if typing.get_origin(kind) is tuple:
-        return unguarded(cell).split(";")
+        return re.split(";(?! )", unguarded(cell))  # one in a sentence has a space after it
     if str in kinds or typing.get_origin(kind) is typing.Literal:
         return unguarded(cell)
     if cell.startswith(("[", "{")):
