@@ -147,6 +147,16 @@ def test_a_sweeps_table_tells_its_points_apart(cli):
     assert [row.split()[-3] for row in (heading, *rows)] == ["seed", "7", "8"]
 
 
+@pytest.mark.parametrize(("terminal", "headings"), [(True, [True, False]), (False, [True])])
+def test_a_terminal_gets_a_table_for_each_workload(cli, runs, monkeypatch, terminal, headings):
+    served = result("workload=inference")
+    Store().create(served.id).publish(served)
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: terminal)
+    lines = cli("list").out.splitlines()
+    assert ["MFU" in line for line in lines if line.startswith("run ")] == headings
+    assert ("workload=inference" in lines, len(lines)) == (terminal, 8 if terminal else 4)
+
+
 def test_doctor_says_what_cannot_run_and_why(gpus):
     gpus("NVIDIA A100-SXM4-80GB", capability=80)
     checks = {check["name"]: check for check in harness_json("doctor", env=os.environ)["checks"]}
