@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from torch import Tensor, nn
 
@@ -26,3 +26,21 @@ class Trainer(Protocol):
 
     def observe(self, batch: Tensor) -> Observation:
         """Take a step under watch. It raises if the step is not what was asked for."""
+
+
+@runtime_checkable
+class CountsOverflows(Protocol):
+    """Optional, for a trainer whose buffers have a fixed size."""
+
+    @property
+    def overflowed_steps(self) -> int:
+        """How many steps so far paid for an overflow."""
+
+
+@runtime_checkable
+class StatesMethod(Protocol):
+    """Optional, for a trainer that can say how it runs without taking a step."""
+
+    @property
+    def method(self) -> dict[str, Any]:
+        """Entries for the result's `method`."""

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from harness.backends.trainer import Observation, Trainer
+from harness.backends.trainer import CountsOverflows, Observation, StatesMethod, Trainer
 from harness.config.spec import Spec, TrainSpec
 from harness.data.loader import Loader
 from harness.measure.clock import SectionClock, StepClock, TimedStep
@@ -50,12 +50,12 @@ class Pretraining:
     @property
     def overflowed_steps(self) -> int:
         """So far. Only Megatron has buffers of a fixed size."""
-        return getattr(self._trainer, "overflowed_steps", 0)
+        return self._trainer.overflowed_steps if isinstance(self._trainer, CountsOverflows) else 0
 
     @property
     def method(self) -> dict[str, Any]:
         """What a trainer can say of itself where `inspect` takes no step."""
-        return getattr(self._trainer, "method", {})
+        return self._trainer.method if isinstance(self._trainer, StatesMethod) else {}
 
     def measure(self) -> tuple[Readings, Telemetry, list[float]]:
         """Take every step. Gives this rank's readings, its GPU's telemetry, and the times of its local work."""
