@@ -28,22 +28,25 @@ class _QuantizedProducts(torch.autograd.Function):
     def forward(
         ctx: Any, x: Tensor, weight: Tensor, ends: Tensor | None, delayed: Tensor | None, probe: Any, recipe: Recipe
     ) -> Tensor:
-        # The input is kept in its narrow form. The weight is not, so that FSDP can free it until the backward pass.
-        kept = recipe.quantize(x.T, INPUT, delayed, over_tokens=True)
+        x_scale, weight_scale = recipe.current_scale(x, INPUT), recipe.current_scale(weight, WEIGHT)
+        # The input is kept in its narrow form, unless the compiler makes that from what it keeps anyway.
+        # The weight is not, so that FSDP can free it until the backward pass.
+        kept = recipe.quantize(x.T, INPUT, delayed, over_tokens=True, scale=x_scale)
         x_amax = None if delayed is None else x.abs().amax()
-        ctx.save_for_backward(weight, ends, delayed, x_amax, kept.data, kept.scales, kept.tensor_scale)
+        ctx.save_for_backward(weight, weight_scale, ends, delayed, x_amax, kept.data, kept.scales, kept.tensor_scale)
         ctx.recipe = recipe
-        return _multiply(
-            recipe.quantize(x, INPUT, delayed), recipe.quantize(weight, WEIGHT, delayed), ends, recipe, True
-        )
+        narrow_x = recipe.quantize(x, INPUT, delayed, scale=x_scale)
+        return _multiply(narrow_x, recipe.quantize(weight, WEIGHT, delayed, scale=weight_scale), ends, recipe, True)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        weight, ends, delayed, x_amax, *kept = ctx.saved_tensors
+        weight, weight_scale, ends, delayed, x_amax, *kept = ctx.saved_tensors
         recipe: Recipe = ctx.recipe
-        by_features = recipe.quantize(gradient, GRADIENT, delayed)
-        x_gradient = _multiply(by_features, recipe.quantize(weight.transpose(-2, -1), WEIGHT, delayed), ends, recipe)
-        by_tokens = recipe.quantize(gradient.T, GRADIENT, delayed, over_tokens=True)
+        scale = recipe.current_scale(gradient, GRADIENT)
+        by_features = recipe.quantize(gradient, GRADIENT, delayed, scale=scale)
+        narrow_weight = recipe.quantize(weight.transpose(-2, -1), WEIGHT, delayed, scale=weight_scale)
+        x_gradient = _multiply(by_features, narrow_weight, ends, recipe)
+        by_tokens = recipe.quantize(gradient.T, GRADIENT, delayed, over_tokens=True, scale=scale)
         weight_gradient = _multiply(by_tokens, Quantized(*kept), ends, recipe)
         amax = None if delayed is None else torch.stack([x_amax, weight.abs().amax(), gradient.abs().amax()]).float()
         return x_gradient, weight_gradient, None, None, amax, None

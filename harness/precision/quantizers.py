@@ -46,10 +46,14 @@ def encoding_scale(amax: Tensor, largest_code: float | Tensor, limit: float = _B
     return torch.where(amax == 0, 1.0, scale)
 
 
+def fitting_scale(x: Tensor, dtype: torch.dtype) -> Tensor:
+    return encoding_scale(x.abs().amax().float(), torch.finfo(dtype).max)
+
+
 def per_tensor(x: Tensor, dtype: torch.dtype, scale: Tensor | None = None) -> Quantized:
     """One scale: the given one (delayed scaling), or one that fits `x` as it is now."""
     if scale is None:
-        scale = encoding_scale(x.abs().amax().float(), torch.finfo(dtype).max)
+        scale = fitting_scale(x, dtype)
     return Quantized(_saturate(x.float() * scale, dtype), scale.reciprocal().reshape([1] * x.dim()))
 
 

@@ -22,7 +22,13 @@ class Recipe:
     def dtype(self, role: int) -> torch.dtype:
         return self.gradient_dtype if role == GRADIENT else E4M3
 
-    def quantize(self, x: Tensor, role: int, delayed: Tensor | None, over_tokens: bool = False) -> Quantized:
+    def current_scale(self, x: Tensor, role: int) -> Tensor | None:
+        """Under current scaling, the one scale of `x` and of its transpose. Finding it takes a pass over `x`."""
+        return quantizers.fitting_scale(x, self.dtype(role)) if self.scaling == "current" else None
+
+    def quantize(
+        self, x: Tensor, role: int, delayed: Tensor | None, over_tokens: bool = False, scale: Tensor | None = None
+    ) -> Quantized:
         """Quantize for a product over the last dimension of `x`, which for the weight gradient is the tokens."""
         dtype = self.dtype(role)
         if self.scaling == "nvfp4":
@@ -34,4 +40,4 @@ class Recipe:
             return quantizers.per_tile(x, dtype, FP8_BLOCK if role == WEIGHT else 1, FP8_BLOCK)
         if self.scaling == "row":
             return quantizers.per_tile(x, dtype, 1, x.size(-1))
-        return quantizers.per_tensor(x, dtype, None if delayed is None else delayed[role])
+        return quantizers.per_tensor(x, dtype, scale if delayed is None else delayed[role])

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from torchao.float8 import Float8LinearConfig, convert_to_float8_training
 
 from harness.config.support import ALIGNMENT, Kernels
+from harness.measure.trace import count_operators
 from harness.models.moe import place
 from harness.precision.delayed import DelayedScales
 from harness.precision.linear import QuantizedLinear
@@ -30,6 +31,13 @@ def test_fp8cs_is_torchaos_float8_linear():
     ours = outputs(QuantizedLinear(plain.weight, plain.bias, Recipe("current", E5M2, CPU)), x, gradient)
     theirs = outputs(convert_to_float8_training(plain, config=Float8LinearConfig(emulate=True)), x, gradient)
     assert all(decibels(*pair) > 45 for pair in zip(ours, theirs, strict=True))
+
+
+def test_current_scaling_searches_each_operand_once():
+    plain = torch.nn.Linear(64, 48, dtype=torch.bfloat16)
+    layer = QuantizedLinear(plain.weight, None, Recipe("current", E5M2, CPU))
+    x, gradient = torch.randn(16, 64).bfloat16(), torch.randn(16, 48).bfloat16()
+    assert count_operators(lambda: outputs(layer, x, gradient))["aten::amax"] == 3
 
 
 @settings(max_examples=20)
