@@ -49,12 +49,14 @@ ROWS = {
 
 
 def variants(side: str, row: Row, on_gpu: bool) -> list[str]:
-    """The ways to run a side, of which its best counts. On a GPU nothing eager comes close, and time is dear."""
+    """The ways to run a side, of which its best counts. On a GPU time is dear, so the slowest are left out."""
     modes = ["compiled"] if on_gpu else ["eager", "compiled"]
     if side == "ours" and row.device == "cpu" and "infer." not in row.overrides:
         return [*modes, PORTABLE]
+    if side == "torchtitan" and "fp8" in row.overrides:  # its option to leave narrow layers in bf16
+        return [*modes, "compiled auto_filter"]
     if side != "transformers":
         return modes
     if "moe" in row.overrides or "a3b" in row.overrides:  # its loop over experts cannot be compiled whole
-        return ["eager", "eager grouped_mm", "compiled grouped_mm"]
+        return [*([] if on_gpu else ["eager"]), "eager grouped_mm", "compiled grouped_mm"]
     return ["eager", "compiled"]

@@ -21,13 +21,15 @@ def training(spec: Spec, device: Device, variant: str) -> Work:
     with torch.no_grad():
         model.init_weights(buffer_device=device.torch)
     if spec.model.tied_embeddings:
-        model.output.weight = model.tok_embeddings.weight
+        model.tok_embeddings.weight = model.output.weight  # the embedding's own values would saturate the softmax
     if spec.precision.quantized:
-        from torchao.float8 import convert_to_float8_training
+        from torchao.float8 import _auto_filter_for_recipe, convert_to_float8_training
 
-        convert_to_float8_training(model, module_filter_fn=lambda _, name: name != "output")
+        wide_only = _auto_filter_for_recipe("tensorwise", filter_fqns=["output"])
+        converts = wide_only if "auto_filter" in variant else lambda _, name: name != "output"
+        convert_to_float8_training(model, module_filter_fn=converts)
     loss: Any = cross_entropy_loss
-    if variant == "compiled":
+    if "compiled" in variant:
         loss = torch.compile(loss)
         if spec.model.experts:
             compile_experts(model, Compile(enable=True), ep_enabled=False)

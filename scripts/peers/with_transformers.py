@@ -4,7 +4,9 @@ from typing import Any
 
 import torch
 import transformers
-from transformers import AutoConfig, AutoModelForCausalLM
+from torch.nn.utils.parametrize import register_parametrization
+from transformers import AttentionInterface, AutoConfig, AutoModelForCausalLM
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.models import llama, qwen3_moe  # noqa: F401 (loaded before memory is measured)
 
 from harness.config.spec import Spec
@@ -12,8 +14,21 @@ from harness.measure.device import Device
 from peers.sides import Work, peer_training
 
 
+class _InBf16(torch.nn.Module):
+    """Autocast does not reach the grouped product, which would run in the weights' fp32."""
+
+    def forward(self, weight: torch.Tensor) -> torch.Tensor:
+        return weight.bfloat16()
+
+
 def training(spec: Spec, device: Device, variant: str) -> Work:
-    model = _model(spec, device, variant, torch.float32).train()
+    # Compiled, `sdpa` assumes packed sequences and builds a mask, which doubles the work. Another name gets none.
+    AttentionInterface.register("causal_sdpa", sdpa_attention_forward)
+    model = _model(spec, device, variant, torch.float32, "causal_sdpa").train()
+    if spec.precision.dtype == "bfloat16" and "grouped_mm" in variant:
+        for experts in [layer.mlp.experts for layer in model.model.layers]:
+            for name in list(dict(experts.named_parameters())):
+                register_parametrization(experts, name, _InBf16(), unsafe=True)
 
     def loss_of(inputs: Any, targets: Any) -> Any:
         return model(inputs, labels=targets, shift_labels=targets, use_cache=False).loss
@@ -37,7 +52,7 @@ def decoding(spec: Spec, device: Device, variant: str) -> Work:
     return Work(generate, sum(parameter.numel() for parameter in model.parameters()))
 
 
-def _model(spec: Spec, device: Device, variant: str, dtype: torch.dtype) -> Any:
+def _model(spec: Spec, device: Device, variant: str, dtype: torch.dtype, attention: str = "sdpa") -> Any:
     model = spec.model
     settings: dict[str, Any] = {
         "hidden_size": model.hidden,
@@ -51,7 +66,7 @@ def _model(spec: Spec, device: Device, variant: str, dtype: torch.dtype) -> Any:
         "max_position_embeddings": 8192,
         "eos_token_id": None,
     }
-    options: dict[str, Any] = {"dtype": dtype, "attn_implementation": "sdpa"}
+    options: dict[str, Any] = {"dtype": dtype, "attn_implementation": attention}
     if model.experts:
         settings |= {"num_experts": model.experts, "num_experts_per_tok": model.top_k}
         settings |= {"moe_intermediate_size": model.expert_ffn, "norm_topk_prob": model.norm_topk_prob}

@@ -2,10 +2,32 @@ import json
 import sys
 
 import pytest
+import torch
 
+from harness.measure.device import Device
 from tests.support.programs import run
+from tests.support.specs import spec
 
 SMALL = ["model.layers=1", "model.vocab=256", "train.seq_len=32"]
+
+
+def test_compiled_transformers_gets_causal_attention_and_bf16_experts(monkeypatch):
+    monkeypatch.syspath_prepend("scripts")
+    from peers import with_transformers
+
+    nodes, real_compile = [], torch.compile
+
+    def backend(graph, _):
+        nodes.extend(graph.graph.nodes)
+        return graph
+
+    monkeypatch.setattr(torch, "compile", lambda function: real_compile(function, backend=backend))
+    job = spec(f"model=tiny_moe precision=bf16 train.micro_batch=1 train.global_batch=1 {' '.join(SMALL)}")
+    with_transformers.training(job, Device(), "compiled grouped_mm").call()
+    (attention,) = (node for node in nodes if "scaled_dot_product" in str(node.target))
+    assert attention.kwargs["is_causal"] and attention.kwargs["attn_mask"] is None
+    products = [node for node in nodes if node.op == "call_function" and "grouped_mm" in str(node.target)]
+    assert [node.meta["example_value"].dtype for node in products] == [torch.bfloat16] * 2
 
 
 @pytest.mark.slow
