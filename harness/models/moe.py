@@ -98,8 +98,10 @@ def _collect(rows: Tensor, row_of_pick: Tensor, tokens: int) -> Tensor:
     """The sum of each token's rows, in one pass: the compiler fuses the gather, and eagerly one operator does both."""
     if torch.compiler.is_compiling():
         # Written out, the sum is elementwise work. As a reduction it would run down the columns.
-        first, *rest = (rows.index_select(0, picks).float() for picks in row_of_pick.view(tokens, -1).unbind(1))
-        return sum(rest, first).to(rows.dtype)
+        first, *rest = (rows.index_select(0, picks) for picks in row_of_pick.view(tokens, -1).unbind(1))
+        total = sum(rest, first.float()) if rest else first
+        # Compiled by torch 2.11, a Function whose last operator returns its own input gets a gradient of zero.
+        return total if total.dtype == rows.dtype else total.to(rows.dtype)
     return F.embedding_bag(row_of_pick.view(tokens, -1), rows.detach(), mode="sum")
 
 

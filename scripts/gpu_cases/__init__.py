@@ -40,6 +40,7 @@ _ORDERED = [
     Case("decode", "decode attention, and graphs that give the eager tokens", inference.decode, 200),
     Case("inference", "Llama 3.1 8B served at concurrency 1 and 50", inference.llama, 300),
     Case("compiled", "compiled, recomputed steps give the eager losses", runs.compiled_matches_eager, 150),
+    Case("compiled_gradients", "compiling keeps every weight's gradient", kernels.compiled_gradients, 150),
     Case("sharded", "two ranks give the losses of one", runs.sharded, 150, (needs_gpus(2),)),
     Case("qwen3_next", "the DeltaNet against the CPU's, then a Qwen3-Next proxy", qwen3_next.check, 300),
     Case("goodput", "a kill, a hang and a preemption, with their energy", goodput.check, 330, (needs_gpu,)),

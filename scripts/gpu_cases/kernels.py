@@ -115,6 +115,26 @@ def _layer_outputs(trainer: Any) -> dict[str, "Tensor"]:
     return outputs
 
 
+def compiled_gradients(node: Node) -> Figures:
+    """Weight by weight, since a gradient that the compiler loses barely moves a loss."""
+    figures: Figures = {}
+    for precision in ("bf16", "fp8cs") if node.gpu and node.capability >= 8.9 else ("bf16",):
+        job = ["model=tiny_moe", f"precision={precision}", "train.recompute=full"]
+        compiled, eager = (_mean_gradients(node, *job, f"train.compile={on}") for on in ("true", "false"))
+        errors = {name: relative_error(compiled[name], eager[name]) for name in eager}
+        wrong = {name: error for name, error in errors.items() if not error < 0.3}  # rounding reroutes some tokens
+        expect(not wrong, f"in {precision}, compiled and eager gradients differ: {wrong}")
+        figures[precision] = max(errors.values())
+    return figures
+
+
+def _mean_gradients(node: Node, *overrides: str) -> dict[str, "Tensor"]:
+    trainer, batch = build_trainer(node, *overrides)
+    trainer.step(batch, lr=0.0)
+    masters = zip(dict(trainer.model.named_parameters()), trainer.weights.parameters, strict=True)
+    return {name: trainer.optimizer.state[master]["exp_avg"] for name, master in masters}
+
+
 def no_host_sync(node: Node) -> Figures:
     import torch
 

@@ -71,6 +71,13 @@ def test_updates_too_small_for_bf16_still_reach_the_fp32_masters():
     assert (working == 1).all() and (master != 1).all()
 
 
+def mean_gradients(job):
+    trainer, loader = trainer_and_loader(job)
+    for _ in range(3):
+        trainer.step(loader.next(), lr=0.0)
+    return [trainer.optimizer.state[master]["exp_avg"] for master in trainer.weights.parameters]
+
+
 def saved_bytes(job):
     trainer, loader = trainer_and_loader(job)
     sizes = []
@@ -98,7 +105,14 @@ def test_a_step_reads_nothing_on_the_host(overrides):
 
 
 @pytest.mark.parametrize(
-    "overrides", ["model=tiny_moe", "model=tiny_moe precision=fp8ds train.recompute=full", "precision=bf16"]
+    "overrides",
+    [
+        "model=tiny_moe",
+        "model=tiny_moe model.top_k=1 model.norm_topk_prob=false",
+        "model=tiny_moe precision=fp8ds train.recompute=full",
+        "model=tiny_moe precision=fp8cs",
+        "precision=bf16",
+    ],
 )
 def test_all_blocks_share_one_whole_graph_and_nothing_recompiles(monkeypatch, overrides):
     torch._dynamo.reset()
@@ -106,9 +120,11 @@ def test_all_blocks_share_one_whole_graph_and_nothing_recompiles(monkeypatch, ov
     monkeypatch.setattr(
         torch, "compile", lambda function, **options: real_compile(function, backend=counter, **options)
     )
-    compiled = train(spec(f"{overrides} {QUICK} train.compile=true"))
+    compiled = mean_gradients(spec(f"{overrides} {QUICK} train.compile=true"))
     assert counter.frame_count == 2  # a block, and the loss
-    torch.testing.assert_close(compiled, train(spec(f"{overrides} {QUICK}")), rtol=2e-2, atol=0)
+    # Weight by weight, since a lost gradient of the experts barely moves the norm of them all.
+    for ours, eager in zip(compiled, mean_gradients(spec(f"{overrides} {QUICK}")), strict=True):
+        assert (ours - eager).norm() / eager.norm() < (0.2 if "precision" in overrides else 1e-4)
 
 
 @pytest.mark.slow
