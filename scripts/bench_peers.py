@@ -1,11 +1,13 @@
 """Runs the harness and its peers in turn on the same work, each at its best, and gives the ratios.
 
-python scripts/bench_peers.py [ROW ...] [--rounds 7] [--json FILE] [--with OVERRIDE ...]
+python scripts/bench_peers.py [ROW ...] [--rounds N] [--json FILE] [--with OVERRIDE ...]
 """
 
 import argparse
 import contextlib
+import itertools
 import json
+import math
 import multiprocessing
 import sys
 from collections.abc import Iterator
@@ -55,11 +57,14 @@ def ask(pipe: Any, calls: int = 0) -> dict[str, Any]:
         return {"error": "its process died"}
 
 
-def measure(row: Row, overrides: list[str], device: str, rounds: int) -> tuple[Spec, Rounds]:
+def measure(row: Row, overrides: list[str], device: str, rounds: int | None) -> tuple[Spec, Rounds]:
     """On a CPU the sides take turns in each round. Two would not fit on a GPU, so there each takes all its rounds."""
     spec, on_gpu = compose_spec([*overrides, f"device={device}", "gpus=1"], here=True), device == "cuda"
     entries = [(side, variant) for side in ("ours", *row.targets) for variant in variants(side, row, on_gpu)]
-    calls = 1 if spec.serves or row.memory else 10 if on_gpu else 3
+    trains = not (spec.serves or row.memory)
+    calls = 10 if trains and on_gpu else 1
+    # A shared host's speed changes within seconds, so on a CPU the turns are short and many.
+    rounds = rounds or (101 if trains and not on_gpu else 7)
     found: Rounds = {side: {} for side, _ in entries}
     for group in [[entry] for entry in entries] if on_gpu or row.memory else [entries]:
         with contextlib.ExitStack() as stack:
@@ -67,7 +72,9 @@ def measure(row: Row, overrides: list[str], device: str, rounds: int) -> tuple[S
             for side, variant in group:
                 job = [*overrides, f"device={device}", "gpus=1", "precision=bf16"]
                 own_spec = compose_spec(job) if side == "our_bf16" else spec
-                pipe = stack.enter_context(started(side, variant, own_spec, warmup_calls=calls))
+                pipe = stack.enter_context(
+                    started(side, variant, own_spec, warmup_calls=max(calls, 5) if trains else 1)
+                )
                 found[side][variant] = pipe if isinstance(pipe, str) else []
                 pipes[side, variant] = pipe
             for _ in range(1 if row.memory else rounds):
@@ -115,10 +122,19 @@ def judge(row: Row, spec: Spec, found: Rounds, ceilings: dict[str, float]) -> di
 
 def check(name: str, values: list[float], target: float | None, at_most: bool = False) -> dict[str, Any]:
     if not values:
-        return {"name": name, "value": None, "range": None, "target": target, "verdict": "not measured"}
+        return {"name": name, "value": None, "range": None, "ci95": None, "target": target, "verdict": "not measured"}
     value = median(values)
     verdict = "" if target is None else "met" if (value <= target if at_most else value >= target) else "MISSED"
-    return {"name": name, "value": value, "range": [min(values), max(values)], "target": target, "verdict": verdict}
+    spread = {"range": [min(values), max(values)], "ci95": median_interval(values)}
+    return {"name": name, "value": value, **spread, "target": target, "verdict": verdict}
+
+
+def median_interval(values: list[float]) -> list[float] | None:
+    """The sign test's 95% interval, which takes rounds to be independent. Five values or fewer have none."""
+    count, ordered = len(values), sorted(values)
+    below = itertools.accumulate(math.comb(count, rank) / 2**count for rank in range(count))
+    outside = sum(chance <= 0.025 for chance in below)
+    return [ordered[outside - 1], ordered[-outside]] if outside else None
 
 
 def show(name: str, outcome: dict[str, Any]) -> None:
@@ -129,6 +145,7 @@ def show(name: str, outcome: dict[str, Any]) -> None:
             print(f"  {f'{side}, {variant}':<36}{figure}")
     for each in outcome["checks"]:
         spread = "{:10.2f}  ({:.2f} to {:.2f})".format(each["value"], *each["range"]) if each["range"] else ""
+        spread += "  95%: {:.2f} to {:.2f}".format(*each["ci95"]) if each["ci95"] else ""
         target = f"  target {each['target']}: " if each["target"] else ""
         print(f"  {each['name']:<36}{spread}{target}{each['verdict']}", flush=True)
 
@@ -136,7 +153,7 @@ def show(name: str, outcome: dict[str, Any]) -> None:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", help=f"of {', '.join(ROWS)}. Default: those for this machine")
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, help="default: 101 for training on a CPU, else 7")
     parser.add_argument("--json", type=Path, metavar="FILE")
     parser.add_argument("--with", dest="extra", nargs="+", default=[], metavar="OVERRIDE", help="changes every row")
     arguments = parser.parse_args()

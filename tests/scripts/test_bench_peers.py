@@ -30,6 +30,14 @@ def test_compiled_transformers_gets_causal_attention_and_bf16_experts(monkeypatc
     assert [node.meta["example_value"].dtype for node in products] == [torch.bfloat16] * 2
 
 
+@pytest.mark.parametrize(("count", "ranks"), [(5, None), (6, [1, 6]), (17, [5, 13]), (100, [40, 61])])
+def test_the_medians_interval_is_that_of_the_sign_tests_tables(monkeypatch, count, ranks):
+    monkeypatch.syspath_prepend("scripts")
+    from bench_peers import median_interval
+
+    assert median_interval(list(range(count, 0, -1))) == ranks
+
+
 @pytest.mark.slow
 def test_both_sides_train_the_same_model_and_the_ratio_is_of_their_rates(tmp_path):
     # Compiling is left out, as it takes minutes; a target may be missed on so small a job.
