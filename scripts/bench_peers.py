@@ -9,6 +9,7 @@ import itertools
 import json
 import math
 import multiprocessing
+import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -24,6 +25,7 @@ from harness.config.spec import Spec
 from harness.estimate.flops import flops_per_token
 from harness.estimate.parameters import total_parameters
 from harness.estimate.serving import serving_bytes
+from harness.launch.environment import CPU_DEFAULTS
 
 _SPAWN = multiprocessing.get_context("spawn")
 Rounds = dict[str, dict[str, list[dict[str, float]] | str]]  # side: variant: its rounds, or why it failed
@@ -162,6 +164,7 @@ def main() -> int:
     for name in names:
         if name not in ROWS or (ROWS[name].device == "cuda" and here == "cpu"):
             parser.error(f"{name} needs a GPU" if name in ROWS else f"no row {name}")
+    os.environ |= CPU_DEFAULTS | os.environ  # every side gets what our ranks get
     report: dict[str, Any] = {"ceilings": {}, "rows": {}, "overrides": arguments.extra}
     for name in names:
         row = ROWS[name]

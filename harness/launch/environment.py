@@ -14,6 +14,12 @@ from harness.config.spec import Spec
 
 RENDEZVOUS_FILE = "HARNESS_RENDEZVOUS_FILE"
 FIRST_PORT, PORTS = 20000, 10000  # below the range that Linux hands out by itself
+CPU_DEFAULTS = {
+    "GOMP_SPINCOUNT": "10000",  # by default threads spin so long that a busy host is 20 times slower
+    # glibc would hand freed tensors back to the kernel in some steps, and fault their pages in again in the next.
+    "MALLOC_TRIM_THRESHOLD_": str(2**30),
+    "MALLOC_MMAP_THRESHOLD_": str(2**25),  # where its own would end up, which the line above freezes at 128 KiB
+}
 
 
 def checkout() -> Path | None:
@@ -60,9 +66,7 @@ def _inherited(spec: Spec) -> dict[str, str]:
     if spec.precision.dtype == "float32":
         inherited["TORCH_ALLOW_TF32_CUBLAS_OVERRIDE"] = "0"  # NVIDIA's containers set it, and fp32 would run as TF32
     inherited |= derived_environment(spec)
-    if spec.device == "cpu":  # by default threads spin so long that a busy host is 20 times slower
-        inherited.setdefault("GOMP_SPINCOUNT", "10000")
-    return inherited
+    return CPU_DEFAULTS | inherited if spec.device == "cpu" else inherited
 
 
 def _threads(spec: Spec, local_ranks: int) -> str:

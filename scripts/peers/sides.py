@@ -1,7 +1,6 @@
 """One side of a row, in a process of its own. It does a round of work each time that it is asked."""
 
 import importlib
-import os
 import time
 import traceback
 from collections.abc import Callable
@@ -21,7 +20,6 @@ class Work:
 
 
 def serve(pipe: Connection, side: str, variant: str, spec: Spec, warmup_calls: int) -> None:
-    os.environ.setdefault("GOMP_SPINCOUNT", "10000")  # as for our ranks: by default a resting side would still spin
     try:
         from harness.measure.device import open_device
 
