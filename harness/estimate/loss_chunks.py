@@ -3,7 +3,7 @@
 MIN_CHUNKS = 4
 MAX_CHUNK_ROWS = 4096
 # Each chunk costs a pass over the head's weight and its gradient. Slow products hide that behind fewer rows.
-MAX_FP32_CHUNK_ROWS = 512
+MAX_FP32_CHUNK_ROWS = 256
 
 
 def chunk_rows(tokens: int, value_bytes: int) -> int:
