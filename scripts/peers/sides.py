@@ -24,6 +24,7 @@ def serve(pipe: Connection, side: str, variant: str, spec: Spec, warmup_calls: i
         from harness.measure.device import open_device
 
         module, device = importlib.import_module(f"peers.{_MODULES[side]}"), open_device(spec.device, 0)
+        importlib.import_module("torch._dynamo")  # 140 MiB, which transformers has loaded by now and any optimizer will
         before = device.peak_memory()["peak_memory_bytes"]
         work: Work = (module.decoding if spec.serves else module.training)(spec, device, variant)
         for _ in range(warmup_calls):
