@@ -116,7 +116,7 @@ class Sharded:
         for name, parameter in model.named_parameters():
             assert isinstance(parameter, DTensor)
             rows_per_shard = -(-len(parameter) // spec.shards)
-            fill(name, parameter.to_local().detach(), rows_per_shard * mesh.get_local_rank("shard"))
+            fill(name, local(parameter), rows_per_shard * mesh.get_local_rank("shard"))
         self.parameters: list[Tensor] = list(model.parameters())
         self.copies: dict[Tensor, Tensor] = {}
 

@@ -26,11 +26,12 @@ def _moments(spec: Spec) -> Iterator[Footprint]:
     master = 4 * parameters / spec.shards
     copies = spec.gpus == 1 and plain < 4  # one rank computes on bf16 copies, and its masters count as optimizer
     weights, optimizer = (plain * parameters, 3 * master) if copies else (master, 2 * master)
-    unconverted = copies and train.compile and spec.micro_batches == 1  # the update reads its gradients in bf16
+    # A gradient is turned into fp32, and exists twice for a moment, unless the update reads it in bf16.
+    converting = not (copies and train.compile and spec.micro_batches == 1)
 
     def moment(reduced: float, activations: float, buffers: float, logits: float = 0) -> Footprint:
         """`reduced` parameters have their gradient from this pass. Earlier passes leave one on all of them."""
-        gradients = master if spec.micro_batches > 1 else (plain if unconverted else 4) * reduced / spec.shards
+        gradients = master if spec.micro_batches > 1 else (4 if converting else plain) * reduced / spec.shards
         return Footprint(weights, gradients, optimizer, activations, logits, buffers)
 
     kernels, layers = _layers(spec)
@@ -45,7 +46,6 @@ def _moments(spec: Spec) -> Iterator[Footprint]:
     done = 0 if tied else table
 
     if spec.gpus == 1:
-        converting = not unconverted  # a gradient then exists twice for a moment
         widest = plain * _widest_matrix(spec) * converting
         yield moment(0, at_loss, head_gradients, _chunk_bytes(spec, tokens, plain))
         yield moment(done * converting, at_loss, head_gradients)
