@@ -8,12 +8,13 @@ from harness.cli.describe_bench import bench_lines
 from harness.cli.describe_goodput import GOODPUT_LINES, accounting_lines
 from harness.cli.describe_inference import INFERENCE_LINES, inference_title, traffic_lines
 from harness.cli.describe_plan import plan_lines
+from harness.cli.describe_rehearsal import rehearsal_lines
 from harness.cli.output import print_pairs, write
 from harness.config.validate_layout import SIZES
 from harness.estimate.capacity import GIB
 from harness.measure.bench import BENCH
 from harness.results.flags import Flag
-from harness.results.record import Result
+from harness.results.record import REHEARSED, Result
 from harness.results.table import job_title, number, printable, text
 
 # Each line is a row of clauses. The first clause names the line's metric; a later one is left out if it is unknown.
@@ -64,7 +65,10 @@ def print_result(result: Result) -> None:
         "notes": result.method.get("notes"),
     }
     pairs += [(name, text(value)) for name, value in notes.items() if value]
-    if result.workload == BENCH:
+    if result.basis == REHEARSED:
+        pairs += _training_lines(result)
+        pairs += rehearsal_lines(result)
+    elif result.workload == BENCH:
         title = f"system benchmark on {setting('gpus')} x {setting('hardware')} ({result.basis})"
         pairs += bench_lines(result)
     elif result.workload == "inference":

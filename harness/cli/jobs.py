@@ -22,10 +22,15 @@ def jobs_from(
     here: bool,
     base: Mapping[str, Any] | None = None,
     submitting: bool = False,
+    rehearsing: bool = False,
 ) -> list[Job]:
     """If no point can run, the input is at fault, and nothing is started or stored."""
-    if here and (idle := next((word for word in overrides if key_of(word).partition(".")[0] == "cluster"), None)):
-        raise InputError(f"{idle} would do nothing here. It is for `harness submit`.")
+    for word in overrides:
+        section = key_of(word).partition(".")[0]
+        if section == "cluster" and here:
+            raise InputError(f"{word} would do nothing here. It is for `harness submit`.")
+        if section == "rehearse" and not rehearsing:
+            raise InputError(f"{word} would do nothing here. It is for `harness rehearse`.")
     jobs = compose_jobs(
         overrides,
         here=here and not arguments.cfg,
@@ -33,6 +38,7 @@ def jobs_from(
         config_dir=arguments.config_dir,
         base=base,
         submitting=submitting,
+        rehearsing=rehearsing,
     )
     if not here and any(job.server for job in jobs):
         raise InputError("infer.endpoint names a server that already runs: benchmark it with `harness run`.")

@@ -17,6 +17,7 @@ EXIT_FAILED, EXIT_BAD_INPUT = 1, 2
 COMMANDS = {
     "run": "run a benchmark and store its result",
     "plan": "validate a job and estimate its memory, speed, time and cost; runs nothing",
+    "rehearse": "run a job at full size on a null GPU: will it start, and will it fit? Needs no GPU",
     "submit": "submit a run to Slurm or Kubernetes; --dry-run prints the script or manifest",
     "list": "list stored runs, filtered and sorted",
     "show": "show one run",

@@ -8,6 +8,7 @@ from harness.config.catalog import Catalog, Values
 from harness.config.cluster import Cluster, aim_at_cluster
 from harness.config.errors import InputError
 from harness.config.overrides import expand, key_of
+from harness.config.rehearsal import DEFAULT_HARDWARE, Rehearsal
 from harness.config.resolve import resolve
 from harness.config.schema import OUTSIDE_SPEC
 from harness.config.server import ServerSpec, check_no_secret, resolve_server
@@ -26,6 +27,7 @@ class Job:
     refusal: str | None = None
     cluster: Cluster | None = None  # set for a job that is to be submitted
     server: ServerSpec | None = None
+    rehearsal: Rehearsal | None = None
 
     @property
     def repeats(self) -> int:
@@ -41,11 +43,14 @@ def compose_jobs(
     config_dir: str | None = None,
     base: Mapping[str, Any] | None = None,
     submitting: bool = False,
+    rehearsing: bool = False,
 ) -> list[Job]:
     """A misspelling anywhere raises InputError; a point whose settings do not go together is only refused."""
     catalog = Catalog(config_dir)
     points = expand(overrides, catalog.options, sweep)
     composed = [_composed(point, catalog, base) for point in points]
+    if rehearsing:
+        composed = [_on_null_gpu(values, catalog) for values in composed]
     return [_job(point, values, catalog, here, submitting) for point, values in zip(points, composed, strict=True)]
 
 
@@ -66,6 +71,20 @@ def _composed(overrides: list[str], catalog: Catalog, base: Mapping[str, Any] | 
     return values
 
 
+def _on_null_gpu(values: Values, catalog: Catalog) -> Values:
+    """The GPU is never detected, since asking the driver would touch a real one."""
+    hardware = values["hardware"]
+    if "cpu" in (values["device"], hardware["name"]):
+        raise InputError("a rehearsal is of a job on GPUs. For one on the CPU, use `harness run`.")
+    if values["smoke"] or (values["repeats"] or 1) > 1:
+        idle = "smoke=true" if values["smoke"] else "repeats"
+        raise InputError(f"{idle} is for `harness run`: a rehearsal runs once, at full size or with model.layers=N.")
+    if hardware["name"] != "auto":
+        return values
+    stated = {key: value for key, value in hardware.items() if value is not None and key != "name"}
+    return values | {"hardware": catalog.option("hardware", DEFAULT_HARDWARE) | stated}
+
+
 def _job(overrides: list[str], values: Values, catalog: Catalog, here: bool, submitting: bool) -> Job:
     typed = {key_of(override) for override in overrides}
     if submitting and values["smoke"] and "cpu" not in (values["device"], values["hardware"]["name"]):
@@ -84,4 +103,5 @@ def _job(overrides: list[str], values: Values, catalog: Catalog, here: bool, sub
         asked = {key: value for key, value in values.items() if key not in (*OUTSIDE_SPEC, "chosen", "recipe_gpus")}
         return Job(tuple(overrides), asked, values["store"], refusal=str(error))
     cluster = from_dict(Cluster, values["cluster"]) if submitting else None
-    return Job(tuple(overrides), spec.to_dict(), values["store"], spec, cluster=cluster)
+    rehearsal = from_dict(Rehearsal, values["rehearse"])
+    return Job(tuple(overrides), spec.to_dict(), values["store"], spec, cluster=cluster, rehearsal=rehearsal)

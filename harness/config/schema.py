@@ -8,9 +8,10 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 from harness.config.cluster import Cluster
+from harness.config.rehearsal import Rehearsal
 from harness.config.spec import Count, Spec
 
-OUTSIDE_SPEC: dict[str, Any] = {"store": str, "cluster": Cluster}
+OUTSIDE_SPEC: dict[str, Any] = {"store": str, "cluster": Cluster, "rehearse": Rehearsal}
 
 
 def _override_type(kind: Any) -> Any:

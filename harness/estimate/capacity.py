@@ -22,10 +22,13 @@ def capacity_bytes(spec: Spec) -> int | None:
 
 def usable_bytes(spec: Spec) -> int | None:
     """What the driver leaves to a process."""
-    capacity = capacity_bytes(spec)
-    if capacity is None or spec.device == "cpu":
-        return capacity
-    return int(capacity * (1 - _DRIVER_SHARE) * (1 - _ECC_SHARE * _has_gddr6(spec.hardware)))
+    return capacity_bytes(spec) if spec.device == "cpu" else usable_gpu_bytes(spec.hardware)
+
+
+def usable_gpu_bytes(hardware: HardwareSpec) -> int | None:
+    if hardware.memory_gb is None:
+        return None
+    return int(int(hardware.memory_gb * GIB) * (1 - _DRIVER_SHARE) * (1 - _ECC_SHARE * _has_gddr6(hardware)))
 
 
 def capacity_note(spec: Spec, usable: int | None) -> str:

@@ -17,7 +17,15 @@ _OVERLAP_BUFFERS = 9  # that TE registers for tensor-parallel overlap, each the 
 
 
 def megatron_footprint(spec: Spec) -> Footprint:
-    return max(_Pipeline(spec).moments(), key=sum)
+    return _fullest(spec)[1]
+
+
+def fullest_stage(spec: Spec) -> int:
+    return _fullest(spec)[0]
+
+
+def _fullest(spec: Spec) -> tuple[int, Footprint]:
+    return max(_Pipeline(spec).moments(), key=lambda moment: sum(moment[1]))
 
 
 class _Pipeline:
@@ -29,7 +37,8 @@ class _Pipeline:
         self.stream = self.tokens * self.plain * spec.model.hidden / self.kernels.sp
         self._layer = functools.cache(self._one_layer)
 
-    def moments(self) -> Iterator[Footprint]:
+    def moments(self) -> Iterator[tuple[int, Footprint]]:
+        """Each pipeline rank, with each moment of a step at which it can be fullest."""
         spec, settings, pp = self.spec, self.settings, self.spec.parallel.pp
         found, chunks, working, first = stages(spec.model, spec.parallel), [], [], 0
         for letters in found:
@@ -52,10 +61,13 @@ class _Pipeline:
             sizes[-1] += logits
             kept = peak_in_flight(sizes, rank, pp, spec.micro_batches, group)
             gathered, unreduced = self._fsdp_buffers(held, letters)
-            yield Footprint(*state, kept - logits, logits + loss_working, buffers + gathered)
-            yield Footprint(*state, kept - logits + max(working[rank::pp]), 0, buffers + gathered + unreduced)
+            yield rank, Footprint(*state, kept - logits, logits + loss_working, buffers + gathered)
+            yield rank, Footprint(*state, kept - logits + max(working[rank::pp]), 0, buffers + gathered + unreduced)
             if gradient_bytes(spec, settings) < 4 and not settings.get("use_precision_aware_optimizer"):
-                yield Footprint(state[0], state[1] + 4 * held.shard, state[2], 0, 0, buffers)  # the update, in fp32
+                yield (
+                    rank,
+                    Footprint(state[0], state[1] + 4 * held.shard, state[2], 0, 0, buffers),
+                )  # the update, in fp32
 
     def _kernels(self) -> Kernels:
         spec, settings, parallel = self.spec, self.settings, self.spec.parallel

@@ -1,10 +1,13 @@
 """The unquantized grouped product: each run of rows times its own expert's weight."""
 
+import itertools
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+from harness.measure.null_driver import on_null_gpu
 
 
 def grouped_linear(rows: Tensor, weights: Tensor, ends: Tensor) -> Tensor:
@@ -12,6 +15,20 @@ def grouped_linear(rows: Tensor, weights: Tensor, ends: Tensor) -> Tensor:
     if rows.dtype == torch.bfloat16:
         return F.grouped_mm(rows, weights.transpose(1, 2), offs=ends)
     return opaque_grouped_mm(rows, weights.transpose(1, 2), ends)
+
+
+def even_counts(total: int, experts: int) -> list[int]:
+    return [(total + expert) // experts for expert in range(experts)]
+
+
+def bounds_on_host(ends: Tensor, rows: int, alignment: int) -> list[int]:
+    """Where each expert's rows start, and where the last one's end. It waits for the device."""
+    bounds = [0, *ends.tolist()]
+    if not on_null_gpu():
+        return bounds
+    # Nothing was counted there, so routing is taken to be even. Aligned groups nearly always leave rows to spare.
+    blocks = max(rows // alignment - (alignment > 1), 1)
+    return [alignment * end for end in itertools.accumulate(even_counts(blocks, len(ends)), initial=0)]
 
 
 @torch.library.custom_op("harness::grouped_mm", mutates_args=())

@@ -5,12 +5,14 @@ With b [N, R], as for the weight gradient, the columns of a [M, R] are grouped, 
 """
 
 import itertools
+import math
 
 import torch
 from torch import Tensor
 
 from harness.config.support import ALIGNMENT, Kernels
 from harness.precision.dense_products import mx_codes, product
+from harness.precision.grouped import bounds_on_host
 from harness.precision.quantizers import Quantized, dequantize
 from harness.precision.scale_layout import TILE_ROWS, repeated, swizzled, swizzled_by_column_group
 
@@ -101,7 +103,8 @@ def looped_mm(
 ) -> Tensor:
     a, b = Quantized(a_data, a_scales, a_tensor_scale), Quantized(b_data, b_scales, b_tensor_scale)
     result = _empty_result(a_data, b_data, ends)
-    for expert, (start, end) in enumerate(itertools.pairwise([0, *ends.tolist()])):
+    rows = len(a_data) if b_data.dim() == 3 else _values_along(a_data, 1)
+    for expert, (start, end) in enumerate(itertools.pairwise(bounds_on_host(ends, rows, math.gcd(rows, TILE_ROWS)))):
         if start == end:  # only in inference, which has no weight gradient to zero
             continue
         if b_data.dim() == 3:
@@ -112,9 +115,13 @@ def looped_mm(
     return result
 
 
+def _values_along(data: Tensor, dim: int) -> int:
+    return data.size(dim) * (2 if dim == 1 and data.dtype == torch.uint8 else 1)
+
+
 def _part(x: Quantized, dim: int, start: int, end: int) -> Quantized:
     """Values `start` to `end` along a dimension. Copies, because the kernels need aligned addresses."""
-    values = x.data.size(dim) * (2 if dim == 1 and x.data.dtype == torch.uint8 else 1)
+    values = _values_along(x.data, dim)
 
     def cut(tensor: Tensor) -> Tensor:
         if tensor.size(dim) == 1:

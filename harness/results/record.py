@@ -13,6 +13,7 @@ from harness.metrics.readings import Readings, split_missing
 from harness.results.flags import Flag
 
 SCHEMA = 1
+REHEARSED = "rehearsed"  # the basis of a result from the null GPU
 STATUSES = ("ok", "failed", "oom", "interrupted")
 
 

@@ -54,6 +54,7 @@ class Serving:
         self._requests = plan_requests(spec.infer, spec.seed)
         self._due_s = [request.due_s or 0.0 for request in self._requests]
         self._shapes = shapes_needed(spec, self._requests)
+        self.most_rows = max((rows for prefill, rows in self._shapes if not prefill), default=1)
         self._clock = StepClock(self._device)
         self._hosts = dist.new_group(backend="gloo") if spec.gpus > 1 else None  # to agree without the device
         self._in_flight: Pass | None = None
@@ -66,7 +67,7 @@ class Serving:
 
     def measure(self) -> tuple[Readings, Telemetry]:
         started = time.perf_counter()
-        self._warm_up()
+        self.warm_up()
         warmup_s, compiled_s = time.perf_counter() - started, compile_time_s()
         with measured_window(self._spec, self._device, self._gpu) as window:
             self._serve()
@@ -81,7 +82,7 @@ class Serving:
 
     def inspect(self, trace_path: Path | None) -> Observation:
         """The extra passes, whose time is not recorded."""
-        rows = max((rows for prefill, rows in self._shapes if not prefill), default=1)
+        rows = self.most_rows
         if steps := self._spec.profile.steps:
             with tracing(self._spec.profile.tool, self._device, trace_path):
                 with self._device.range("prefill"):
@@ -91,7 +92,7 @@ class Serving:
                         self._engine.decode(rows)
         return self._engine.observe(rows)
 
-    def _warm_up(self) -> None:
+    def warm_up(self) -> None:
         # A capture empties the caches of device and pinned memory, which the first requests would pay to fill again.
         for rows in (rows for prefill, rows in self._shapes if not prefill):
             self._engine.decode(rows)

@@ -54,7 +54,7 @@ def join_job(spec: Spec, group: Group, channel: Sender) -> tuple[Device, NvmlGpu
     device = open_device(spec.device, int(os.environ["LOCAL_RANK"]))
     gpu = open_gpu(device.uuid) if device.uuid else Missing("a CPU run has no GPU to read")
     if group.rank == 0:
-        channel.send("system", system=_software(gpu) | {"ranks": [_identity(0, device, gpu)]})
+        channel.send("system", system=describe_software(gpu) | {"ranks": [_identity(0, device, gpu)]})
     group.connect(device)
     torch.manual_seed(spec.seed + group.rank)
     return device, gpu
@@ -107,7 +107,7 @@ def _identity(rank: int, device: Device, gpu: NvmlGpu | Missing) -> dict[str, An
     }
 
 
-def _software(gpu: NvmlGpu | Missing) -> dict[str, Any]:
+def describe_software(gpu: NvmlGpu | Missing) -> dict[str, Any]:
     on_gpu = torch.cuda.is_initialized()
     return {
         "torch": torch.__version__,

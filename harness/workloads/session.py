@@ -83,7 +83,7 @@ def run_job(
         refuse_if_state_cannot_fit(spec)
     if spec.recovers and not folder and find_launcher():
         raise InputError(_OWN_LAUNCHER)
-    with _scratch_folder() as scratch:
+    with scratch_folder() as scratch:
         inputs, tokens = prepare_inputs(spec, scratch)
         result = begin_result(spec, bench, folder.path.name if folder else None)
         result.system = describe_host()
@@ -113,7 +113,7 @@ def follow_job(spec: Spec, watcher: Watcher, bench: bool = False, run_folder: Pa
     """Be a rank other than 0 under a launcher, which stores no result. True if the rank ended well."""
     if not bench:
         refuse_if_state_cannot_fit(spec)
-    with _scratch_folder() as scratch:
+    with scratch_folder() as scratch:
         if spec.recovers:
             if run_folder is None:
                 raise InputError(_OWN_LAUNCHER)
@@ -142,18 +142,18 @@ def note_fault(
         RunFolder(run_folder).write(FAULT_FILE.format(rank), json.dumps(fault) + "\n")
 
 
-def record_refusal(config: dict[str, Any], why: str, store: Store) -> Result:
+def record_refusal(config: dict[str, Any], why: str, store: Store, basis: str = "measured") -> Result:
     """Store a point of a sweep that could not start."""
     # What was refused may be a secret in env, or a number that JSON cannot hold.
     storable = json.loads(json.dumps(config | {"env": {}}), parse_constant=lambda _: None)
     result = Result.begin(storable)
-    result.status, result.error, result.system = "failed", why, describe_host()
+    result.status, result.error, result.basis, result.system = "failed", why, basis, describe_host()
     save_result(store.create(result.id), result)
     return result
 
 
 @contextlib.contextmanager
-def _scratch_folder() -> Iterator[Path]:
+def scratch_folder() -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="harness-", ignore_cleanup_errors=True) as name:
         yield Path(name)
 

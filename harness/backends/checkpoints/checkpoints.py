@@ -213,6 +213,11 @@ class Checkpoints:
         team.each(announce_and_prune)
 
 
+def stage_one_save(spec: Spec, trainer: Any) -> None:
+    """The part of a save that uses the GPU: this rank's state is collected and copied to the host."""
+    Staging(trainer.device.torch).copy([piece for piece in _state_of(spec, trainer)[0].pieces() if piece.owned])
+
+
 def _state_of(spec: Spec, trainer: Any) -> tuple[State, dict[str, bytes]]:
     if spec.backend.name != "megatron":
         return DecoderState(trainer), {}

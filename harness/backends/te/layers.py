@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from harness.config.spec import ModelSpec
 from harness.models.decoder import Block, Mixture
 from harness.models.moe import Experts
+from harness.precision.grouped import bounds_on_host
 
 
 class _Placement(TypedDict):
@@ -55,7 +56,7 @@ class GroupedExperts(Experts):
 
     def transform(self, rows: Tensor, row_weights: Tensor, ends: Tensor) -> Tensor:
         # GroupedLinear takes its sizes on the host. Spare rows are cut off: in NVFP4 they could add half again.
-        bounds = [0, *ends.tolist()]
+        bounds = bounds_on_host(ends, len(rows), self.alignment)
         sizes = [end - start for start, end in itertools.pairwise(bounds)]
         spare = len(rows) - bounds[-1]
         wide = self.up(rows[: bounds[-1]] if spare else rows, sizes)

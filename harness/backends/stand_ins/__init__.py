@@ -1,0 +1,53 @@
+"""What a rank needs beyond the driver to run on the null GPU, where no kernel computes and no other rank answers."""
+
+import sys
+
+import torch.distributed as dist
+
+from harness.backends.megatron import load_megatron
+from harness.backends.stand_ins import hybrid_ep
+from harness.backends.stand_ins.autotuning import take_first_triton_config
+from harness.config.errors import InputError
+from harness.config.megatron import megatron_settings
+from harness.config.spec import Spec
+
+
+def install_stand_ins(spec: Spec) -> dict[str, str]:
+    """Call it before the model is built. Gives what was replaced, and by what."""
+    take_first_triton_config()
+    dist.all_gather_object = _gather_own_object  # torch's own sends the objects through device memory
+    replaced = {
+        "CUDA driver, cuBLAS, cuDNN and NCCL": "the null GPU, which accepts every call and runs no kernel",
+        "Triton's autotuning": "each kernel's first configuration that compiles",
+    }
+    if spec.model.experts:
+        replaced["the router's choices"] = "even routing"
+    return replaced | (_for_megatron(spec) if spec.backend.name == "megatron" else {})
+
+
+def _gather_own_object(object_list: list[object], obj: object, group: object = None) -> None:
+    object_list[:] = [obj] * len(object_list)
+
+
+def _for_megatron(spec: Spec) -> dict[str, str]:
+    settings, replaced = megatron_settings(spec), {}
+    dispatcher = settings.get("moe_token_dispatcher_type", "alltoall")
+    if dispatcher == "flex":
+        dispatcher = settings.get("moe_flex_dispatcher_backend", "deepep")
+    if spec.model.experts and dispatcher not in ("alltoall", "hybridep"):
+        raise InputError(
+            f"the {dispatcher} dispatcher sizes its tensors by values that the null GPU does not have. "
+            "Rehearse with megatron.moe_token_dispatcher_type=alltoall."
+        )
+    if dispatcher == "hybridep":
+        hybrid_ep.HybridEPBuffer.top_k = spec.model.top_k
+        sys.modules["deep_ep"] = hybrid_ep
+        replaced["DeepEP's HybridEP"] = "its tensors and NVLink buffers, with no kernel, RDMA buffer or communication"
+    load_megatron(on_gpu=True)
+    if spec.model.experts:
+        from harness.backends.stand_ins.megatron_routing import route_evenly
+
+        route_evenly(with_paged_stash=bool(settings.get("moe_paged_stash")))
+    if settings.get("use_transformer_engine_op_fuser"):
+        replaced["the CuTe DSL's CUDA runtime"] = "the null GPU; the fused kernels are compiled, and not run"
+    return replaced

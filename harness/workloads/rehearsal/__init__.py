@@ -1,0 +1,1 @@
+"""Rehearsals: single ranks of a job, at full size, on the null GPU."""

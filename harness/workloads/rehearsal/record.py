@@ -1,0 +1,54 @@
+"""A Result that holds only what the null GPU can show: whether the job starts, its memory, its kernels and launches."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from harness.config.spec import Spec
+from harness.estimate.capacity import runtime_bytes, usable_bytes
+from harness.measure.audit import audit_config
+from harness.metrics.readings import Missing, Readings
+from harness.results.flags import Flag
+from harness.results.record import REHEARSED, Result
+
+_OF_THE_FULLEST_RANK = ("peak_memory_bytes", "peak_reserved_bytes", "launches_per_step")
+_NEVER_SHOWN = {
+    "pretrain": ("step_time_s", "tokens_per_s", "tokens_per_s_per_gpu", "mfu", "losses"),
+    "goodput": ("step_time_s", "tokens_per_s", "tokens_per_s_per_gpu", "mfu", "losses", "goodput"),
+    "inference": ("output_tokens_per_s", "ttft_ms", "tpot_ms", "e2e_ms"),
+}
+_NOT_SHOWN = (
+    "numerics: no kernel ran",
+    "speed and power",
+    "cuBLAS's and cuDNN's own refusals and workspaces",
+    "NCCL's buffers and the CUDA context, for which an allowance is set aside",
+)
+_UNEVEN_ROUTING = "uneven routing, which takes more memory on the busiest rank"
+
+
+def record_rehearsal(
+    result: Result, spec: Spec, ranks: Sequence[Mapping[str, Any]], stand_ins: Mapping[str, str]
+) -> None:
+    """`result` has its status. Each of `ranks` has its readings, and its kernels under `method`."""
+    result.basis = REHEARSED
+    unknown = Missing(f"the rehearsal ended as {result.status}")
+    metrics: Readings = dict.fromkeys((*_OF_THE_FULLEST_RANK, "quantized_gemms"), unknown)
+    metrics["fits"] = {"ok": True, "oom": False}.get(result.status, unknown)
+    if result.status == "ok":
+        for name in (*_OF_THE_FULLEST_RANK, "quantized_gemms"):
+            values = [rank[name] for rank in ranks if rank.get(name) is not None]
+            metrics[name] = max(values) if values else Missing("they were not counted")
+    never = (*_NEVER_SHOWN.get(result.workload, ()), "power_w", "energy_j")
+    result.record(metrics | dict.fromkeys(never, Missing("no kernel runs in a rehearsal")))
+
+    kernels = {name: value for rank in ranks for name, value in rank.get("method", {}).items() if value is not None}
+    result.method |= kernels
+    result.method["rehearsal"] = {
+        "ranks": [{name: value for name, value in rank.items() if name != "method"} for rank in ranks],
+        "usable_bytes": usable_bytes(spec),
+        "set_aside_bytes": runtime_bytes(spec),
+        "stand_ins": dict(stand_ins),
+        "not_shown": [*_NOT_SHOWN, *([_UNEVEN_ROUTING] if spec.model.experts else [])],
+    }
+    result.flag(audit_config(spec))
+    if kernels.get("megatron_layers") == "local":
+        result.flag([(Flag.LOCAL_LAYERS, "Megatron ran on its own layers, without Transformer Engine")])

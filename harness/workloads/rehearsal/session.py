@@ -1,0 +1,136 @@
+"""From a Spec to a stored rehearsal. This side never loads torch."""
+
+import contextlib
+import dataclasses
+import json
+import os
+import signal
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from harness.config.machine import host_memory_bytes
+from harness.config.rehearsal import Rehearsal
+from harness.config.spec import Spec
+from harness.config.support import check_installed
+from harness.estimate.capacity import GIB, runtime_bytes
+from harness.launch.environment import node_environment
+from harness.launch.null_gpu import null_gpu_environment
+from harness.launch.ranks import supervise
+from harness.measure.system import describe_host
+from harness.results.record import Result
+from harness.results.store import LOG_FILE, Store
+from harness.workloads.inputs import prepare_inputs
+from harness.workloads.outcome import Outcome
+from harness.workloads.rehearsal.casting import chosen_micro_batches, chosen_ranks, stage_of
+from harness.workloads.rehearsal.record import record_rehearsal
+from harness.workloads.session import new_outcome, save_result, scratch_folder
+
+_HOST_BYTES_PER_RANK = 4 * GIB
+_MOST_AT_ONCE = 4  # a login node is shared
+_WAYS_OUT = {
+    "No dot product attention backend": "Try a newer cuDNN, or megatron.fp8_dot_product_attention=false.",
+    "captur": "Something in the step cannot be part of a CUDA graph: try megatron.cuda_graph_impl=none.",
+}
+
+
+@dataclass
+class _Heard:
+    """What the ranks have sent."""
+
+    log_path: Path
+    tell: Callable[[str], None]
+    reports: dict[int, dict[str, Any]] = field(default_factory=dict)
+    last_output: dict[int, str] = field(default_factory=dict)
+    system: dict[str, Any] = field(default_factory=dict)
+    stand_ins: dict[str, str] = field(default_factory=dict)
+
+    def event(self, event: dict[str, Any]) -> None:
+        match event["kind"]:
+            case "doing":
+                self.tell(f"rank {event['rank']}: {event['doing']}")
+            case "system":
+                self.system, self.stand_ins = event["system"], event["stand_ins"]
+            case "rehearsed":
+                self.reports[event["rank"]] = event["report"]
+
+    def output(self, rank: int, line: str) -> None:
+        self.last_output[rank] = line[:400]
+        with contextlib.suppress(OSError), self.log_path.open("a", encoding="utf-8", errors="replace") as log:
+            log.write(f"[rank {rank}] {line}\n")
+
+
+def rehearse_job(spec: Spec, asked: Rehearsal, store: Store, tell: Callable[[str], None]) -> Result:
+    """Bad input, or a machine that cannot rehearse, raises InputError before anything is stored."""
+    ranks, micro_batches = chosen_ranks(spec, asked), chosen_micro_batches(spec, asked)
+    null_gpu = null_gpu_environment(spec.hardware, set_aside_bytes=runtime_bytes(spec))
+    check_installed(spec)
+    with scratch_folder() as scratch:
+        random_weights = dataclasses.replace(spec, model=dataclasses.replace(spec.model, weights="random"))
+        job = {"spec": spec.to_dict(), "inputs": vars(prepare_inputs(random_weights, scratch)[0])}
+        (job_file := scratch / "job.json").write_text(json.dumps(job | {"micro_batches": micro_batches}))
+        environment = node_environment(spec, 1, scratch) | null_gpu | _ALONE | {"WORLD_SIZE": str(spec.gpus)}
+        result = Result.begin(spec.to_dict())
+        folder = store.create(result.id)
+        heard = _Heard(folder.path / LOG_FILE, tell)
+        stop_signal = _run_ranks(ranks, job_file, environment, heard)
+
+    outcome = new_outcome(spec, bench=False)
+    reports = [_described(spec, rank, heard.reports[rank], outcome) for rank in ranks if rank in heard.reports]
+    if broken := [report for report in reports if report["status"] != "ok"]:
+        first = min(broken, key=lambda report: report["status"] != "oom")
+        result.status, result.error = first["status"], f"rank {first['rank']}: {first['error']}"
+    elif stop_signal:
+        result.status, result.error = "interrupted", f"stopped by {stop_signal}."
+    result.system = describe_host() | heard.system
+    record_rehearsal(result, spec, reports, heard.stand_ins | _swaps(spec))
+    if not spec.serves:
+        result.method["rehearsal"] |= {"micro_batches": micro_batches, "job_micro_batches": spec.micro_batches}
+    save_result(folder, result)
+    return result
+
+
+_ALONE = {
+    "LOCAL_RANK": "0",
+    "OMP_NUM_THREADS": "1",
+    "TORCH_NCCL_ENABLE_MONITORING": "0",  # it would poll a store that nobody keeps
+    "UB_SKIPMC": "1",  # the null GPU has no multicast for tensor-parallel overlap
+}
+
+
+def _run_ranks(ranks: list[int], job_file: Path, environment: dict[str, str], heard: _Heard) -> str | None:
+    """A few side by side, until each has a report. Gives the signal that stopped them, if one did."""
+    command = [sys.executable, "-P", "-m", "harness.workloads.rehearsal.worker", str(job_file)]
+    at_once = max(min(len(os.sched_getaffinity(0)), host_memory_bytes() // _HOST_BYTES_PER_RANK, _MOST_AT_ONCE), 1)
+    while batch := [rank for rank in ranks if rank not in heard.reports][:at_once]:
+        ending = supervise(command, {n: environment | {"RANK": str(n)} for n in batch}, heard.event, heard.output)
+        if ending.stop_signal:
+            return ending.stop_signal
+        # One rank's crash stops the others of its batch, and they start again.
+        for rank, status in (ending.crashes or dict.fromkeys(batch, 0)).items():
+            how = f"was killed by {signal.strsignal(-status)}" if status < 0 else f"exited with status {status}"
+            error = f"the process {how}. {heard.last_output.get(rank, '')}".strip()
+            heard.reports.setdefault(rank, {"status": "failed", "error": error})
+    return None
+
+
+def _described(spec: Spec, rank: int, report: dict[str, Any], outcome: Outcome) -> dict[str, Any]:
+    explained = report.pop("explained", False)
+    if report["status"] == "oom":
+        report["error"] = f"out of memory. {outcome.oom_advice()} {report['error']}"
+    elif report["status"] != "ok" and not explained:
+        ways_out = (way_out for sign, way_out in _WAYS_OUT.items() if sign in report["error"])
+        report["error"] += f" {next(ways_out, f'{LOG_FILE} in the run folder shows where it stopped.')}"
+    return {"rank": rank, "stage": stage_of(spec, rank), **report}
+
+
+def _swaps(spec: Spec) -> dict[str, str]:
+    swaps = {
+        "the other ranks": ("copies of the rehearsed one", spec.gpus > 1),
+        "pretrained weights": ("random ones", spec.model.weights == "pretrained"),
+        "checkpoints, faults and restarts": ("one save's copy to the host, with no file written", spec.recovers),
+        "the requests": ("one pass of each shape that they need", spec.serves),
+    }
+    return {what: instead for what, (instead, applies) in swaps.items() if applies}

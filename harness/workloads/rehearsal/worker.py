@@ -1,0 +1,59 @@
+"""The entry point of a rehearsed rank: `python -m harness.workloads.rehearsal.worker JOB_FILE`."""
+
+import json
+import os
+import resource
+import sys
+from pathlib import Path
+from typing import Any
+
+from harness.config.spec import Spec, from_dict
+from harness.launch.channel import Channel
+from harness.measure.null_driver import on_null_gpu
+from harness.metrics.readings import Missing, split_missing
+from harness.workloads.inputs import Inputs
+from harness.workloads.worker import describe_failure
+
+
+def main(job_file: str) -> None:
+    """A failure is reported and the exit is clean, so that the other ranks go on."""
+    channel, rank = Channel(), int(os.environ["RANK"])
+    if not on_null_gpu():  # before torch can open a real GPU
+        raise SystemExit("the null GPU's driver did not load. Is its cache on a file system mounted noexec?")
+    import torch
+
+    from harness.backends.stand_ins import install_stand_ins
+    from harness.measure.device import open_device
+    from harness.workloads.rank import describe_software
+    from harness.workloads.rehearsal.alone import join_alone
+    from harness.workloads.rehearsal.rank import memory_readings, rehearse_serving, rehearse_training
+
+    def tell(doing: str) -> None:
+        channel.send("doing", rank=rank, doing=doing)
+
+    job = json.loads(Path(job_file).read_text())
+    spec, inputs, device = from_dict(Spec, job["spec"]), Inputs(**job["inputs"]), None
+    report: dict[str, Any]
+    try:
+        tell("building the model")
+        device = open_device(spec.device, 0)
+        channel.send("system", system=describe_software(Missing("no NVML")), stand_ins=install_stand_ins(spec))
+        join_alone(rank, spec.gpus)
+        torch.manual_seed(spec.seed + rank)
+        if spec.serves:
+            readings, method = rehearse_serving(spec, inputs, device, tell)
+        else:
+            readings, method = rehearse_training(spec, job["micro_batches"], inputs, device, tell)
+        report = {"status": "ok", **split_missing(readings)[0], "method": method}
+    except Exception as error:
+        failure = describe_failure(error)
+        report = {"status": failure["status"], "error": failure["message"], "explained": failure["certain"]}
+        report |= memory_readings(device) if device else {}
+    host_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    channel.send("rehearsed", rank=rank, report=report | {"host_memory_bytes": host_bytes})
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
+    sys.stdout.flush()
+    os._exit(0)  # tearing down a process group would wait for the other ranks
