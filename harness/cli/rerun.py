@@ -7,6 +7,7 @@ from harness.cli.jobs import jobs_from
 from harness.cli.run import run_jobs
 from harness.config.errors import InputError
 from harness.measure.bench import BENCH
+from harness.results.record import REHEARSED
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,7 +19,7 @@ def execute(arguments: argparse.Namespace) -> int:
     arguments.run, arguments.words = name_and_overrides(arguments.run, arguments.words)
     store, _ = store_and_words(arguments)
     stored = find_run(store, arguments.run)
-    if stored.basis != "measured":
+    if stored.basis not in ("measured", REHEARSED):
         raise InputError(f"{stored.id} is {stored.basis}, and has no whole config to run. Try a recipe.")
     if stored.workload == BENCH:
         raise InputError(f"{stored.id} ran no model. Repeat it with `harness doctor --bench`.")

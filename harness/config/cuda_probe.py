@@ -8,6 +8,7 @@ import json
 from typing import Any
 
 CAPABILITY_MAJOR, CAPABILITY_MINOR = 75, 76  # CUdevice_attribute, in cuda.h
+NULL_GPU_SYMBOL = "null_gpu_launches"  # no real driver has it
 
 
 def list_gpus() -> list[dict[str, Any]]:
@@ -35,9 +36,8 @@ def list_gpus() -> list[dict[str, Any]]:
         call("cuDeviceGetName", name, len(name), device)
         call("cuDeviceTotalMem_v2", ctypes.byref(memory), device)
         major, minor = (integer("cuDeviceGetAttribute", part, device) for part in (CAPABILITY_MAJOR, CAPABILITY_MINOR))
-        gpus.append(
-            {"name": name.value.decode(), "memory_bytes": memory.value, "compute_capability": float(f"{major}.{minor}")}
-        )
+        gpu = {"name": name.value.decode(), "memory_bytes": memory.value, "null": hasattr(driver, NULL_GPU_SYMBOL)}
+        gpus.append(gpu | {"compute_capability": float(f"{major}.{minor}")})
     return gpus
 
 

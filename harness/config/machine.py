@@ -21,6 +21,7 @@ class Gpu:
     name: str
     memory_bytes: int
     compute_capability: float
+    null: bool = False
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,10 @@ def _probe(environment: tuple[tuple[str, str], ...]) -> Machine:
     except subprocess.CalledProcessError as error:
         return Machine((), f"asking the NVIDIA driver crashed with status {error.returncode}")
     return Machine(tuple(Gpu(**gpu) for gpu in found["gpus"]), "" if found["gpus"] else found["problem"])
+
+
+def has_null_gpu(env: Mapping[str, str]) -> bool:
+    return any(gpu.null for gpu in probe(env).gpus)
 
 
 def host_memory_bytes() -> int:

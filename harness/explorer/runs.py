@@ -8,9 +8,9 @@ from harness.explorer.glossary import METRICS
 from harness.explorer.names import UNSTATED, framework_version, model_title
 from harness.explorer.values import Shared, count, items, mapping, number, positive, rounded, text
 from harness.results.flags import Flag
-from harness.results.record import Result
+from harness.results.record import REHEARSED, Result
 
-BASES = ("measured", "imported", "published", "projected")
+BASES = ("measured", "imported", "published", "projected", REHEARSED)
 STATISTICS = ("mean", "p50", "p90", "p99")
 _TRIALS = {Flag.CPU: "CPU", Flag.SMOKE: "smoke", Flag.PROXY: "proxy", Flag.EMULATED: "emulated"}
 _NOT_THE_JOB = ("seed", "label", "repeats", "budget")
@@ -95,7 +95,9 @@ def _source(result: Result) -> str:
         return text(result.method.get("source")) or UNSTATED
     if result.basis == "imported":
         return text(result.method.get("source_file")) or "an imported file"
-    return "harness plan" if result.basis == "projected" else "your run"
+    return {"projected": "harness plan", REHEARSED: "the null GPU, on which no kernel runs"}.get(
+        result.basis, "your run"
+    )
 
 
 def _metrics(stored: dict[str, Any]) -> dict[str, Any]:

@@ -4,15 +4,17 @@ import ctypes
 import functools
 import sys
 
+from harness.config.cuda_probe import NULL_GPU_SYMBOL
+
 
 @functools.cache
 def on_null_gpu() -> bool:
-    return sys.platform == "linux" and hasattr(ctypes.CDLL(None), "null_gpu_launches")
+    return sys.platform == "linux" and hasattr(ctypes.CDLL(None), NULL_GPU_SYMBOL)
 
 
 def launches() -> int:
     """So far: kernels, calls of cuBLAS, cuDNN and NCCL that start one, and replays of a CUDA graph."""
-    return _count("null_gpu_launches")
+    return _count(NULL_GPU_SYMBOL)
 
 
 def used_bytes() -> int:

@@ -12,6 +12,7 @@ from torch._dynamo.utils import calculate_time_spent
 from harness.config.spec import Spec
 from harness.measure.device import Device
 from harness.measure.monitor import GpuMonitor, Telemetry
+from harness.measure.null_driver import launches, on_null_gpu
 from harness.measure.nvml import NvmlGpu
 from harness.metrics.readings import Missing
 
@@ -38,7 +39,10 @@ def measured_window(spec: Spec, device: Device, gpu: NvmlGpu | Missing) -> Itera
     if monitor:
         monitor.start()
     window = Window(time.time(), Telemetry.absent(gpu if isinstance(gpu, Missing) else Missing("the window is open")))
+    launched = launches() if on_null_gpu() else None
     yield window
     if monitor:
         window.telemetry = monitor.stop()
+    if launched is not None:
+        window.telemetry.readings["window_launches"] = launches() - launched
     gc.unfreeze()

@@ -11,7 +11,7 @@ from harness.metrics.change import Change, change_between_groups, change_between
 from harness.metrics.readings import Missing, Readings
 from harness.results.flags import Flag
 from harness.results.query import flat_config, value_of
-from harness.results.record import Result
+from harness.results.record import REHEARSED, Result
 
 _RATIOS = {
     "speed_ratio": "tokens_per_s",
@@ -106,6 +106,8 @@ def _why_unranked(baseline: Result, other: Result) -> Missing | None:
     if speed_metric(baseline) != speed_metric(other):
         return Missing("one run trained and the other served")
     for result in (baseline, other):
+        if result.basis == REHEARSED:
+            return Missing(f"{result.id} is a rehearsal, in which no kernel ran")
         if result.status not in ("ok", "interrupted"):
             return Missing(f"{result.id} ended as {result.status}")
         if Flag.EMULATED in result.flags:
@@ -143,7 +145,7 @@ def _warnings(
             yield f"the runs of {side} are not repeats of one job: they differ in {min(apart)}"
         if doubts := sorted({flag for run in runs for flag in run.flags if flag in _DOUBTFUL}):
             yield f"{side} is flagged {', '.join(doubts)}"
-        if runs[0].basis != "measured":
+        if runs[0].basis not in ("measured", REHEARSED):
             yield f"{side} is {runs[0].basis}: the settings that it does not state are unknown, and may differ too"
 
 
@@ -175,7 +177,7 @@ def _circumstances(result: Result) -> dict[str, Any]:
 def _differences(baseline: Result, other: Result) -> dict[str, list[Any]]:
     first, second = _circumstances(baseline), _circumstances(other)
     pairs = {key: [first.get(key), second.get(key)] for key in first | second if first.get(key) != second.get(key)}
-    partly_known = [side for side, run in enumerate((baseline, other)) if run.basis != "measured"]
+    partly_known = [side for side, run in enumerate((baseline, other)) if run.basis not in ("measured", REHEARSED)]
     return {
         key: pair
         for key, pair in pairs.items()

@@ -12,12 +12,14 @@ from typing import Any
 import torch
 
 from harness.backends import make_trainer
+from harness.backends.stand_ins import install_stand_ins
 from harness.config.spec import Spec
 from harness.data.loader import Loader
 from harness.data.sequences import FileSequences, Sequences, SyntheticSequences
 from harness.launch.channel import Sender
 from harness.measure.device import Device, open_device
 from harness.measure.monitor import Telemetry
+from harness.measure.null_driver import on_null_gpu
 from harness.measure.nvml import NvmlGpu, open_gpu
 from harness.measure.report import RankReport, Step
 from harness.measure.system import tuning_environment
@@ -53,8 +55,9 @@ def run_rank(spec: Spec, inputs: Inputs, group: Group, channel: Sender, started:
 def join_job(spec: Spec, group: Group, channel: Sender) -> tuple[Device, NvmlGpu | Missing]:
     device = open_device(spec.device, int(os.environ["LOCAL_RANK"]))
     gpu = open_gpu(device.uuid) if device.uuid else Missing("a CPU run has no GPU to read")
+    rehearsed = {"stand_ins": install_stand_ins(spec)} if device.uuid and on_null_gpu() else {}
     if group.rank == 0:
-        channel.send("system", system=describe_software(gpu) | {"ranks": [_identity(0, device, gpu)]})
+        channel.send("system", system=describe_software(gpu) | rehearsed | {"ranks": [_identity(0, device, gpu)]})
     group.connect(device)
     torch.manual_seed(spec.seed + group.rank)
     return device, gpu

@@ -12,7 +12,7 @@ from typing import Any, Protocol
 import yaml
 
 from harness.config.errors import InputError
-from harness.config.machine import find_launcher
+from harness.config.machine import find_launcher, has_null_gpu
 from harness.config.spec import Spec
 from harness.estimate.memory import refuse_if_state_cannot_fit
 from harness.launch.elastic import Node
@@ -30,6 +30,7 @@ from harness.workloads.goodput.session import process_started_unix_s, supervise_
 from harness.workloads.inference_outcome import InferenceOutcome
 from harness.workloads.inputs import Inputs, prepare_inputs
 from harness.workloads.outcome import Outcome
+from harness.workloads.rehearsal.of_run import complete_as_rehearsal
 
 TRACE_FILE, FAULT_FILE = "trace.json", "fault-{}.json"
 _OWN_LAUNCHER = (
@@ -46,7 +47,13 @@ class Watcher(Protocol):
     def output(self, rank: int, line: str) -> None: ...
 
 
+def only_rehearses(spec: Spec) -> bool:
+    return spec.device == "cuda" and has_null_gpu(spec.env)
+
+
 def step_line(spec: Spec, step: Step) -> str:
+    if only_rehearses(spec):
+        return f"step {step.step}/{spec.train.steps}  rehearsed on the null GPU"
     phase = " (warm-up)" if step.step <= spec.train.warmup else ""
     rate = spec.tokens_per_step / step.time_s
     return (
@@ -104,8 +111,12 @@ def run_job(
             ending = _launch(outcome, inputs, scratch, watcher, folder.path / LOG_FILE)
         if submitted and ending.crashes:
             note_fault(folder.path, 0, outcome.failures, ending.crashes, outcome.last_output)
-        outcome.complete(result, ending)
-        save_result(folder, result, outcome.write_series)
+        if only_rehearses(spec) or "stand_ins" in outcome.system:
+            complete_as_rehearsal(outcome, result, ending)
+            save_result(folder, result)
+        else:
+            outcome.complete(result, ending)
+            save_result(folder, result, outcome.write_series)
     return result
 
 

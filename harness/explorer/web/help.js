@@ -19,6 +19,7 @@ function helpView(state) {
       [badge("imported"), "Read from another tool's file, which states only some settings. Dotted bars."],
       [badge("published"), "From a vendor's table, named beside it. It has throughput, and no provider, loss, memory, energy or latency. Hatched bars."],
       [badge("projected"), "Computed, not measured. Hollow bars and points, and dotted lines."],
+      [badge("rehearsed"), "Run on the null GPU, where no kernel runs. It shows whether a job starts and fits, and is in no chart."],
       [["CPU", "smoke", "proxy"].map((kind) => badge("warn", kind)), "A trial: no GPU, a shrunken job, or a changed model. It is listed as a model of its own, and never competes with real runs."],
       [badge("warn", "emulated"), "The device lacks the format. Only the loss is compared."],
     ])),

@@ -11,6 +11,7 @@ function repeatSection(run) {
   const section = (why, command) => el("section.box.stack.tight", { id: "repeat" }, el("h2", "Repeat this run"), el("p.note.muted", why), commandBox(command));
   if (run.workload === "bench") return section("It tested the machine, and ran no model.", shell("harness", "doctor", "--bench", inStore()));
   if (run.basis === "measured") return section("The store keeps every setting. Add overrides to change one.", shell("harness", "rerun", run.id, inStore()));
+  if (run.basis === "rehearsed") return section("This was a rehearsal. On a GPU, this command measures the same job.", shell("harness", "rerun", run.id, inStore()));
   const settings = settingsOf(run);
   const point = { ...run, run: run.id, lengths: ["input", "output"].map((side) => amount(settings.get(`infer.${side}_len`), 128)).join("/") };
   const recipe = RECIPES.get(run.id);
@@ -37,11 +38,12 @@ function runView({ id }) {
       el("p.muted", present(summary).filter((part) => part !== UNSTATED).join(" · ")),
       el("p.note.muted", el("code", run.id), run.basis !== "measured" && ` · Source: ${run.source}`, notesOf(run) && ` (${notesOf(run)})`)),
     run.status !== "ok" && el(".notice", el("b", `This run ended as ${run.status}, and is in no comparison.`), run.error && el("p", run.error)),
+    run.basis === "rehearsed" && el(".notice", el("b", "This is a rehearsal, and is in no comparison."), el("p", "No kernel ran, so it has no speed, loss or power.")),
     tiles.length > 0 && el("section.box.tiles", { "aria-label": "Metrics" }, tiles),
     el("section.box.stack.tight", { id: "audit" }, el("h2", "Audit flags"),
       run.flags.length ? run.flags.map((flag) => el("p", badge("warn", clipped(flag, 40)), " ", findings.get(flag))) : el("p.muted", run.basis === "measured" ? "The audit raised no flag." : "No flag. The audit sees little of a run that it did not measure.")),
-    series && run.workload !== "bench" && panelGrid(seriesPanels(run, series)),
-    !series && run.basis !== "published" && el(".notice",
+    series && run.workload !== "bench" && run.basis !== "rehearsed" && panelGrid(seriesPanels(run, series)),
+    !series && !["published", "rehearsed"].includes(run.basis) && el(".notice",
       el("p", `To keep this file small, only the newest ${DATA.seriesLimits.runs} runs carry their charts. For this one's:`), commandBox(shell("harness", "dashboard", run.id, inStore()))),
     repeatSection(run),
     facts("System", filled([...flattened(shared("system")), ...flattened(shared("software"))]), true),

@@ -56,8 +56,8 @@ def rehearse_training(
             launched = round(launched * spec.micro_batches / micro_batches)
         else:
             launched += (launched - _counted(lambda: step(micro_batches - group))[0]) * skipped // group
-    assert not isinstance(gemms := readings["quantized_gemms"], Missing)
-    counts = {"quantized_gemms": gemms * spec.micro_batches // micro_batches, "launches_per_step": launched}
+    gemms = readings["quantized_gemms"] * spec.micro_batches // micro_batches
+    counts = {"quantized_gemms": gemms, "launches_per_step": launched}
     return readings | memory | counts | {"host_s_per_step": host_s}, method
 
 
