@@ -2,6 +2,7 @@
 # A few full-width layers, which one GPU can hold.
 defaults:
   - base/moe
+  - base/qwen3_next_router
   - override /model: qwen3_next_80b_a3b
   - override /hardware: gb300
 

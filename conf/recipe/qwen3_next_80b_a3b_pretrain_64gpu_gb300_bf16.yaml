@@ -1,6 +1,8 @@
 # @package _global_
+# Megatron-Bridge names and tunes HybridEP here but leaves the dispatcher at all-to-all. This runs HybridEP.
 defaults:
   - base/hybridep
+  - base/qwen3_next_router
   - override /model: qwen3_next_80b_a3b
   - override /hardware: gb300
 

@@ -18,6 +18,8 @@ _FP8_RECIPES = {"current": "tensorwise", "delayed": "delayed", "block": "blockwi
 def megatron_settings(spec: Spec) -> dict[str, Any]:
     """Plain values for TransformerConfig, DistributedDataParallelConfig and OptimizerConfig."""
     settings = _layout(spec) | _recompute(spec) | _precision(spec)
+    if spec.model.experts:
+        settings["moe_router_dtype"] = "fp32"  # as in our decoder
     if spec.train.routing == "balanced":
         settings["moe_router_force_load_balancing"] = True
     allowed = conditions(spec)
@@ -26,6 +28,8 @@ def megatron_settings(spec: Spec) -> dict[str, Any]:
             settings[name] = value
         elif allowed[name][0]:
             settings[name] = True
+    if settings.get("moe_router_dtype") == "none":  # Megatron's word for the activations' dtype is None
+        settings["moe_router_dtype"] = None
     settings = _implied(settings, spec) | settings
     return {name: value for name, value in settings.items() if name not in _idle(settings, spec)}
 
@@ -36,7 +40,9 @@ def conditions(spec: Spec) -> dict[str, tuple[bool, str]]:
     fp8 = precision.scaling in ("current", "delayed", "mx"), "precision fp8cs, fp8ds or fp8mx"
     overlap = parallel.ep > 1 and (parallel.pp == 1 or parallel.vp > 1) and precision.dtype == "bfloat16"
     tp_overlap = parallel.tp > 1 and asked.get("sequence_parallel", True)
+    sums_only = parallel.fsdp or asked.get("nccl_ub") or asked.get("calculate_per_token_loss")
     return {
+        "average_in_collective": (not sums_only, "no FSDP, no registered NCCL buffers and no per-token loss"),
         "fp8_dot_product_attention": fp8,
         "fp8_param_gather": fp8,
         "fp4_param_gather": (precision.scaling == "nvfp4", "precision=nvfp4"),

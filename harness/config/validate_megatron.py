@@ -58,7 +58,7 @@ _CHOICES = {
     "cuda_graph_modules": ("attn", "mlp", "moe", "moe_router", "moe_preprocess", "mamba"),
     "moe_token_dispatcher_type": ("allgather", "alltoall", "flex"),
     "moe_flex_dispatcher_backend": ("deepep", "deepepv2", "hybridep", "ncclep"),
-    "moe_router_dtype": ("fp32", "fp64"),
+    "moe_router_dtype": ("fp32", "fp64", "none"),
     "moe_router_score_function": ("softmax", "sigmoid", "sqrtsoftplus"),
     "moe_token_drop_policy": ("probs", "position"),
     "cross_entropy_fusion_impl": ("native", "te", "liger"),
@@ -72,7 +72,7 @@ _CHOICES = {
 _LISTS = ("cuda_graph_modules", "recompute_modules", "offload_modules")
 _KINDS = {"bool": ((bool,), "true or false"), "int": ((int,), "a whole number"), "float": ((int, float), "a number")}
 # Megatron takes these where `auto` would leave them off.
-_MAY_BE_FORCED = ("use_precision_aware_optimizer", "tp_comm_overlap", "fp8_param_gather")
+_MAY_BE_FORCED = ("use_precision_aware_optimizer", "tp_comm_overlap", "fp8_param_gather", "average_in_collective")
 
 
 def check_megatron_values(asked: Mapping[str, Any]) -> None:

@@ -50,5 +50,9 @@ def test_only_a_cpu_runs_eagerly_and_a_capture_cannot_wipe_the_weights_staged_fo
     assert in_own_process("step_order") == ["clear", "force_eager", "capture", "clear", "default"]
 
 
+def test_transformer_engines_graphs_run_on_a_side_stream_from_before_the_model_is_built():
+    assert in_own_process("side_streams") == {"none": 0, "transformer_engine": 1}
+
+
 def test_context_parallel_ranks_hold_the_pieces_that_megatrons_rope_gives_them():
     assert in_own_process("context_parts") == [[[0, 1, 6, 7]] * 2, [[2, 3, 4, 5]] * 2]

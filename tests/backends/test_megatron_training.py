@@ -34,6 +34,7 @@ def assert_same_as_torch_on_one_rank(cases, tolerance=1e-4):
 
 def test_every_layout_gives_the_losses_of_our_model_on_one_rank():
     layouts = ["", "parallel.tp=2", "parallel.ep=2", "parallel.pp=2", "parallel.pp=2 parallel.vp=2"]
+    layouts += [f"megatron.average_in_collective=auto parallel.ep={ep}" for ep in (1, 2)]
     assert_same_as_torch_on_one_rank([(MOE, layout) for layout in layouts])
 
 

@@ -57,6 +57,41 @@ def test_the_largest_qwen3_recipe():
     }
 
 
+@pytest.mark.parametrize(
+    ("recipe", "dtype", "loss"),
+    [
+        (LARGE, None, "aux_loss"),
+        ("recipe=qwen3_30b_a3b_pretrain_16gpu_h100_fp8cs", None, "aux_loss"),
+        (NEXT, "fp32", "global_aux_loss"),
+        ("recipe=qwen3_next_80b_a3b_pretrain_128gpu_h100_fp8cs", "fp32", "global_aux_loss"),
+    ],
+)
+def test_the_router_is_megatron_bridges(recipe, dtype, loss):
+    settings = megatron_settings(spec(recipe))
+    assert [settings[f"moe_router_{name}"] for name in ("fusion", "dtype", "load_balancing_type")] == [
+        True,
+        dtype,
+        loss,
+    ]
+
+
+def test_without_a_recipe_the_router_is_our_decoders():
+    assert megatron_settings(spec("backend=megatron model=tiny_moe"))["moe_router_dtype"] == "fp32"
+
+
+def test_gradients_are_reduced_as_megatron_bridge_does():
+    settings = megatron_settings(spec(LARGE))
+    assert (settings["bucket_size"], settings["average_in_collective"]) == (128 * 1024 * 1024, True)
+    for summed in ("recipe=llama3_70b_pretrain_64gpu_gb300_fp8cs", f"{LARGE} megatron.nccl_ub=true"):
+        assert "average_in_collective" not in megatron_settings(spec(summed))
+
+
+def test_hybridep_is_tuned_for_the_whole_step_graph_alone():
+    names = ("high_priority_a2a_comm_stream", "moe_hybridep_num_sms_preprocessing")
+    assert [megatron_settings(spec(LARGE))[name] for name in names] == [True, 32]
+    assert not megatron_settings(spec(NEXT)).keys() & names
+
+
 def test_googles_resiliency_run():
     job = spec("recipe=llama31_70b_goodput_128gpu_a3mega_bf16")
     assert job.recovers and (job.train.steps, job.checkpoint.every, job.data_ranks) == (500, 25, 4)

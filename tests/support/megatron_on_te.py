@@ -152,6 +152,23 @@ def step_order():
     return done
 
 
+def side_streams():
+    """How often a trainer moves to another stream, for each kind of CUDA graph."""
+    from harness.backends.megatron import trainer
+
+    moves = {}
+    for graphs in ("none", "transformer_engine"):
+        job = spec(f"backend=megatron hardware=h100 model=tiny megatron.cuda_graph_impl={graphs}")
+        with (
+            mock.patch("torch.cuda.set_stream") as move,
+            mock.patch.object(trainer, "start_parallelism", side_effect=StopIteration),
+            contextlib.suppress(StopIteration),
+        ):
+            make_trainer(job, Device(), RandomWeights(job.model, 0))
+        moves[graphs] = move.call_count
+    return moves
+
+
 def context_parts():
     """For each of two ranks, our part of a sequence and Megatron's part of the position table."""
     from megatron.core.models.common.embeddings.rope_utils import get_pos_emb_on_this_cp_rank

@@ -8,6 +8,8 @@ defaults:
 train: {steps: 50, warmup: 35, lr: 3.0e-4, lr_warmup_steps: 10}
 megatron:
   grad_reduce_in_fp32: false
+  bucket_size: 134217728
+  average_in_collective: auto
   cross_entropy_loss_fusion: true
   cross_entropy_fusion_impl: te
   fp8_param_gather: auto

@@ -6,6 +6,8 @@ megatron:
   fp8_dot_product_attention: auto
   overlap_moe_expert_parallel_comm: auto
   delay_wgrad_compute: auto
+  high_priority_a2a_comm_stream: true
+  moe_hybridep_num_sms_preprocessing: 32
   use_transformer_engine_op_fuser: true
   moe_mlp_glu_interleave_size: 32
   moe_expert_rank_capacity_factor: 1.5

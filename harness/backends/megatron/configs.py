@@ -101,7 +101,6 @@ def _model_settings(model: ModelSpec) -> dict[str, Any]:
             "moe_router_load_balancing_type": "seq_aux_loss",
             "moe_aux_loss_coeff": model.aux_loss_coeff,
             "moe_token_dispatcher_type": "alltoall",
-            "moe_router_dtype": "fp32",
         }
     if model.shared_expert_ffn:
         settings |= {"moe_shared_expert_intermediate_size": model.shared_expert_ffn, "moe_shared_expert_gate": True}

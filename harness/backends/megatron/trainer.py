@@ -31,6 +31,8 @@ class MegatronTrainer:
             raise InputError("precision.report_error needs backend=torch or backend=te.")
         self.spec, self.device, self._with_te = spec, device, with_te
         self.configs = configs = build_configs(spec, with_te)
+        if configs.model.cuda_graph_impl == "transformer_engine":
+            _leave_default_stream()
         start_parallelism(spec, configs.model, device.collectives)
         if configs.model.tp_comm_overlap:
             start_tp_overlap(spec, configs.model)
@@ -124,6 +126,13 @@ class MegatronTrainer:
         with counting as tally:
             yield
         self._products = tally.products
+
+
+def _leave_default_stream() -> None:
+    """For good, as Megatron's own loop does: the step's clock records on the current stream, and must follow."""
+    stream = torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    torch.cuda.set_stream(stream)
 
 
 def _data_parallel(models: list[Any], configs: Configs) -> list[Any]:
