@@ -10,6 +10,7 @@ from harness.backends.serving.torch_layers import TorchLayers
 from harness.backends.torch_adapter import TorchAdapter
 from harness.backends.trainer import Trainer
 from harness.config.errors import InputError, first_line
+from harness.config.needs import te_load_advice
 from harness.config.spec import Spec
 from harness.measure.device import Device
 from harness.models.weights import WeightSource
@@ -41,4 +42,5 @@ def _loading_te() -> Iterator[None]:
     try:
         yield
     except (ImportError, OSError, RuntimeError, AssertionError) as error:  # its loader raises each of these
-        raise InputError(f"Transformer Engine does not load: {first_line(error)}. Try backend=torch.") from None
+        advice = te_load_advice(str(error)) or "Try backend=torch."
+        raise InputError(f"Transformer Engine does not load: {first_line(error)}. {advice}") from None

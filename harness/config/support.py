@@ -2,6 +2,7 @@
 
 import importlib.util
 import sysconfig
+from collections.abc import Collection
 from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
@@ -9,6 +10,7 @@ from typing import NamedTuple
 from harness.config.errors import InputError
 from harness.config.megatron import megatron_settings
 from harness.config.megatron_versions import release_of, settings_for_version
+from harness.config.needs import check_needs
 from harness.config.spec import Spec
 from harness.config.validate_megatron import needing_te
 
@@ -165,8 +167,8 @@ def has_compiled_te() -> bool:
     return any(any((root / place).glob("transformer_engine_torch*.so")) for root in roots for place in places)
 
 
-def check_installed(spec: Spec) -> None:
-    """For a job that starts on this machine."""
+def check_installed(spec: Spec, standing_in: Collection[str] = ()) -> None:
+    """For a job that starts on this machine. `standing_in` is as for `check_needs`."""
     if spec.backend.name == "te":
         _check_te_installed("backend=te", "try backend=torch")
     elif spec.backend.name == "megatron":
@@ -180,6 +182,7 @@ def check_installed(spec: Spec) -> None:
         if asked := next(filter(None, asking), None):
             _check_te_installed(f"{asked} on backend=megatron", "add smoke=true", oldest=_OLDEST_TE_FOR_MEGATRON)
         settings_for_version(settings, version)
+    check_needs(spec, standing_in)
 
 
 def _check_te_installed(asker: str, otherwise: str, oldest: tuple[int, int] = _OLDEST_TE) -> None:

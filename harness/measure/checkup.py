@@ -17,6 +17,7 @@ from harness.config import machine
 from harness.config.catalog import Catalog
 from harness.config.compose import compose_jobs, compose_spec
 from harness.config.errors import InputError
+from harness.config.needs import NEEDS, find_libraries, te_load_advice
 from harness.config.support import check_installed, installed_version
 from harness.config.target import identify
 from harness.estimate.memory import GIB
@@ -60,6 +61,7 @@ def check_machine(store: Store) -> list[Check]:
         *_precisions(catalog),
         _transformer_engine(found),
         _megatron(on_gpu=bool(found.gpus), torch_works=torch_check.ok),
+        *(_needs() if uuids else ()),
         _compiler(on_gpu=bool(found.gpus)),
         _hugging_face(),
         _store(store),
@@ -131,10 +133,11 @@ def _transformer_engine(found: machine.Machine) -> Check:
         return Check("backend=te", False, "it needs a GPU, and this machine has none that it can use")
     if refusal := _refusal("te"):
         return Check("backend=te", False, refusal)
-    loaded = _python(
+    worked, said = _python(
         "import transformer_engine.pytorch as te, transformer_engine; print(transformer_engine.__version__)"
     )
-    return Check("backend=te", *loaded)
+    advice = te_load_advice(said)
+    return Check("backend=te", worked, f"{said}. {advice}" if advice else said)
 
 
 def _megatron(on_gpu: bool, torch_works: bool) -> Check:
@@ -145,6 +148,17 @@ def _megatron(on_gpu: bool, torch_works: bool) -> Check:
         return Check("backend=megatron", False, said.removesuffix(" See `harness doctor`."))
     layers = "with Transformer Engine" if said == "True" else "on its own slower layers: no FP8, FP4, CP or FSDP"
     return Check("backend=megatron", True, f"megatron-core {installed_version('megatron-core')}, {layers}")
+
+
+def _needs() -> Iterator[Check]:
+    libraries = find_libraries(NEEDS.values(), os.environ)
+    for need in NEEDS.values():
+        if (found := libraries.get(need.library)) is None:
+            yield Check(need.feature, False, f"{need.title} took too long to load")
+        elif refusal := need.unmet(found):
+            yield Check(need.feature, False, refusal.replace(need.feature, "it", 1))
+        else:
+            yield Check(need.feature, True, f"{need.title}: {found.version or 'it loads'}")
 
 
 def _compiler(on_gpu: bool) -> Check:

@@ -4,6 +4,7 @@ import importlib
 import sys
 
 from harness.config.errors import InputError, first_line
+from harness.config.needs import te_load_advice
 from harness.config.support import has_compiled_te
 
 
@@ -35,4 +36,5 @@ def _load(module: str, name: str) -> None:
     try:
         importlib.import_module(module)
     except (ImportError, OSError, RuntimeError, AssertionError) as error:
-        raise InputError(f"{name} does not load: {first_line(error)}. See `harness doctor`.") from None
+        advice = te_load_advice(str(error)) or "See `harness doctor`."
+        raise InputError(f"{name} does not load: {first_line(error)}. {advice}") from None
