@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from harness.metrics.readings import Readings
 
+UNKNOWN_NORM = -1.0  # a step's gradient norm where none is computed; NaN would mean that the run diverged
 Ranges = Callable[[str], contextlib.AbstractContextManager[Any]]
 Observation = tuple[Readings, dict[str, Any]]  # metrics, and entries for the result's `method`
 

@@ -7,7 +7,7 @@ from typing import Any
 from harness.config.spec import Spec
 from harness.config.support import loops_over_experts
 from harness.config.validate_layout import groups_past_nvlink
-from harness.measure.report import RankReport
+from harness.measure.report import RankReport, place_of
 from harness.metrics.stats import drift, effective_count, variation
 from harness.results.flags import MAX_VARIATION, MIN_MEASURED_STEPS, Flag
 
@@ -72,7 +72,7 @@ def audit_ranks(metrics: dict[str, Any], ranks: Sequence[RankReport]) -> Finding
     if metrics["energy_j"] is not None and window_s < MIN_POWER_WINDOW_S:
         yield Flag.SHORT_WINDOW, f"power was measured over only {window_s:.1f} s"
     for rank in ranks:
-        yield from ((flag, f"{_place(rank)}: {seen}") for flag, seen in _one_rank(rank, window_s))
+        yield from ((flag, f"{place_of(rank.identity)}: {seen}") for flag, seen in _one_rank(rank, window_s))
 
 
 def mixed_gpus(ranks: Sequence[RankReport]) -> str | None:
@@ -113,7 +113,8 @@ def _straggler(ranks: Sequence[RankReport]) -> Findings:
     if len(timed) > 1:
         ratio = median(timed[-1].local_work_s) / median(median(rank.local_work_s) for rank in timed[:-1])
         if ratio > MAX_STRAGGLE:
-            yield Flag.STRAGGLER, f"{_place(timed[-1])} takes {ratio:.2f} times as long as the others for equal work"
+            slowest = place_of(timed[-1].identity)
+            yield Flag.STRAGGLER, f"{slowest} takes {ratio:.2f} times as long as the others for equal work"
 
 
 def _one_rank(rank: RankReport, window_s: float) -> Findings:
@@ -131,7 +132,3 @@ def _one_rank(rank: RankReport, window_s: float) -> Findings:
         yield Flag.POWER_LIMITED, f"the limit is {limit:.0f} W and the default {default:.0f} W"
     if seen["compiled_in_window"]:
         yield Flag.RECOMPILED, "torch.compile ran inside the measured window"
-
-
-def _place(rank: RankReport) -> str:
-    return f"rank {rank.identity['rank']} on {rank.identity['host']}"

@@ -9,6 +9,7 @@ from harness.config.spec import Spec
 from harness.metrics.readings import Missing, Readings
 
 BENCH = "bench"  # the result's workload
+_UNREPORTED = Missing("the ranks did not report")
 Rank = dict[str, Any]  # its identity and its rates
 
 
@@ -45,6 +46,7 @@ RATES = {
     "within_node_gb_per_s": Rate("links within a node", "GB/s", 0.8, "each node has one rank"),
     "between_nodes_gb_per_s": Rate("links between nodes", "GB/s", 0.8, "there is one node"),
 }
+CHECKED = {"matmul_error": "matrix product", "copy_error": "copy"}  # each rank also sends these relative errors
 
 
 def bus_gb_per_s(collective: str, size_bytes: int, time_s: float, ranks: int) -> float:
@@ -76,9 +78,9 @@ def bench_method(spec: Spec) -> dict[str, Any]:
     }
 
 
-def bench_metrics(spec: Spec, ranks: Sequence[Rank]) -> Readings:
+def bench_metrics(spec: Spec, ranks: Sequence[Rank], why_none: Missing = _UNREPORTED) -> Readings:
     if not ranks:
-        return dict.fromkeys((*RATES, "matmul_share_of_peak", "outliers"), Missing("the ranks did not report"))
+        return dict.fromkeys((*RATES, "matmul_share_of_peak", "outliers"), why_none)
     metrics: Readings = {}
     for name, rate in RATES.items():
         values = [rank[name] for rank in ranks if name in rank]

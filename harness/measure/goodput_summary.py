@@ -18,6 +18,10 @@ GOODPUT_METHOD = {
     "goodput": "time in steps whose work survived, over the time from submission to the end",
     "window": "steps that were not warming up, slowed by a fault or beside a background save",
 }
+OF_USEFUL_WORK = (  # what holds only if the steps trained the model
+    "goodput", "google_goodput", "projected_goodput", "effective_tokens_per_s", "productive_s", "productive_energy_j",
+    "badput_s", "timeline", "fault_cost_s", "lost_energy_j",
+)  # fmt: skip
 _CLUSTER_SIZES = (128, 1024, 16_384, 100_000)
 _TIMELINE_CELLS = 2000
 

@@ -10,6 +10,13 @@ import torch.distributed as dist
 from harness.measure.bench import SIZES, bus_gb_per_s, node_pairings
 from harness.measure.device import Device
 
+_CHECKED_ROWS = 64
+
+
+def _relative_error(found: torch.Tensor, right: torch.Tensor) -> float:
+    """Taken on the host. It is not finite if `right` is all zero, as it is when the device drew no operands."""
+    return float((found.cpu().float() - right).norm() / right.norm())
+
 
 class Probes:
     """Every rank makes the same calls in the same order."""
@@ -22,7 +29,7 @@ class Probes:
         self._dtype = getattr(torch, self._sizes.matmul_dtype)
 
     def measure(self) -> dict[str, float]:
-        rates = {"matmul_tflops": self._matmul_tflops(), "memory_gb_per_s": self._memory_gb_per_s()}
+        rates = self._matmul() | self._copy()
         return rates | (self._collectives() | self._links() if self._ranks > 1 else {})
 
     def _time_s(self, work: Callable[[], Any], calls: int) -> float:
@@ -43,15 +50,21 @@ class Probes:
     def _buffer(self, size_bytes: int, parts: int = 1) -> torch.Tensor:
         return torch.zeros(parts, size_bytes // 4 // parts, dtype=torch.float32, device=self._device.torch)
 
-    def _matmul_tflops(self) -> float:
+    def _matmul(self) -> dict[str, float]:
         side = self._sizes.matmul_side
         torch.manual_seed(0)  # the values decide the power drawn, and so the clock
         a, b, product = torch.randn(3, side, side, dtype=self._dtype, device=self._device.torch)
-        return 2 * side**3 / self._time_s(lambda: torch.mm(a, b.T, out=product), self._sizes.local_calls) / 1e12
+        time_s = self._time_s(lambda: torch.mm(a, b.T, out=product), self._sizes.local_calls)
+        some = slice(None, None, side // _CHECKED_ROWS)
+        error = _relative_error(product[some, some], a[some].cpu().float() @ b[some].cpu().float().T)
+        return {"matmul_tflops": 2 * side**3 / time_s / 1e12, "matmul_error": error}
 
-    def _memory_gb_per_s(self) -> float:
+    def _copy(self) -> dict[str, float]:
         source, target = self._buffer(2 * self._sizes.copy_bytes, parts=2).uniform_()
-        return 2 * source.nbytes / self._time_s(lambda: target.copy_(source), self._sizes.local_calls) / 1e9
+        time_s = self._time_s(lambda: target.copy_(source), self._sizes.local_calls)
+        some = slice(None, None, len(source) // _CHECKED_ROWS**2)
+        error = _relative_error(target[some], source[some].cpu())
+        return {"memory_gb_per_s": 2 * source.nbytes / time_s / 1e9, "copy_error": error}
 
     def _collectives(self) -> dict[str, float]:
         sent, received = (self._buffer(self._sizes.message_bytes, self._ranks) for _ in range(2))

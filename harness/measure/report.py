@@ -1,5 +1,7 @@
 """What ranks tell the process that supervises them, as JSON."""
 
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,7 +13,12 @@ class Step:
     step: int  # from 1
     time_s: float
     loss: float
-    grad_norm: float
+    grad_norm: float | None  # None where the optimizer does not compute it
+    extreme_losses: Sequence[tuple[int, float]] = ()  # among several ranks, the lowest and highest: (rank, loss)
+
+    @property
+    def finite(self) -> bool:
+        return math.isfinite(self.loss + (self.grad_norm or 0))
 
 
 @dataclass(frozen=True)
@@ -24,3 +31,7 @@ class RankReport:
     readings: dict[str, Any]
     missing: dict[str, str]
     telemetry: list[dict[str, Any]] = field(default_factory=list)
+
+
+def place_of(identity: Mapping[str, Any]) -> str:
+    return f"rank {identity['rank']} on {identity['host']}"

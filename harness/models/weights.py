@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from harness.config.spec import ModelSpec
+from harness.metrics.first_loss import INIT_STD as INIT_STD
 
-INIT_STD = 0.02
 _BLOCK_ELEMENTS = 2**22
 _DECAY_RATES = (1, 16)  # a DeltaNet head's exp(a_log) is drawn evenly from this range
 

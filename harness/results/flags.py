@@ -19,12 +19,17 @@ class Flag(StrEnum):
     EMULATED = "emulated", "The loss is meaningful; speed, memory and power are not those of the format."
     EXPERT_LOOP = "expert_loop", "A grouped kernel would be faster: try backend=te."
     LOCAL_LAYERS = "local_layers", "They are much slower: install it before you judge a GPU."
+    PLAIN_DELTA_RULE = "plain_delta_rule", "It is much slower: use bf16 and the fla extra before you judge a GPU."
     PROXY = "proxy", "The figures are not those of the full model."
     SMOKE = "smoke", "It shows that the job's code runs, and nothing of its speed."
     PAST_NVLINK = "past_nvlink", "That traffic crosses the slower network: a smaller group may be faster."
     UNKNOWN_GPU = "unknown_gpu", "Add a hardware file with its peaks to get MFU."
     MIXED_GPUS = "mixed_gpus", "Ask for nodes of one kind."
     ABOVE_PEAK = "above_peak", "The peak in the hardware file or the timing is wrong: do not use this result."
+    BAD_ARITHMETIC = (
+        "bad_arithmetic",
+        "A kernel, a GPU or the weights are broken: try another node, precision=bf16 or another backend.",
+    )
     UNSTEADY = "unsteady", "Raise train.warmup and train.steps, and look for other load on the node."
     NO_WARMUP = "no_warmup", "Raise train.warmup."
     FEW_STEPS = "few_steps", "Raise train.steps."

@@ -5,11 +5,12 @@ from typing import Any
 
 from harness.launch.ranks import Ending
 from harness.measure.audit import audit_config, audit_kinds
-from harness.measure.bench import bench_method, bench_metrics
+from harness.measure.audit_arithmetic import bench_fault
+from harness.measure.bench import Rank, bench_method, bench_metrics
 from harness.results.flags import Flag
 from harness.results.record import Result
 from harness.results.store import RunFolder
-from harness.workloads.outcome import Outcome
+from harness.workloads.outcome import NOT_COMPUTED, Outcome
 
 _MAX_NAMED = 8
 
@@ -25,8 +26,8 @@ class BenchOutcome(Outcome):
 
     def complete(self, result: Result, ending: Ending) -> None:
         result.status, result.error = ("ok", None) if self.rates else self._why_unfinished(ending)
-        ranks = [identity | rates for identity, rates in zip(self.system.get("ranks", ()), self.rates, strict=False)]
-        result.record(bench_metrics(self.spec, ranks))
+        ranks, wrong = self._rated_ranks(), self._audit_arithmetic(result)
+        result.record(bench_metrics(self.spec, [], NOT_COMPUTED) if wrong else bench_metrics(self.spec, ranks))
         result.flag(found for found in audit_config(self.spec) if found[0] in (Flag.CPU, Flag.UNKNOWN_GPU))
         if slow := result.metrics["outliers"]:
             more = f"; and {len(slow) - _MAX_NAMED} more" if len(slow) > _MAX_NAMED else ""
@@ -39,6 +40,12 @@ class BenchOutcome(Outcome):
 
     def write_series(self, folder: RunFolder) -> None:
         """The result holds every rate."""
+
+    def arithmetic_fault(self) -> str | None:
+        return bench_fault(self._rated_ranks())
+
+    def _rated_ranks(self) -> list[Rank]:
+        return [identity | rates for identity, rates in zip(self.system.get("ranks", ()), self.rates, strict=False)]
 
     def _why_unfinished(self, ending: Ending) -> tuple[str, str | None]:
         """As for training, less the talk of steps and batches."""

@@ -81,6 +81,7 @@ class Serving:
 
     def inspect(self, trace_path: Path | None) -> Observation:
         """The extra passes, whose time is not recorded."""
+        logits = [self._look_at_logits(prefill, rows) for prefill, rows in self._shapes]
         rows = max((rows for prefill, rows in self._shapes if not prefill), default=1)
         if steps := self._spec.profile.steps:
             with tracing(self._spec.profile.tool, self._device, trace_path):
@@ -89,7 +90,25 @@ class Serving:
                 for _ in range(steps):
                     with self._device.range("decode"):
                         self._engine.decode(rows)
-        return self._engine.observe(rows)
+        readings, method = self._engine.observe(rows)
+        return readings | {"logits": logits}, method
+
+    def _look_at_logits(self, prefill: bool, rows: int) -> dict[str, Any]:
+        """Of one more pass of a shape that was timed. A decode step gets one prefill's requests, in its last slots."""
+        count = max(size for is_prefill, size in self._shapes if is_prefill and size <= rows)
+        slots = list(range(rows - count, rows))
+        self._engine.clear()
+        logits = self._engine.prefill_logits(self._batch(slots), slots, [self._spec.infer.output_len] * count)
+        if not prefill:
+            logits = self._engine.decode_logits(rows)[-count:]
+        on_host = logits.cpu()  # the device is what is in doubt
+        return {
+            "pass": "prefill" if prefill else "decode step",
+            "rows": rows,
+            "checked": count,
+            "not_finite": int((~on_host.isfinite().all(dim=1)).sum()),
+            "all_equal": int((on_host == on_host[:, :1]).all(dim=1).sum()),
+        }
 
     def _warm_up(self) -> None:
         # A capture empties the caches of device and pinned memory, which the first requests would pay to fill again.

@@ -9,6 +9,7 @@ from harness.estimate.parameters import active_parameters, total_parameters
 from harness.estimate.serving import max_concurrency, serving_bytes
 from harness.launch.ranks import Ending
 from harness.measure.audit import audit_ranks
+from harness.measure.audit_arithmetic import serving_fault
 from harness.measure.audit_requests import audit_requests
 from harness.measure.summary import rank_metrics
 from harness.metrics.latency import METHOD, Timing, cost_metrics, inference_metrics
@@ -16,9 +17,10 @@ from harness.metrics.readings import Missing, Readings
 from harness.results.flags import Flag
 from harness.results.record import Result
 from harness.results.store import RunFolder
-from harness.workloads.outcome import Outcome
+from harness.workloads.outcome import NOT_COMPUTED, Outcome
 from harness.workloads.request_series import write_requests
 
+_DECODE_RATES = ("decode_step_ms", "decode_gb_per_s", "memory_bandwidth_share")
 _FEWEST_EXPERTS_READ = 0.8  # of what even routing would read
 
 
@@ -39,10 +41,15 @@ class InferenceOutcome(Outcome):
     def complete(self, result: Result, ending: Ending) -> None:
         spec = self.spec
         result.status, result.error = self._status(ending)
+        wrong = self._audit_arithmetic(result)
         timings = self.timings if result.status in ("ok", "interrupted") else []
-        metrics = inference_metrics(timings, spec.infer, spec.gpus) | rank_metrics(self.ranks, "warmup_s")
+        served = inference_metrics(timings, spec.infer, spec.gpus)
+        metrics = served | rank_metrics(self.ranks, "warmup_s")
         whole = {} if result.status == "ok" else {"output_tokens": Missing("some requests were left half served")}
-        metrics |= cost_metrics(metrics | whole, spec.gpus, spec.budget.usd_per_gpu_hour) | self._memory_traffic()
+        costs = cost_metrics(metrics | whole, spec.gpus, spec.budget.usd_per_gpu_hour)
+        metrics |= costs | self._memory_traffic()
+        if wrong:
+            metrics |= dict.fromkeys((*served, *costs, *_DECODE_RATES), NOT_COMPUTED)
         metrics |= {"params_total": total_parameters(spec.model), "params_active": active_parameters(spec.model)}
         self._record(result, metrics)
         if result.status == "interrupted" and 0 < len(timings) < spec.infer.requests:
@@ -50,7 +57,8 @@ class InferenceOutcome(Outcome):
             result.flag([(Flag.PARTIAL, f"{seen}, and any in flight are left out, so throughput can read low")])
         result.flag(audit_requests(timings, spec.infer))
         result.flag(audit_ranks(result.metrics, self.ranks) if result.metrics["window_s"] else ())
-        self._audit_traffic(result)
+        if not wrong:
+            self._audit_traffic(result)
         result.method |= METHOD | self.method
         result.method |= {
             "clock": "cuda_events" if spec.device == "cuda" else "host",
@@ -73,6 +81,9 @@ class InferenceOutcome(Outcome):
             f"(now {infer.prefill_tokens}), infer.kv_cache=fp8 or a larger parallel.tp."
         )
 
+    def arithmetic_fault(self) -> str | None:
+        return serving_fault(self.ranks)
+
     def _memory_traffic(self) -> Readings:
         """What decode steps had to read, over their time."""
         spec, held = self.spec, serving_bytes(self.spec)
@@ -84,7 +95,7 @@ class InferenceOutcome(Outcome):
         decode = self.ranks[0].readings["decode"] if self.ranks else {}
         if not decode.get("steps") or spec.precision.emulate:
             why = Missing("the format was emulated" if spec.precision.emulate else "no decode step was reported")
-            return metrics | dict.fromkeys(("decode_step_ms", "decode_gb_per_s", "memory_bandwidth_share"), why)
+            return metrics | dict.fromkeys(_DECODE_RATES, why)
         read = decode["steps"] * held.always_read + decode["experts"] * held.an_expert
         read += decode["positions"] * held.a_position + 2 * decode["rows"] * held.a_state  # a state is also written
         rate, peak = read / decode["time_s"] / 1e9, spec.hardware.memory_gb_per_s

@@ -1,15 +1,15 @@
 """Collects what the ranks send, and turns it into a Result however the job ended."""
 
 import json
-import math
 import signal
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from harness.config.spec import Spec
+from harness.config.spec import Spec, without
 from harness.launch.ranks import Ending
 from harness.measure.audit import audit_config, audit_run, mixed_gpus
+from harness.measure.audit_arithmetic import training_fault
 from harness.measure.report import RankReport, Step
 from harness.measure.summary import job_step_times, training_method, training_metrics
 from harness.metrics.readings import Missing, Readings
@@ -19,6 +19,7 @@ from harness.results.published import attach_published
 from harness.results.record import Result
 from harness.results.store import RunFolder
 
+NOT_COMPUTED = Missing("the arithmetic was wrong")
 _SHARES_OF_A_PEAK = ("mfu", "mfu_bf16", "memory_bandwidth_share")
 _STEP_COLUMNS = ("step", "warmup", "time_s", "loss", "grad_norm")
 _TELEMETRY_COLUMNS = (
@@ -37,6 +38,7 @@ class Outcome:
     method: dict[str, Any] = field(default_factory=dict)
     last_output: dict[int, str] = field(default_factory=dict)
     stopping: bool = False
+    audits_arithmetic: bool = field(default=True, kw_only=True)  # False where no kernel is meant to run
 
     def take(self, event: dict[str, Any]) -> None:
         match event["kind"]:
@@ -55,6 +57,7 @@ class Outcome:
     def complete(self, result: Result, ending: Ending) -> None:
         spec = self.spec
         result.status, result.error = self._status(ending)
+        self._audit_arithmetic(result)
         measured = self._record_training(result, training_metrics(spec, self.steps, self.ranks))
         window_s = job_step_times(spec, self.steps, self.ranks)[spec.train.warmup :] if measured else []
         result.flag(audit_run(spec, result.metrics, window_s, self.ranks))
@@ -64,7 +67,8 @@ class Outcome:
     def write_series(self, folder: RunFolder) -> None:
         times_s = job_step_times(self.spec, self.steps, self.ranks)
         steps = [
-            vars(step) | {"time_s": time_s, "warmup": int(step.step <= self.spec.train.warmup)}
+            without(vars(step), ["extreme_losses"])
+            | {"time_s": time_s, "warmup": int(step.step <= self.spec.train.warmup)}
             for step, time_s in zip(self.steps, times_s, strict=True)
         ]
         folder.write_series("steps.csv", _STEP_COLUMNS, steps)
@@ -77,11 +81,26 @@ class Outcome:
     def oom_advice(self) -> str:
         return _oom_advice(self.spec)
 
+    def arithmetic_fault(self) -> str | None:
+        """What shows that the run did not compute what it timed."""
+        return training_fault(self.spec, self.steps)
+
+    def _audit_arithmetic(self, result: Result) -> bool:
+        """True if it was wrong. A run that has failed already keeps its own error."""
+        if not (seen := self.audits_arithmetic and self.arithmetic_fault()):
+            return False
+        result.flag([(Flag.BAD_ARITHMETIC, seen)])
+        if result.status in ("ok", "interrupted"):
+            result.status, result.error = "failed", f"{NOT_COMPUTED.reason}, so there is no speed: {seen}."
+        return True
+
     def _record(self, result: Result, metrics: Readings) -> None:
         """With the system, and the flags that any run of a model can raise."""
         result.flag(audit_config(self.spec))
         if self.method.get("megatron_layers") == "local":
             result.flag([(Flag.LOCAL_LAYERS, "Megatron ran on its own layers, without Transformer Engine")])
+        if self.method.get("delta_rule_kernel") == "torch" and self.spec.device == "cuda":
+            result.flag([(Flag.PLAIN_DELTA_RULE, "the DeltaNet layers ran in plain torch, without fla's kernels")])
         if mixture := mixed_gpus(self.ranks):
             metrics = metrics | {name: Missing(mixture) for name in _SHARES_OF_A_PEAK if name in metrics}
             result.flag([(Flag.MIXED_GPUS, mixture)])
@@ -91,7 +110,8 @@ class Outcome:
     def _record_training(self, result: Result, metrics: Readings) -> bool:
         """False for a broken run, whose speed must not be taken for a result."""
         broken = result.status in ("failed", "oom")
-        blank = dict.fromkeys((*RATES, "tokens_per_joule") if broken else (), Missing("the run failed"))
+        why = NOT_COMPUTED if Flag.BAD_ARITHMETIC in result.flags else Missing("the run failed")
+        blank = dict.fromkeys((*RATES, "tokens_per_joule") if broken else (), why)
         self._record(result, metrics | blank)
         return not broken
 
@@ -102,8 +122,9 @@ class Outcome:
 
     def _status(self, ending: Ending) -> tuple[str, str | None]:
         for step in self.steps:
-            if not math.isfinite(step.loss + step.grad_norm):
-                values = f"loss {step.loss:.4g}, gradient norm {step.grad_norm:.4g}"
+            if not step.finite:
+                norm = "" if step.grad_norm is None else f", gradient norm {step.grad_norm:.4g}"
+                values = f"loss {step.loss:.4g}{norm}"
                 return (
                     "failed",
                     f"step {step.step} is not finite ({values}). Try a lower train.lr or a wider precision.",

@@ -1,7 +1,6 @@
 """The pretraining loop of one rank: warm up, measure, then look at what ran."""
 
 import dataclasses
-import math
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+import torch.nn.functional as F
 
 from harness.backends.trainer import CountsOverflows, Observation, StatesMethod, Trainer
 from harness.config.spec import Spec, TrainSpec
@@ -114,14 +114,25 @@ class Pretraining:
         loss, norm = self._trainer.step(self._loader.next(), learning_rate(self._spec.train, number))
         # The wish to stop travels with the loss, so that every rank stops after the same step.
         status = torch.stack([loss, norm, loss.new_full((), self.stop_requested.is_set())])
-        if self._spec.gpus > 1:
+        if (ranks := self._spec.gpus) > 1:
+            # Each rank's loss also gets a place of its own, as the mean over many would hide one that is broken.
+            rank = dist.get_rank()
+            status = torch.cat([status, F.pad(status[:1], (rank, ranks - 1 - rank))])
             dist.all_reduce(status)
         self._note(self._clock.lap(status))
 
     def _note(self, timed: TimedStep | None) -> None:
         if timed is not None:
-            loss, norm, stop = (total / self._spec.gpus for total in timed.values)
-            self.steps.append(Step(len(self.steps) + 1, timed.time_s, loss, norm))
+            loss, norm, stop = (total / self._spec.gpus for total in timed.values[:3])
+            extremes = self._extreme_losses(timed.values[3:])
+            self.steps.append(Step(len(self.steps) + 1, timed.time_s, loss, None if norm < 0 else norm, extremes))
             self._on_step(self.steps[-1])
-            self.diverged |= not math.isfinite(loss + norm)
+            self.diverged |= not self.steps[-1].finite
             self.ended_early |= bool(stop) or self.diverged
+
+    def _extreme_losses(self, by_rank: list[float]) -> list[tuple[int, float]]:
+        """Only the last pipeline stage has a loss. Its ranks come last, and scale it up to make the mean right."""
+        stages = self._spec.parallel.pp
+        ranks = range(len(by_rank) - len(by_rank) // stages, len(by_rank))
+        ends = [end(ranks, key=by_rank.__getitem__) for end in (min, max) if ranks]
+        return [(rank, by_rank[rank] / stages) for rank in ends]

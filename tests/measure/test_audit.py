@@ -15,6 +15,7 @@ from harness.workloads.outcome import Outcome
 from tests.support.specs import spec
 
 JOB = spec("hardware=h100 gpus=2 train.steps=12 train.warmup=2 train.global_batch=16")
+FIRST_LOSS = 12.2
 STEADY = [30.0, 2.0] + [1.5] * 10
 HEALTHY = dict.fromkeys(GPU_READINGS, 0) | {
     "energy_j": 9000, "energy_sampled_j": 9100, "energy_method": "counter", "power_w": 600, "setup_s": 1,
@@ -29,7 +30,7 @@ def report(rank, times=STEADY, local_work_s=0.1, gpu="NVIDIA H100 80GB HBM3", mi
     return RankReport(identity, times, [local_work_s] * 10, values, dict.fromkeys(missing, "not supported"))
 
 
-def finish(*ranks, loss=1.0):
+def finish(*ranks, loss=FIRST_LOSS):
     result = Result.begin(JOB.to_dict())
     steps = [Step(number + 1, time_s, loss, 1.0) for number, time_s in enumerate(ranks[0].step_times_s)]
     Outcome(JOB, steps, list(ranks)).complete(result, Ending())
@@ -91,7 +92,7 @@ def test_a_loss_that_is_not_finite_fails_the_run_and_leaves_no_speed():
 
 def finish_goodput(folder, *ranks, warmup=2, **step):
     job = spec(f"workload=goodput hardware=h100 gpus=2 train.steps=12 train.warmup={warmup} train.global_batch=16")
-    step = {"time_s": 1.5, "loss": 1, "grad_norm": 1, "compile_s": 0, "wait_s": 0, "saving": False} | step
+    step = {"time_s": 1.5, "loss": FIRST_LOSS, "grad_norm": 1, "compile_s": 0, "wait_s": 0, "saving": False} | step
     events = [{"kind": "attempt"}, {"kind": "ready"}, {"kind": "restored", "step": 0, "skipped": [], "afresh": []}]
     events += [*({"kind": "step", "step": number} | step for number in range(1, 13)), {"kind": "finished"}]
     (folder / "events").mkdir()
@@ -137,3 +138,10 @@ def test_interrupted_inference_is_partial(finished, stop_signal):
     outcome = InferenceOutcome(job, ranks=[report(0, decode={}, warmup_s=1)], timings=timings)
     outcome.complete(result := Result.begin(job.to_dict()), Ending(stop_signal=stop_signal))
     assert ("2 of 6 requests" in result.findings.get("partial", "")) == bool(stop_signal)
+
+
+@pytest.mark.parametrize(("kernel", "flags"), [("torch", ["plain_delta_rule"]), ("fla", [])])
+def test_the_slow_delta_rule_is_flagged_on_a_gpu(kernel, flags):
+    outcome = Outcome(JOB, method={"delta_rule_kernel": kernel})
+    outcome.complete(result := Result.begin(JOB.to_dict()), Ending())
+    assert result.flags == flags

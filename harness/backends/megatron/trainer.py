@@ -18,7 +18,7 @@ from harness.backends.megatron.model import build_chunks, start_parallelism, sta
 from harness.backends.megatron.proof import last_attention_kernel, prove_step
 from harness.backends.megatron.schedule import Schedule
 from harness.backends.megatron.weights import Filler
-from harness.backends.trainer import Observation, Ranges
+from harness.backends.trainer import UNKNOWN_NORM, Observation, Ranges
 from harness.config.errors import InputError
 from harness.config.spec import Spec
 from harness.measure.device import Device
@@ -65,7 +65,9 @@ class MegatronTrainer:
         zero = torch.zeros((), device=self.device.torch)
         # The loop averages over all ranks, and only the last stage's have a loss.
         loss = torch.stack(losses).mean() * self.spec.parallel.pp if losses else zero
-        return loss, (zero + (0 if norm is None else norm)).reshape(()).float()
+        # Without clipping, only a chain of optimizers computes the norm. One on its own, as under FSDP, says 0.
+        computed = self.configs.optimizer.clip_grad > 0 or hasattr(self.optimizer, "chained_optimizers")
+        return loss, (zero + (norm if computed and norm is not None else UNKNOWN_NORM)).reshape(()).float()
 
     def observe(self, batch: Tensor) -> Observation:
         if self._products is None:

@@ -53,6 +53,7 @@ class Engine:
         self._rotations = rotation_table(spec.model, spec.infer.positions, device.torch) if uses_rope else None
         self._first_token = self._ranks.vocabulary(spec.model).start
         self._decodes: dict[int, Callable[[], Tensor]] = {}
+        self._graph_logits: dict[int, Tensor] = {}  # where each graph writes them
         self._prefill_block: Forward = prefill_block
         self._decode_block: Forward = decode_block
         if spec.train.compile:
@@ -64,23 +65,45 @@ class Engine:
 
     def prefill(self, prompts: Tensor, slots: list[int], output_lens: list[int]) -> Tensor:
         """Start a request in each of the slots. Gives their first tokens."""
+        return self._prefill(prompts, slots, output_lens)[0]
+
+    def prefill_logits(self, prompts: Tensor, slots: list[int], output_lens: list[int]) -> Tensor:
+        """As `prefill`, but gives the logits, over this rank's part of the vocabulary."""
+        return self._prefill(prompts, slots, output_lens)[1]
+
+    def _prefill(self, prompts: Tensor, slots: list[int], output_lens: list[int]) -> tuple[Tensor, Tensor]:
         prompts, (places, lengths) = map(self.device.upload, (prompts, torch.tensor([slots, output_lens])))
         with self._running():
             x, rotation = self._embed(prompts.long(), torch.arange(prompts.size(1), device=prompts.device))
             for block, cache in zip(self.model.blocks, self.caches, strict=True):
                 x, remembered = self._prefill_block(block, x, rotation, cache, self._ranks.sum)
                 cache.store(places, *remembered)
-            tokens = self._greedy(x[:, -1])
+            tokens, logits = self._greedy(x[:, -1])
         self._tokens[places], self._remaining[places] = tokens, lengths - 1
         self._positions[places] = (lengths > 1) * prompts.size(1)
-        return tokens
+        return tokens, logits
 
     def decode(self, rows: int) -> Tensor:
         """The next token of each of the first `rows` slots, and last the number of experts read over all layers."""
         if rows not in self._decodes:
-            step = self._decode_step(rows)
-            self._decodes[rows] = self.device.captured(step) if self.spec.infer.cuda_graph else step
+            both, graphed = self._decode_step(rows), self.spec.infer.cuda_graph
+
+            def step() -> Tensor:
+                tokens, logits = both()
+                if graphed:
+                    self._graph_logits[rows] = logits
+                return tokens
+
+            self._decodes[rows] = self.device.captured(step) if graphed else step
         return self._decodes[rows]()
+
+    def decode_logits(self, rows: int) -> Tensor:
+        """As `decode`, and through the same graph, but gives the logits."""
+        if rows not in self._graph_logits:
+            return self._decode_step(rows)()[1]
+        self._graph_logits[rows].zero_()  # an earlier step's must not pass for those of a replay that writes nothing
+        self.decode(rows)
+        return self._graph_logits[rows]
 
     def clear(self) -> None:
         for state in (self._tokens, self._positions, self._remaining):
@@ -90,6 +113,7 @@ class Engine:
         """NCCL does not close a communicator while a graph that captured it lives."""
         self.device.synchronize()
         self._decodes.clear()
+        self._graph_logits.clear()
 
     def observe(self, rows: int) -> Observation:
         """Count the quantized products of a decode step. A replayed graph makes no calls, so this one is not."""
@@ -102,12 +126,12 @@ class Engine:
         with torch.no_grad(), self.device.kernels(self.spec), self._layers.context():
             yield
 
-    def _decode_step(self, rows: int) -> Callable[[], Tensor]:
+    def _decode_step(self, rows: int) -> Callable[[], tuple[Tensor, Tensor]]:
         caches = [type(cache)(*(part[:rows] for part in cache)) for cache in self.caches]
         state = self._tokens[:rows], self._positions[:rows], self._remaining[:rows]
         return functools.partial(self._decode, caches, *state)
 
-    def _decode(self, caches: list[Any], tokens: Tensor, positions: Tensor, remaining: Tensor) -> Tensor:
+    def _decode(self, caches: list[Any], tokens: Tensor, positions: Tensor, remaining: Tensor) -> tuple[Tensor, Tensor]:
         with self._running():
             x, rotation = self._embed(tokens[:, None], positions[:, None])
             choices = []
@@ -123,16 +147,19 @@ class Engine:
             return x + self.model.positions(positions), None
         return x, (self._rotations[0][positions], self._rotations[1][positions])
 
-    def _greedy(self, x: Tensor) -> Tensor:
-        return self._ranks.argmax(self.model.head(self.model.norm(x)), self._first_token)
+    def _greedy(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        logits = self.model.head(self.model.norm(x))
+        return self._ranks.argmax(logits, self._first_token), logits
 
-    def _advance(self, x: Tensor, choices: list[Tensor], tokens: Tensor, positions: Tensor, left: Tensor) -> Tensor:
+    def _advance(
+        self, x: Tensor, choices: list[Tensor], tokens: Tensor, positions: Tensor, left: Tensor
+    ) -> tuple[Tensor, Tensor]:
         """A slot with nothing left to make rests at position 0, where its attention reads nothing."""
-        new, going_on = self._greedy(x[:, 0]), left > 1
+        (new, logits), going_on = self._greedy(x[:, 0]), left > 1
         tokens.copy_(new * going_on)
         positions.copy_((positions + 1) * going_on)
         left.copy_((left - 1) * going_on)
         experts_read = new.new_zeros(len(choices), self.spec.model.experts)
         if choices:
             experts_read = experts_read.scatter(1, torch.stack(choices).flatten(1), 1)
-        return torch.cat([new, experts_read.sum()[None]])
+        return torch.cat([new, experts_read.sum()[None]]), logits

@@ -9,7 +9,8 @@ from typing import Any
 from harness.launch.ranks import Ending
 from harness.launch.sbatch import JOB_FILE
 from harness.measure.audit import audit_ranks, audit_window
-from harness.measure.goodput_summary import GOODPUT_METHOD, goodput_metrics
+from harness.measure.audit_arithmetic import training_fault
+from harness.measure.goodput_summary import GOODPUT_METHOD, OF_USEFUL_WORK, goodput_metrics
 from harness.measure.report import Step
 from harness.measure.summary import rank_metrics, training_method, training_metrics
 from harness.metrics.goodput import Account, account_for
@@ -19,7 +20,7 @@ from harness.results.flags import Flag
 from harness.results.record import Result
 from harness.results.store import LOG_FILE, RunFolder
 from harness.workloads.goodput import REPORT_FILE
-from harness.workloads.outcome import Outcome
+from harness.workloads.outcome import NOT_COMPUTED, Outcome
 
 ENDED_EARLY = "the job ended before its last step"
 _STEP_COLUMNS = ("attempt", "step", "kept", "time_s", "loss", "grad_norm", "compile_s", "wait_s", "saving")
@@ -39,10 +40,11 @@ class GoodputOutcome(Outcome):
         account = self.account = account_for(self.events, self.events[-1]["at"], spec.train.warmup)
         self.steps = [_as_step(step) for attempt in account.attempts[-1:] for step in attempt.steps]
         result.status, result.error = self._ending(ending)
+        blank = dict.fromkeys(OF_USEFUL_WORK if self._audit_arithmetic(result) else (), NOT_COMPUTED)
         metrics = training_metrics(spec, [_as_step(step) for step in account.kept_steps], []) | rank_metrics(self.ranks)
         if self.ranks and "quantization_snr_db" in self.ranks[0].readings:
             metrics["quantization_snr_db"] = self.ranks[0].readings["quantization_snr_db"]
-        if self._record_training(result, metrics | goodput_metrics(spec, account, self.events)):
+        if self._record_training(result, metrics | goodput_metrics(spec, account, self.events) | blank):
             self._audit_steps(result, account.steady_steps)
         self._audit_faults(result)
         result.method |= training_method(spec, 0) | GOODPUT_METHOD | self.method
@@ -56,6 +58,10 @@ class GoodputOutcome(Outcome):
         ]
         folder.write_series("steps.csv", _STEP_COLUMNS, rows)
         self._write_ranks(folder)
+
+    def arithmetic_fault(self) -> str | None:
+        """Of every attempt, as the last one may have resumed from what a broken one saved."""
+        return training_fault(self.spec, [_as_step(event) for event in self._of_kind("step")])
 
     def _read_folder(self) -> None:
         self.events = EventReader(self.run_folder).new_events()
@@ -121,4 +127,4 @@ class GoodputOutcome(Outcome):
 
 
 def _as_step(event: dict[str, Any]) -> Step:
-    return Step(event["step"], event["time_s"], event["loss"], event["grad_norm"])
+    return Step(event["step"], event["time_s"], event["loss"], event["grad_norm"], event.get("extreme_losses", ()))
