@@ -58,7 +58,7 @@ def rehearse_training(
             launched += (launched - _counted(lambda: step(micro_batches - group))[0]) * skipped // group
     gemms = readings["quantized_gemms"] * spec.micro_batches // micro_batches
     counts = {"quantized_gemms": gemms, "launches_per_step": launched}
-    return readings | memory | counts | {"host_s_per_step": host_s}, method
+    return memory | counts | {"host_s_per_step": host_s}, method
 
 
 def rehearse_serving(spec: Spec, inputs: Inputs, device: Device, tell: Callable[[str], None]) -> Observation:
@@ -70,7 +70,8 @@ def rehearse_serving(spec: Spec, inputs: Inputs, device: Device, tell: Callable[
     launched, host_s = _counted(lambda: engine.decode(loop.most_rows))
     memory = memory_readings(device)
     readings, method = loop.inspect(None)
-    return readings | memory | {"launches_per_step": launched, "host_s_per_step": host_s}, method
+    counts = {"quantized_gemms": readings["quantized_gemms"], "launches_per_step": launched}
+    return memory | counts | {"host_s_per_step": host_s}, method
 
 
 def _counted(step: Callable[[], object]) -> tuple[int, float]:

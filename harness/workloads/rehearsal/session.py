@@ -66,7 +66,7 @@ def rehearse_job(spec: Spec, asked: Rehearsal, store: Store, tell: Callable[[str
     """Bad input, or a machine that cannot rehearse, raises InputError before anything is stored."""
     ranks, micro_batches = chosen_ranks(spec, asked), chosen_micro_batches(spec, asked)
     null_gpu = null_gpu_environment(spec.hardware, set_aside_bytes=runtime_bytes(spec))
-    check_installed(spec)
+    check_installed(dataclasses.replace(spec, env={**spec.env, **null_gpu}))
     with scratch_folder() as scratch:
         random_weights = dataclasses.replace(spec, model=dataclasses.replace(spec.model, weights="random"))
         job = {"spec": spec.to_dict(), "inputs": vars(prepare_inputs(random_weights, scratch)[0])}
