@@ -9,7 +9,7 @@ from typing import NamedTuple
 from harness.config.errors import InputError
 from harness.config.spec import HardwareSpec
 from harness.estimate.capacity import usable_gpu_bytes
-from harness.launch.null_gpu.build import DRIVER, RUNTIME, cache_folder, cuda_libraries, driver_folder
+from harness.launch.null_gpu.build import DRIVER, RUNTIME, cache_folder, cuda_libraries, cute_runtimes, driver_folder
 
 # A real driver that is loaded all the same finds no GPU of this name, and so offers none.
 _NO_REAL_GPU = "GPU-00000000-0000-0000-0000-000000000000"
@@ -43,6 +43,7 @@ def null_gpu_environment(hardware: HardwareSpec, gpus: int = 1, set_aside_bytes:
         "LD_PRELOAD": f"{folder / DRIVER}:{folder / RUNTIME}",
         "LD_LIBRARY_PATH": os.pathsep.join(map(str, filter(None, [*searched, os.environ.get("LD_LIBRARY_PATH")]))),
         "TRITON_LIBCUDA_PATH": str(folder),
+        "CUTE_DSL_LIBS": os.pathsep.join(map(str, [folder / DRIVER, *cute_runtimes()])),  # the first to have a name wins
         "CUDA_VISIBLE_DEVICES": _NO_REAL_GPU,
         # These caches keep autotuning's choices, which mean nothing here and must never reach a real run.
         "TORCHINDUCTOR_CACHE_DIR": str(cache_folder() / "inductor"),

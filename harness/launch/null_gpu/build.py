@@ -63,6 +63,13 @@ def cuda_libraries() -> dict[str, Path]:
     return {name: Path(found[name]).resolve() for name in _REPLACED}
 
 
+def cute_runtimes() -> list[Path]:
+    """The CuTe DSL's library, if it is installed."""
+    package = importlib.util.find_spec("nvidia_cutlass_dsl")
+    folders = (package and package.submodule_search_locations) or ()
+    return [path for folder in folders for path in Path(folder).glob("cu13/lib/libcute_dsl_runtime.so")]
+
+
 def _compile(libraries: dict[str, Path], folder: Path) -> None:
     compiler = os.environ.get("CC") or next(filter(shutil.which, ("gcc", "cc", "clang")), "gcc")
     headers = [library.parents[1] / "include" for library in libraries.values()]
@@ -71,9 +78,11 @@ def _compile(libraries: dict[str, Path], folder: Path) -> None:
     # torch does not bring nvidia-cuda-crt, whose few headers the runtime's include. Triton has a copy.
     flags = ["-idirafter", str(_package_folder("triton") / "backends" / "nvidia" / "include")]
     flags += [word for path in headers for word in ("-isystem", str(path))]
-    (folder / "rest.c").write_text(_remaining_entry_points(libraries.values(), headers[0] / "cuda.h"))
+    names = _entry_points(libraries.values(), headers[0] / "cuda.h")
+    (folder / "rest.c").write_text(_succeeding(names))
+    (folder / "cute.ld").write_text(_cute_aliases(names))
     shared = (compiler, "-shared", "-fPIC", "-O2")
-    sources = [*_SOURCES.glob("*.c"), folder / "rest.c"]
+    sources = [*_SOURCES.glob("*.c"), folder / "rest.c", folder / "cute.ld"]
     _output(*shared, *flags, *sources, f"-Wl,-soname,{DRIVER},-Bsymbolic", "-pthread", "-ldl", "-o", folder / DRIVER)
     (folder / "libcuda.so").symlink_to(DRIVER)
 
@@ -85,14 +94,24 @@ def _compile(libraries: dict[str, Path], folder: Path) -> None:
     (folder / "libnvidia-ml.so.1").touch()
 
 
-def _remaining_entry_points(libraries: Iterable[Path], driver_header: Path) -> str:
-    """C for every function that the libraries export. Each is weak, and so gives way to one in the sources."""
+def _entry_points(libraries: Iterable[Path], driver_header: Path) -> list[str]:
     exported = _ENTRY_POINT.findall(_output("nm", "--dynamic", "--defined-only", *libraries))
     names = {name for name in exported if not _LEFT_REAL.search(name)}
-    names.update(_DRIVER_ENTRY_POINT.findall(driver_header.read_text()))
-    answers = {name: "null_gpu_launch_on_handle()" if _GEMM.match(name) else "0" for name in sorted(names)}
+    return sorted(names.union(_DRIVER_ENTRY_POINT.findall(driver_header.read_text())))
+
+
+def _succeeding(names: Iterable[str]) -> str:
+    """C for each function. It is weak, and so gives way to one in the sources."""
+    answers = {name: "null_gpu_launch_on_handle()" if _GEMM.match(name) else "0" for name in names}
     functions = (f"__attribute__((weak)) int {name}(void) {{ return {answer}; }}" for name, answer in answers.items())
     return "\n".join(["int null_gpu_launch_on_handle(void);", *functions, ""])
+
+
+def _cute_aliases(names: Iterable[str]) -> str:
+    """The CuTe DSL carries a CUDA runtime of its own, which its kernels call with an underscore before each name."""
+    aliases = {f"_{name}": name for name in names if re.match("cu(da)?[A-Z]", name)}
+    aliases["_cudaLaunchKernelEx"] = "cudaLaunchKernelExC"
+    return "".join(f"{alias} = {name};\n" for alias, name in aliases.items())
 
 
 def _package_folder(name: str) -> Path:

@@ -119,3 +119,14 @@ CUresult cuOccupancyMaxActiveClusters(int *clusters, CUfunction kernel, const CU
 cudaError_t cudaOccupancyMaxActiveClusters(int *clusters, const void *kernel, const cudaLaunchConfig_t *config) {
   return (cudaError_t)cuOccupancyMaxActiveClusters(clusters, NULL, NULL);
 }
+
+// The CuTe DSL's compiled kernels load themselves through this. Its own version asks a private runtime for the devices.
+int cuda_dialect_init_library_once(cudaLibrary_t *library, int (*load)(cudaLibrary_t *),
+                                   int (*prepare)(cudaLibrary_t *, int device), void *on_error) {
+  if (*library) return cudaSuccess;
+  int error = load(library);
+  for (int device = 0; prepare && !error && device < null_gpu.count; device++) error = prepare(library, device);
+  return error;
+}
+
+void cuda_dialect_unload_library_once(cudaLibrary_t *library) { *library = NULL; }
