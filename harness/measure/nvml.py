@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import os
+import re
 import uuid as uuids
 from collections.abc import Callable
 from typing import Any
@@ -18,7 +19,7 @@ THROTTLE_REASONS = {
 }  # fmt: skip
 _POWER_INSTANT = 186
 _GPU_SCOPE, _MODULE_SCOPE = 0, 1
-_THROTTLED_NS_FIELDS = {269: "software_thermal", 270: "hardware_thermal", 271: "power_brake"}
+_THROTTLE_COUNTERS = ("software_thermal", "hardware_thermal", "power_brake")  # fields with consecutive numbers
 _FIELD_MEMBERS = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")  # by nvmlValueType_t
 
 
@@ -59,6 +60,12 @@ def open_gpu(uuid: str) -> "NvmlGpu":
     except pynvml.NVMLError:
         partitioned = False
     return NvmlGpu(handle, partitioned)
+
+
+def _first_throttle_counter(driver: str) -> int:
+    """The driver gives a number its meaning, whatever the binding calls it. The other three are power smoothing's."""
+    release = tuple(map(int, re.findall(r"\d+", driver)))
+    return 251 if (575,) <= release < (580,) or (580, 65) <= release < (580, 82) else 269
 
 
 class NvmlGpu:
@@ -121,7 +128,10 @@ class NvmlGpu:
 
     def throttled_ns(self) -> dict[str, float]:
         """The driver's running totals, which catch a slowdown that falls between two samples."""
-        totals = {name: _reading(self._field)(field, 0) for field, name in _THROTTLED_NS_FIELDS.items()}
+        if isinstance(driver := self.driver_version(), Missing):
+            return {}
+        fields = enumerate(_THROTTLE_COUNTERS, _first_throttle_counter(driver))
+        totals = {name: _reading(self._field)(field, 0) for field, name in fields}
         return {name: total for name, total in totals.items() if not isinstance(total, Missing)}
 
     @_reading

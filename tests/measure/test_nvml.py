@@ -9,7 +9,7 @@ import pytest
 from harness.launch.ranks import Ending
 from harness.measure.device import Device
 from harness.measure.monitor import GpuMonitor
-from harness.measure.nvml import open_gpu
+from harness.measure.nvml import NvmlGpu, open_gpu
 from harness.metrics.readings import Missing
 from harness.results.record import Result
 from harness.workloads import rank
@@ -62,6 +62,16 @@ def test_module_power_is_kept_apart(readings):
     assert [readings[GRACE][name] for name in ("power_w", "module_power_w")] == pytest.approx([600, 1500])
     assert readings[MODULE_ONLY]["module_power_w"] == 600
     assert readings[MODULE_ONLY]["nvml_memory_bytes"] == Missing("NVML: Not Supported")
+
+
+@pytest.mark.parametrize(
+    ("driver", "first"), [("570.172.08", 269), ("575.57.08", 251), ("580.65.06", 251), ("580.82.07", 269)]
+)
+def test_the_slowdown_counters_are_asked_for_by_the_drivers_numbers(monkeypatch, driver, first):
+    monkeypatch.setattr("pynvml.nvmlSystemGetDriverVersion", lambda: driver)
+    monkeypatch.setattr(NvmlGpu, "_field", lambda _, field, scope: field)
+    wanted = {"software_thermal": first, "hardware_thermal": first + 1, "power_brake": first + 2}
+    assert NvmlGpu(None, partitioned=False).throttled_ns() == wanted
 
 
 def test_throttling_between_samples_is_caught(readings):
