@@ -1,5 +1,6 @@
 import os
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -63,3 +64,23 @@ affinity.PCI_DEVICES = pathlib.Path({str(tmp_path)!r})
 print([affinity.bind_near(name).split()[0] for name in ("absent", "far", "near")], os.sched_getaffinity(0))
 """
     assert run([sys.executable, "-c", script]).stdout == f"['not', 'not', 'bound'] {{{last}}}\n"
+
+
+@pytest.mark.skipif(not Path("/proc/self/numa_maps").exists(), reason="the kernel has no NUMA")
+def test_a_rank_is_bound_to_the_memory_near_its_gpu(tmp_path):
+    for address, node in {"unknown": -1, "absent": 1000, "near": 0}.items():
+        (tmp_path / address).mkdir()
+        (tmp_path / address / "local_cpulist").write_text("0-9000\n")
+        (tmp_path / address / "numa_node").write_text(f"{node}\n")
+    script = f"""
+import pathlib
+from harness.launch import affinity
+affinity.PCI_DEVICES = pathlib.Path({str(tmp_path)!r})
+for name in ("unknown", "absent", "near"):
+    print(affinity.bind_near(name), open("/proc/self/numa_maps").readline().split()[1])
+"""
+    unknown, absent, near = run([sys.executable, "-c", script]).stdout.splitlines()
+    assert unknown.endswith("node is unknown default") and "not to the memory of NUMA node 1000" in absent
+    if "not permitted" in near:
+        pytest.skip("this container forbids a memory policy")
+    assert near.endswith("and to the memory of NUMA node 0 bind:0")
