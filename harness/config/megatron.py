@@ -9,9 +9,14 @@ from harness.config.megatron_versions import settings_for_version
 from harness.config.pipeline import NAMED_SPLITS
 from harness.config.spec import Spec
 
-__all__ = ["AUTO", "conditions", "derived_environment", "megatron_settings", "settings_for_version"]
+__all__ = [
+    "AUTO", "conditions", "derived_environment", "hybridep_domain_ranks", "megatron_settings",
+    "pauses_garbage_collection", "settings_for_version",
+]  # fmt: skip
 
 AUTO = "auto"  # on wherever the setting's condition holds
+_DOMAIN_RANKS = "NUM_OF_HYBRID_EP_RANKS_PER_NVLINK_DOMAIN"
+_STEPS_WITHOUT_COLLECTING = 100  # Megatron-Bridge's interval
 _FP8_RECIPES = {"current": "tensorwise", "delayed": "delayed", "block": "blockwise", "mx": "mxfp8"}
 
 
@@ -72,12 +77,28 @@ def derived_environment(spec: Spec) -> dict[str, str]:
     if spec.precision.scaling == "nvfp4":
         variables["NVTE_USE_FAST_MATH"] = "1"
     if settings.get("moe_flex_dispatcher_backend") == "hybridep" and (domain := spec.hardware.nvlink_gpus):
+        group = parallel.ep * parallel.etp  # HybridEP cuts it into equal parts
         variables |= {
-            "NUM_OF_HYBRID_EP_RANKS_PER_NVLINK_DOMAIN": str(min(parallel.ep * parallel.etp, domain)),
+            _DOMAIN_RANKS: str(max(ranks for ranks in range(1, min(group, domain) + 1) if group % ranks == 0)),
             "NVLINK_DOMAIN_SIZE": str(domain),
             "USE_MNNVL": "1" if domain > (spec.hardware.gpus_per_node or domain) else "0",
         }
     return {name: value for name, value in variables.items() if name not in spec.env}
+
+
+def hybridep_domain_ranks(spec: Spec) -> int | None:
+    """How many consecutive ranks HybridEP is told to reach over NVLink. None if it is told nothing, or is not used."""
+    on_megatron = spec.backend.name == "megatron" and spec.device == "cuda"
+    if not on_megatron or megatron_settings(spec).get("moe_flex_dispatcher_backend") != "hybridep":
+        return None
+    told = (derived_environment(spec) | dict(spec.env)).get(_DOMAIN_RANKS, "")
+    return (int(told) or None) if told.isdecimal() else None
+
+
+def pauses_garbage_collection(spec: Spec) -> bool:
+    """In the measured window, where one rank's collection holds up all. A long one could fill memory with cycles."""
+    measured_steps = spec.train.steps - spec.train.warmup
+    return spec.backend.name == "megatron" and not spec.recovers and measured_steps <= _STEPS_WITHOUT_COLLECTING
 
 
 def _layout(spec: Spec) -> dict[str, Any]:

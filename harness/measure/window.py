@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import torch.distributed as dist
 from torch._dynamo.utils import calculate_time_spent
 
+from harness.config.megatron import pauses_garbage_collection
 from harness.config.spec import Spec
 from harness.measure.device import Device
 from harness.measure.monitor import GpuMonitor, Telemetry
@@ -30,15 +31,29 @@ def compile_time_s() -> float:
 def measured_window(spec: Spec, device: Device, gpu: NvmlGpu | Missing) -> Iterator[Window]:
     """The body must wait for the device before it ends."""
     monitor = None if isinstance(gpu, Missing) else GpuMonitor(gpu)
+    with _little_garbage_collection(pause=pauses_garbage_collection(spec)):
+        if spec.gpus > 1:  # a group that is bound to no device would guess one
+            dist.barrier(device_ids=[device.torch.index] if device.torch.type == "cuda" else None)
+        device.synchronize()
+        if monitor:
+            monitor.start()
+        unread = gpu if isinstance(gpu, Missing) else Missing("the window is open")
+        window = Window(time.time(), Telemetry.absent(unread))
+        yield window
+        if monitor:
+            window.telemetry = monitor.stop()
+
+
+@contextlib.contextmanager
+def _little_garbage_collection(pause: bool) -> Iterator[None]:
+    was_enabled = gc.isenabled()
     gc.collect()
     gc.freeze()  # a full collection over everything that torch has loaded takes as long as a step
-    if spec.gpus > 1:
-        dist.barrier()
-    device.synchronize()
-    if monitor:
-        monitor.start()
-    window = Window(time.time(), Telemetry.absent(gpu if isinstance(gpu, Missing) else Missing("the window is open")))
-    yield window
-    if monitor:
-        window.telemetry = monitor.stop()
-    gc.unfreeze()
+    if pause:
+        gc.disable()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
+        if was_enabled:
+            gc.enable()

@@ -36,7 +36,8 @@ class Group:
         elif self.size > 1:
             self._store = dist.FileStore(os.environ[RENDEZVOUS_FILE], self.size)
 
-    def connect(self, device: Device) -> None:
+    def connect(self, device: Device, bind_device: bool = True) -> None:
+        """Bound to a GPU, NCCL starts at once and makes each later group by a split that every rank joins."""
         if self._store is not None:
             dist.init_process_group(
                 device.collectives,
@@ -44,7 +45,7 @@ class Group:
                 rank=self.rank,
                 world_size=self.size,
                 timeout=COLLECTIVE_TIMEOUT,
-                device_id=device.torch if device.torch.type == "cuda" else None,
+                device_id=device.torch if bind_device and device.torch.type == "cuda" else None,
             )
 
     def gather(self, value: Any) -> list[Any]:

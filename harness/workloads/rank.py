@@ -12,10 +12,12 @@ from typing import Any
 import torch
 
 from harness.backends import make_trainer
+from harness.config.megatron import hybridep_domain_ranks
 from harness.config.spec import Spec
 from harness.data.loader import Loader
 from harness.data.sequences import FileSequences, Sequences, SyntheticSequences
 from harness.launch.channel import Sender
+from harness.launch.racks import check_cliques
 from harness.measure.device import Device, open_device
 from harness.measure.monitor import Telemetry
 from harness.measure.nvml import NvmlGpu, open_gpu
@@ -55,7 +57,10 @@ def join_job(spec: Spec, group: Group, channel: Sender) -> tuple[Device, NvmlGpu
     gpu = open_gpu(device.uuid) if device.uuid else Missing("a CPU run has no GPU to read")
     if group.rank == 0:
         channel.send("system", system=_software(gpu) | {"ranks": [_identity(0, device, gpu)]})
-    group.connect(device)
+    # Megatron makes thousands of groups, and a bound one would also serialize an interleaved pipeline's sends.
+    group.connect(device, bind_device=spec.backend.name != "megatron")
+    if domain_ranks := hybridep_domain_ranks(spec):
+        check_cliques(group.gather(_identity(group.rank, device, gpu)), domain_ranks)
     torch.manual_seed(spec.seed + group.rank)
     return device, gpu
 
