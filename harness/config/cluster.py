@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from harness.config.errors import InputError
+from harness.config.megatron import hybridep_domain_ranks
 from harness.config.spec import Spec
 
 
@@ -13,14 +14,15 @@ from harness.config.spec import Spec
 class Cluster:
     account: str | None = None
     partition: str | None = None
-    time_limit_min: int = 30
+    time_limit_min: int | None = None  # default: from the projected steps
     gpus_per_node: int | None = None  # default: the hardware's
     request_gpus: bool = True  # false where nodes come whole and Slurm does not count their GPUs
     exclusive: bool | None = None  # default: when the job takes every GPU of its nodes
     cpus_per_gpu: int | None = None
     launcher: Literal["srun", "torchrun"] = "srun"
     cpu_bind: str = "numa"  # or `none`, or any value of srun's --cpu-bind
-    segment: int | None = None  # nodes that must share an NVL72 rack
+    segment: int | None = None  # nodes that must share an NVL72 rack; default: as many as can
+    request_segment: bool = True  # false where Slurm has no block topology
     container: str | None = None
     runtime: Literal["pyxis", "apptainer"] = "pyxis"
     mounts: tuple[str, ...] = ()
@@ -50,16 +52,21 @@ class Cluster:
     host_network: bool = False
     tcpxo_plugin: str | None = None  # the two images of GPUDirect-TCPXO
     tcpxo_daemon: str | None = None
+    compute_domain: bool | None = None  # NVLink between pods; default: when the job spans nodes of a rack
+    rdma_device_class: str | None = None  # a DeviceClass, of which each pod claims devices
+    rdma_devices: int | None = None  # default: all of its node's
 
 
 _ONLY_FOR = {
     "slurm": (
         "account", "partition", "request_gpus", "exclusive", "launcher", "segment", "runtime", "mounts", "options",
+        "request_segment",
     ),
     "k8s": (
         "kind", "context", "namespace", "queue", "service_account", "volume_claim", "volume_path", "claims",
         "local_volume", "shared_memory_gib", "memory_gib", "gpu_resource", "node_selector", "labels", "annotations",
         "tolerations", "secrets", "pull_secrets", "host_network", "tcpxo_plugin", "tcpxo_daemon", "k8s_preset",
+        "compute_domain", "rdma_device_class", "rdma_devices",
     ),
 }  # fmt: skip
 
@@ -98,12 +105,27 @@ def allocate(spec: Spec, cluster: Cluster) -> Allocation:
             f"gpus={spec.gpus} does not fill nodes of {per_node}. "
             f"Try gpus={nodes * per_node} or gpus={(nodes + 1) * per_node}, or set cluster.gpus_per_node."
         )
-    segment = cluster.segment and min(cluster.segment, nodes)
+    segment = min(cluster.segment, nodes) if cluster.segment else _default_segment(spec, nodes, per_node)
     if segment and nodes % segment:
         fitting = max(size for size in range(1, segment) if nodes % size == 0)
         raise InputError(f"cluster.segment={segment} must divide the {nodes} nodes. Try cluster.segment={fitting}.")
     exclusive = (on_gpu and per_node == capacity) if cluster.exclusive is None else cluster.exclusive
-    return Allocation(nodes, per_node, exclusive, segment)
+    return Allocation(nodes, per_node, exclusive, segment if cluster.request_segment else None)
+
+
+def rack_nodes(spec: Spec) -> int:
+    """How many nodes NVLink joins."""
+    domain, per_node = spec.hardware.nvlink_domain, spec.hardware.gpus_per_node
+    return max(domain // per_node, 1) if spec.device == "cuda" and domain and per_node else 1
+
+
+def _default_segment(spec: Spec, nodes: int, per_node: int) -> int | None:
+    """Megatron-Bridge's choice, the largest that divides the job, unless that would cut an expert group in two."""
+    if min(nodes, rack_nodes(spec)) == 1:
+        return None
+    sizes = [size for size in range(1, rack_nodes(spec) + 1) if nodes % size == 0]
+    together = hybridep_domain_ranks(spec) or spec.parallel.ep * spec.parallel.etp
+    return max([size for size in sizes if size * per_node % together == 0] or sizes)
 
 
 def check_scheduler(cluster: Cluster, scheduler: str, typed: Collection[str]) -> None:
@@ -132,5 +154,7 @@ def check_cluster(cluster: Cluster, scheduler: str = "slurm") -> None:
     for option in cluster.options:
         if not re.fullmatch(r"--[a-z][a-z-]*(=.*)?", option, re.DOTALL):
             raise InputError(f"cluster.options: write {option!r} as --NAME or --NAME=VALUE.")
+    if cluster.segment and not cluster.request_segment:
+        raise InputError("cluster.segment would do nothing with cluster.request_segment=false. Set it to null.")
     if cluster.mounts and not cluster.container:
         raise InputError("cluster.mounts needs cluster.container.")

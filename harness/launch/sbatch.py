@@ -10,12 +10,14 @@ from pathlib import Path
 from shlex import quote
 from typing import Any
 
+import harness
 from harness.config.cluster import Allocation, Cluster, allocate, check_cluster
 from harness.config.errors import InputError
 from harness.config.spec import Spec
 from harness.launch.affinity import CPU_BIND
 from harness.launch.elastic import NODES
 from harness.launch.environment import FIRST_PORT, PORTS, checkout, cluster_variables
+from harness.launch.time_limit import time_limit_min
 
 RUN_FOLDER = "HARNESS_RUN_FOLDER"  # not an argument, because torchrun rewrites the `$` in those
 JOB_FILE, EXIT_FILE, SLURM_LOG = "job.json", "exit_status", "slurm.log"
@@ -43,7 +45,7 @@ address=$(sinfo --noheader --nodes="$first_node" --format=%o | head -n 1)
 export MASTER_ADDR=${{address:-$first_node}}
 export MASTER_PORT=$(({first_port} + SLURM_JOB_ID % {ports}))
 {exports}
-
+{copy}
 trap : TERM  # outlive scancel and the time limit, to say why the job ended
 cd {workdir} && {command}
 status=$?
@@ -52,6 +54,13 @@ echo "$status" >"$run/{exit_file}"
 {python} -m harness submitted --ended
 exit "$status"
 """
+_COPY_PACKAGE = """
+# The image gets the package alone: the rest of its environment would hide the image's torch.
+package={}
+[ ! -d "$package" ] || {{ mkdir -p "$run/package" && cp -Rf "$package" "$run/package/"; }}
+"""
+# A shell in the container, because only there is the image's own path known.
+_WITH_PACKAGE = """bash -c 'PYTHONPATH=$0${PYTHONPATH:+:$PYTHONPATH} exec "$@"' "$run/package\""""
 
 
 def batch_script(spec: Spec, cluster: Cluster, job: dict[str, Any], folder: Path) -> str:
@@ -63,17 +72,20 @@ def batch_script(spec: Spec, cluster: Cluster, job: dict[str, Any], folder: Path
     if spec.recovers:  # one supervisor a node, which starts torchrun itself
         cluster = dataclasses.replace(cluster, launcher="torchrun")
         variables[NODES] = str(allocation.nodes)
+    carries_package = bool(cluster.container) and not checkout()
     command = [
         *_making_folders(spec, cluster),
         _srun(spec, cluster, allocation),
         *_container(spec, cluster, workdir, folder.parent, list(variables)),
+        *([_WITH_PACKAGE] if carries_package else []),
         *_program(spec, cluster, allocation),
     ]
     script = _SCRIPT.format(
-        directives="\n".join(_directives(spec, cluster, allocation, job["name"])),
+        directives="\n".join(_directives(spec, cluster, allocation, job)),
         folder=quote(str(folder)),
         job="{\n" + ",\n".join(f"  {json.dumps(key)}: {_json_lines(value)}" for key, value in job.items()) + "\n}",
         exports="\n".join(f"export {name}={quote(value)}" for name, value in variables.items()),
+        copy=_COPY_PACKAGE.format(quote(str(Path(harness.__file__).resolve().parent))) if carries_package else "",
         workdir=quote(str(workdir)),
         command=" \\\n    ".join(command),
         python=quote(sys.executable),
@@ -101,12 +113,12 @@ def _cpus_per_task(spec: Spec, cluster: Cluster, allocation: Allocation) -> int 
     return per_rank and per_rank * (allocation.ranks_per_node if cluster.launcher == "torchrun" else 1)
 
 
-def _directives(spec: Spec, cluster: Cluster, allocation: Allocation, name: str) -> Iterator[str]:
+def _directives(spec: Spec, cluster: Cluster, allocation: Allocation, job: dict[str, Any]) -> Iterator[str]:
     options: dict[str, Any] = {
-        "--job-name": name,
+        "--job-name": job["name"],
         "--account": cluster.account,
         "--partition": cluster.partition,
-        "--time": cluster.time_limit_min,
+        "--time": time_limit_min(spec, cluster, job.get("bench", False)),
         "--nodes": allocation.nodes,
         "--ntasks-per-node": allocation.ranks_per_node if cluster.launcher == "srun" else 1,
         "--gpus-per-node": allocation.ranks_per_node if spec.device == "cuda" and cluster.request_gpus else None,
@@ -170,6 +182,7 @@ def _container(spec: Spec, cluster: Cluster, workdir: Path, store: Path, variabl
             f"--container-image={image}",
             f"--container-mounts={mounted}",
             f"--container-workdir={quote(str(workdir))} --no-container-mount-home",
+            "--container-writable",  # Triton and HybridEP compile into the home folder
             again,
         ]
     gpus = " --nv" if spec.device == "cuda" else ""

@@ -32,6 +32,11 @@ _LOGGED = {
     r"Detected \d+ oom.kill event": "OUT_OF_MEMORY",
     r"\*\*\* JOB .* CANCELLED AT": "CANCELLED",  # a step is also "cancelled" when one of its tasks fails
 }
+# For what the script asks for without being told to.
+_WAYS_OUT = {
+    r"\bsegment\b|topology": "Set cluster.segment, or cluster.request_segment=false where Slurm has no block topology.",
+    r"time limit|MaxWall": "Set cluster.time_limit_min, and lower train.steps if they no longer fit.",
+}
 
 
 def require_sbatch() -> None:
@@ -46,7 +51,9 @@ def submit(script: Path, log: Path) -> str:
     command = ["sbatch", "--parsable", f"--output={output}", "--open-mode=append", str(script), str(script.parent)]
     done = subprocess.run(command, capture_output=True, text=True, errors="replace", stdin=subprocess.DEVNULL)
     if done.returncode or not (found := re.search(r"^(\d+)(;.*)?$", done.stdout, re.MULTILINE)):
-        raise InputError(f"sbatch refused the job: {' '.join((done.stderr or done.stdout).split())}")
+        said = " ".join((done.stderr or done.stdout).split())
+        ways_out = [way_out for sign, way_out in _WAYS_OUT.items() if re.search(sign, said, re.IGNORECASE)]
+        raise InputError(" ".join([f"sbatch refused the job: {said}", *ways_out]))
     return found[1]
 
 

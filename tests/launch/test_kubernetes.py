@@ -20,6 +20,7 @@ from tests.support.programs import _private_network, run, unavailable
 from tests.support.specs import spec
 
 GOOGLE = "recipe=llama31_70b_goodput_128gpu_a3mega_bf16"
+RACKS = "recipe=qwen3_235b_a22b_pretrain_256gpu_gb300_bf16"
 H100 = "hardware=h100 model=tiny gpus=16"
 GOODPUT = f"{H100} workload=goodput checkpoint.local_dir=/fast recovery.max_restarts=3 recovery.grace_s=90"
 TEXTS = ["y", "N", "on", "1e3", "0o7", "1:30", "~", "", "$(MASTER_PORT) $$ $$(x) $", "é 'a' \"b\"\n---\n c: `d` "]
@@ -82,6 +83,37 @@ def test_an_indexed_job_has_a_service_that_names_its_pods():
     assert pod["volumes"][-1]["hostPath"]["path"] == "/ssd/run-0123abcd"
 
 
+def test_pods_on_racks_claim_nvlink_and_rdma(submit):
+    jobset, domain, rdma = submit("--dry-run", RACKS, "cluster=a4xmax")["manifests"]
+    pod, channel = pod_spec(jobset), domain["spec"]["channel"]["resourceClaimTemplate"]["name"]
+    claims = {claim["resourceClaimTemplateName"]: {"name": claim["name"]} for claim in pod["resourceClaims"]}
+    assert (domain["kind"], domain["spec"]["numNodes"]) == ("ComputeDomain", 64)
+    assert list(claims) == [channel, rdma["metadata"]["name"]]
+    assert pod["containers"][0]["resources"]["claims"] == list(claims.values())
+    (request,) = rdma["spec"]["spec"]["devices"]["requests"]
+    assert request["exactly"] == {"deviceClassName": "mrdma.google.com", "allocationMode": "ExactCount", "count": 8}
+
+
+@pytest.mark.parametrize(
+    ("overrides", "settings", "kinds"),
+    [
+        (RACKS, {}, ["JobSet", "ComputeDomain"]),
+        (RACKS, {"kind": "job"}, ["Job", "Service", "ComputeDomain"]),
+        (RACKS, {"compute_domain": False}, ["JobSet"]),
+        ("hardware=gb300 model=tiny gpus=4", {"rdma_device_class": "ib"}, ["JobSet"]),
+        (H100, {"rdma_device_class": "ib"}, ["JobSet", "ResourceClaimTemplate"]),
+    ],
+)
+def test_a_job_claims_only_what_joins_its_nodes(overrides, settings, kinds):
+    assert [manifest["kind"] for manifest in built(overrides, **settings)] == kinds
+
+
+def test_the_deadline_is_the_time_limit_that_slurm_would_get(submit):
+    slowest = "recipe=qwen3_235b_a22b_pretrain_256gpu_h100_bf16"
+    minutes = job_spec(built(slowest)[0])["activeDeadlineSeconds"] // 60
+    assert minutes > 90 and f"--time={minutes}\n" in submit("--dry-run", slowest, scheduler="slurm")["script"]
+
+
 def test_names_leave_room_for_a_pods_suffix():
     name = object_name("harness-" + "Big_Model." * 20, "20260101-000000-big-bf16-0123abcd")
     assert len(f"{name}-node-0-99999-abcde") <= 63 and name.startswith("harness-big-model-")
@@ -102,6 +134,8 @@ def test_text_stays_text():
         (H100, {"tolerations": ("a:Never",)}, "NoSchedule"),
         (H100, {"claims": ("data",)}, "CLAIM:/PATH"),
         (H100, {"local_volume": "/ssd"}, "would do nothing"),
+        (H100, {"rdma_devices": 8}, "needs cluster.rdma_device_class"),
+        ("device=cpu", {"compute_domain": True}, "has none"),
         (H100, {"cpu_bind": "cores"}, "for srun"),
         (H100, {"tcpxo_plugin": "a", "tcpxo_daemon": "b"}, "host_network"),
         (GOODPUT, {"volume_path": "/fast/results"}, "overlaps"),
@@ -194,6 +228,12 @@ def test_a_real_api_server_takes_the_manifests(submit, tmp_path, monkeypatch):
         assert "must be ReadWriteMany" in submit(*words, "cluster.volume_claim=disk", status=2)
         assert "cluster.kind=job" in submit(*words, status=2)
         words += ["cluster.kind=job", "cluster.secrets=[hub]", "cluster.cpus_per_gpu=4", "cluster.memory_gib=64"]
+        on_racks = [*words, "hardware=gb300", "cluster=a4xmax"]
+        assert "cluster.compute_domain=false" in submit(*on_racks, status=2)
+        claiming, _, _, rdma = submit("--dry-run", *on_racks)["manifests"]
+        accepted = json.loads(kubectl(*check, "--output=json", objects=[claiming]).stdout)
+        assert pod_spec(accepted)["resourceClaims"] == pod_spec(claiming)["resourceClaims"]
+        kubectl(*check, objects=[rdma, built(rdma_device_class="ib")[1]])
         assert "Invalid value" in submit(*words, "cluster.service_account=Not Valid", status=2)
         words += ["cluster.tolerations=['pool=a:NoSchedule']", "cluster.claims=[disk:/data]", "cluster.queue=a3"]
         sent = submit(*words, *(f"cluster.env.{name}={text}" for name, text in AWKWARD.items() if text))

@@ -10,7 +10,13 @@ from harness.config.errors import InputError
 from harness.launch.kubernetes.text import Manifest, to_yaml
 
 TIMEOUT_S = 120
-_NO_JOBSET = 'no matches for kind "JobSet"'
+_WITHOUT_API = {
+    "JobSet": "Install kubernetes-sigs/jobset, or set cluster.kind=job.",
+    "ComputeDomain": "Install NVIDIA's DRA driver for GPUs, or set cluster.compute_domain=false if the pods get "
+    "NVLink between nodes in another way.",
+    "ResourceClaimTemplate": "It needs Kubernetes 1.34. To go without, set cluster.rdma_device_class=null "
+    "cluster.rdma_devices=null.",
+}
 
 
 def require_kubectl() -> None:
@@ -50,11 +56,11 @@ def create(cluster: Cluster, manifests: Sequence[Manifest]) -> str:
 
 def _create(cluster: Cluster, manifest: Manifest) -> Manifest:
     done = _kubectl(cluster, ["create", "--validate=strict", "--output=json", "--filename=-"], to_yaml([manifest]))
-    if _NO_JOBSET in done.stderr:
-        raise InputError("this cluster has no JobSet API. Install kubernetes-sigs/jobset, or set cluster.kind=job.")
+    if (kind := manifest["kind"]) in _WITHOUT_API and f'no matches for kind "{kind}"' in done.stderr:
+        raise InputError(f"this cluster has no {kind} API. {_WITHOUT_API[kind]}")
     if done.returncode:
         said = " ".join(done.stderr.split())[-2000:]
-        raise InputError(f"kubectl did not create the {manifest['kind']}: {said}")
+        raise InputError(f"kubectl did not create the {kind}: {said}")
     return dict(json.loads(done.stdout))
 
 

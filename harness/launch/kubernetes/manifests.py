@@ -1,4 +1,4 @@
-"""The objects of one job: a JobSet, or an indexed Job and the Service that names its pods."""
+"""The objects of one job: a JobSet, or an indexed Job and the Service that names its pods; then what they claim."""
 
 import re
 from pathlib import PurePosixPath
@@ -8,8 +8,10 @@ from harness.config.cluster import Allocation, Cluster, allocate, check_cluster
 from harness.config.errors import InputError
 from harness.config.spec import Spec
 from harness.config.validate import MAX_COUNT
+from harness.launch.kubernetes.fabric import add_claims
 from harness.launch.kubernetes.pod import CONTAINER, pairs, pod_template, stated
 from harness.launch.kubernetes.text import Manifest
+from harness.launch.time_limit import time_limit_min
 
 RUN_LABEL, QUEUE_LABEL = "gpu-harness/run", "kueue.x-k8s.io/queue-name"
 MAX_NAME = 40  # JobSet adds `-node-0-INDEX-xxxxx` for a pod, and a host name has 63 characters
@@ -36,10 +38,14 @@ def manifests(spec: Spec, cluster: Cluster, job: dict[str, Any], folder: PurePos
     metadata = stated({"name": name, "namespace": cluster.namespace, "labels": labels})
     queued = metadata | {"labels": labels | stated({QUEUE_LABEL: cluster.queue})}
     waiting = {"suspend": True} if cluster.queue else {}  # until Kueue admits it
-    indexed = _indexed_job(spec, cluster, allocation, template)
+    claimed = add_claims(template["spec"], spec, cluster, allocation, metadata)
+    indexed = _indexed_job(spec, time_limit_min(spec, cluster, job.get("bench", False)), allocation, template)
     if cluster.kind == "jobset":
         jobset = waiting | _jobset(spec, indexed)
-        return [{"apiVersion": "jobset.x-k8s.io/v1alpha2", "kind": "JobSet", "metadata": queued, "spec": jobset}]
+        return [
+            {"apiVersion": "jobset.x-k8s.io/v1alpha2", "kind": "JobSet", "metadata": queued, "spec": jobset},
+            *claimed,
+        ]
 
     template["spec"]["subdomain"] = name
     if spec.recovers:  # a Job counts failed pods, and one restart can cost all of them
@@ -48,10 +54,11 @@ def manifests(spec: Spec, cluster: Cluster, job: dict[str, Any], folder: PurePos
     return [
         {"apiVersion": "batch/v1", "kind": "Job", "metadata": queued, "spec": waiting | indexed},
         {"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": service},
+        *claimed,
     ]
 
 
-def _indexed_job(spec: Spec, cluster: Cluster, allocation: Allocation, template: Manifest) -> Manifest:
+def _indexed_job(spec: Spec, limit_min: int, allocation: Allocation, template: Manifest) -> Manifest:
     rules = [
         # First, so that an evicted pod is replaced whatever status it left with.
         {"action": "Count", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]},
@@ -62,7 +69,7 @@ def _indexed_job(spec: Spec, cluster: Cluster, allocation: Allocation, template:
         "completions": allocation.nodes,
         "parallelism": allocation.nodes,
         "backoffLimit": 0,
-        "activeDeadlineSeconds": cluster.time_limit_min * 60,
+        "activeDeadlineSeconds": limit_min * 60,
         **({"podFailurePolicy": {"rules": rules}} if spec.recovers else {}),
         "template": template,
     }

@@ -1,0 +1,25 @@
+"""How long a submitted job is given, when `cluster.time_limit_min` does not say."""
+
+import math
+
+from harness.config.cluster import Cluster
+from harness.config.spec import Spec
+from harness.estimate.throughput import project
+from harness.metrics.readings import Missing
+
+LEAST_MIN = 30
+_START_MIN = 20  # to pull an image, build the model and compile
+_ROUNDING_MIN = 5
+_MARGIN, _MARGIN_WITHOUT_BAND = 1.5, 3.0  # a cluster that is slow must still finish, to be shown as slow
+
+
+def time_limit_min(spec: Spec, cluster: Cluster, bench: bool) -> int:
+    if cluster.time_limit_min is not None:
+        return cluster.time_limit_min
+    if bench or spec.serves or isinstance(projection := project(spec), Missing):
+        return LEAST_MIN
+    steps = spec.train.steps + spec.profile.steps + 1  # the audit takes one
+    margin = _MARGIN_WITHOUT_BAND if projection.band is None else max(_MARGIN, 1 / (1 - projection.band))
+    starts = 1 + (min(len(spec.faults), spec.recovery.max_restarts) if spec.recovers else 0)
+    minutes = starts * _START_MIN + margin * steps * projection.step_time_s / 60
+    return max(LEAST_MIN, math.ceil(minutes / _ROUNDING_MIN) * _ROUNDING_MIN)
