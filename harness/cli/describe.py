@@ -119,6 +119,8 @@ def _published_lines(result: Result) -> Iterator[tuple[str, str]]:
     if isinstance(differences := published.get("differences"), dict):
         for key, values in differences.items():
             yield "differs from it", _filled("{key}: {v[1]} here, {v[0]} there", {"key": key, "v": values}) or key
+    if isinstance(departures := published.get("departures"), list):
+        yield from (("departs from it", str(departure)) for departure in departures)
 
 
 def _metric_lines(result: Result, lines: dict[str, tuple[str, ...]]) -> Iterator[tuple[str, str]]:

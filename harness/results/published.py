@@ -1,10 +1,11 @@
 """Sets a run against the published figure for the same model, system, precision and layout."""
 
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 from harness.config.compose import compose_spec
-from harness.config.megatron import derived_environment, megatron_settings
+from harness.config.megatron import derived_environment, megatron_settings, pauses_garbage_collection
 from harness.config.published import training_rows
 from harness.config.spec import Spec
 from harness.results.flags import Flag
@@ -12,6 +13,7 @@ from harness.results.record import Result
 
 PASS_SHARE = 0.95  # NVIDIA's bar for accepting a cluster
 _NOT_THE_REAL_THING = {Flag.CPU, Flag.EMULATED, Flag.PROXY, Flag.SMOKE, Flag.MIXED_GPUS, Flag.ABOVE_PEAK}
+_RECIPES_RELEASE = ("Megatron-Bridge", "26.08")  # whose figures are published beside the recipes' settings
 _SIZES = ("gpus", "seq_len", "global_batch", "micro_batch")
 
 
@@ -25,6 +27,7 @@ def attach_published(spec: Spec, result: Result) -> None:
     if result.basis == "measured" and (rate := result.metrics.get("tokens_per_s_per_gpu")):
         published |= {"share": rate / target, "verdict": "pass" if rate / target >= PASS_SHARE else "fail"}
         published["differences"] = _differences(spec, row)
+        published["departures"] = list(_departures(spec, row))
     result.method["published"] = published
 
 
@@ -58,6 +61,23 @@ def _differences(spec: Spec, row: dict[str, str]) -> dict[str, list[Any]]:
     theirs |= {name if name == "gpus" else f"train.{name}": int(row[name]) for name in _SIZES}
     keys = theirs | ours if ours["backend"] == theirs["backend"] else [k for k in ours if not k.startswith("env.")]
     return {key: [theirs.get(key), ours.get(key)] for key in keys if theirs.get(key) != ours.get(key)}
+
+
+def _departures(spec: Spec, row: dict[str, str]) -> Iterator[str]:
+    """Where the harness or its recipe differs from the published job, which `_differences` cannot see."""
+    if (row["framework"], row["version"]) != _RECIPES_RELEASE:
+        yield (
+            f"the recipe has the settings of {' '.join(_RECIPES_RELEASE)}, and those behind this figure, "
+            f"from {row['framework']} {row['version']}, may differ"
+        )
+    yield "the learning rate stays constant after its rise, which does not bear on speed"
+    if not pauses_garbage_collection(spec):
+        yield "Python's garbage collector runs during the measured steps, where Megatron-Bridge pauses it"
+    settings = megatron_settings(spec) if spec.backend.name == "megatron" else {}
+    if settings.get("tp_comm_overlap"):
+        yield "tensor-parallel overlap has Transformer Engine's default buffers, not Megatron-Bridge's tuned ones"
+    if settings.get("use_megatron_fsdp") and not settings.get("fsdp_double_buffer"):
+        yield "FSDP has Megatron's default buffers, where Megatron-Bridge doubles them and sizes its transfers"
 
 
 def _settings(spec: Spec) -> dict[str, Any]:

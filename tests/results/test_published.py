@@ -37,6 +37,27 @@ def test_the_summary_gives_the_share_the_source_and_what_differs(capsys):
         assert part in shown
 
 
+@pytest.mark.parametrize(
+    ("overrides", "said"),
+    [
+        (LARGE, ["learning rate"]),
+        (f"{LARGE} train.steps=500", ["learning rate", "garbage collector"]),
+        ("recipe=llama3_70b_pretrain_64gpu_h100_bf16", ["NeMo dgxc v25.04", "learning rate", "tensor-parallel"]),
+        ("recipe=llama3_70b_pretrain_64gpu_gb300_fp8cs", ["Megatron-Bridge 26.04.01", "learning rate", "FSDP"]),
+    ],
+)
+def test_what_no_setting_shows_is_listed_as_a_departure(capsys, overrides, said):
+    result = judged(spec(overrides), 1000)
+    assert all(part in line for part, line in zip(said, result.method["published"]["departures"], strict=True))
+    print_result(result)
+    assert capsys.readouterr().out.count("departs from it") == len(said)
+
+
+def test_a_router_left_at_the_backends_default_is_a_difference():
+    differences = judged(spec(f"{LARGE} megatron.moe_router_dtype=null"), 9000).method["published"]["differences"]
+    assert differences == {"megatron.moe_router_dtype": [None, "fp32"]}
+
+
 @pytest.mark.parametrize("fields", [{"status": "failed"}, {"status": "interrupted"}, {"flags": ["proxy"]}])
 def test_only_the_real_thing_is_judged(fields):
     assert "published" not in judged(spec(LARGE), 9000, **fields).method
