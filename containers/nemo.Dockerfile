@@ -7,7 +7,8 @@ COPY pyproject.toml README.md /opt/harness/
 COPY conf /opt/harness/conf
 COPY harness /opt/harness/harness
 COPY containers/install.sh /opt/harness/
-RUN /opt/harness/install.sh "/opt/harness[hf]"
+# The fla extra holds fla at 0.5.2, whatever the image has: Megatron cannot import 0.6.
+RUN /opt/harness/install.sh "/opt/harness[hf,fla]"
 
 WORKDIR /workspace
 CMD ["harness", "doctor"]

@@ -8,7 +8,7 @@ COPY conf /opt/harness/conf
 COPY harness /opt/harness/harness
 COPY containers/install.sh /opt/harness/
 # Not the megatron extra: it asks for triton, which would overwrite the image's build where that has another name.
-RUN /opt/harness/install.sh "/opt/harness[hf]" "megatron-core>=0.18,<0.22" psutil
+RUN /opt/harness/install.sh "/opt/harness[hf,fla]" "megatron-core>=0.18,<0.22" psutil
 
 WORKDIR /workspace
 CMD ["harness", "doctor"]
