@@ -11,4 +11,5 @@
 export HARNESS_CPU_BIND=numa  # each rank keeps to the CPUs near its GPU
 
 # For Pyxis, add to srun: --container-image=IMAGE --container-mounts="$PWD:$PWD" --container-workdir="$PWD"
+#   --container-writable
 srun --kill-on-bad-exit=1 --cpu-bind=none python -m harness run device=cuda "$@"

@@ -122,7 +122,8 @@ def _described(spec: Spec, rank: int, report: dict[str, Any], outcome: Outcome) 
         report["error"] = f"out of memory. {outcome.oom_advice()} {report['error']}"
     elif report["status"] != "ok" and not explained:
         ways_out = (way_out for sign, way_out in _WAYS_OUT.items() if sign in report["error"])
-        report["error"] += f" {next(ways_out, f'{LOG_FILE} in the run folder shows where it stopped.')}"
+        way_out = next(ways_out, f"The run folder's {LOG_FILE} shows where it stopped.")
+        report["error"] = f"{report['error'].rstrip('.')}. {way_out}"
     return {"rank": rank, "stage": stage_of(spec, rank), **report}
 
 

@@ -1,5 +1,6 @@
 """The entry point of a rehearsed rank: `python -m harness.workloads.rehearsal.worker JOB_FILE`."""
 
+import gc
 import json
 import os
 import resource
@@ -38,6 +39,7 @@ def main(job_file: str) -> None:
         tell("building the model")
         device = open_device(spec.device, 0)
         channel.send("system", system=describe_software(Missing("no NVML")), stand_ins=install_stand_ins(spec))
+        gc.freeze()  # or each collection walks all that was imported
         join_alone(rank, spec.gpus)
         torch.manual_seed(spec.seed + rank)
         if spec.serves:

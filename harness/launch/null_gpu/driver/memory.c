@@ -8,7 +8,7 @@
 #include <search.h>
 #include <sys/mman.h>
 
-enum { GRANULE_BYTES = 2 << 20, HOST_PAGE_BYTES = 4096, MAX_KNOWN = 64, MAX_KNOWN_BYTES = 4096 };
+enum { GRANULE_BYTES = 2 << 20, MAX_KNOWN = 64, MAX_KNOWN_BYTES = 4096 };
 enum { MAX_ZEROED_BYTES = 1 << 20 };  // to write more would make the host hold copies of whole models
 static const uintptr_t FIRST_ADDRESS = (uintptr_t)1 << 53;
 
@@ -19,7 +19,7 @@ typedef struct {
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static size_t used_bytes, reserved_addresses;
-static void *allocations;  // a search tree of Ranges
+static void *allocations;  // a search tree of the Ranges from cudaMalloc, and of pinned ones
 
 static struct {
   Range range;
@@ -44,35 +44,47 @@ static bool take(size_t bytes) {
   return fits;
 }
 
-static int by_address(const void *first, const void *second) {
-  uintptr_t a = ((const Range *)first)->address, b = ((const Range *)second)->address;
-  return (a > b) - (a < b);
+static void give_back(size_t bytes) {
+  pthread_mutex_lock(&lock);
+  used_bytes -= bytes;
+  pthread_mutex_unlock(&lock);
 }
 
-cudaError_t cudaMalloc(void **address, size_t bytes) {
-  if (!take(bytes)) return null_gpu_fail(cudaErrorMemoryAllocation);
+static int by_address(const void *first, const void *second) {
+  const Range *a = first, *b = second;
+  return (a->address >= b->address + b->bytes) - (b->address >= a->address + a->bytes);
+}
+
+static void note_allocation(void *address, size_t bytes) {
   Range *allocation = malloc(sizeof *allocation);
-  *allocation = (Range){reserve_addresses(bytes), bytes};
+  *allocation = (Range){(uintptr_t)address, bytes};
   pthread_mutex_lock(&lock);
   tsearch(allocation, &allocations, by_address);
   pthread_mutex_unlock(&lock);
-  *address = (void *)allocation->address;
-  return cudaSuccess;
 }
 
-cudaError_t cudaFree(void *address) {
+// The size of the allocation that holds the address, or 0 if there is none.
+static size_t allocation_at(const void *address, bool forget) {
   pthread_mutex_lock(&lock);
-  Range **found = tfind(&(Range){(uintptr_t)address, 0}, &allocations, by_address);
-  if (found) {
-    Range *allocation = *found;
-    used_bytes -= allocation->bytes;
+  Range **found = tfind(&(Range){(uintptr_t)address, 1}, &allocations, by_address);
+  Range *allocation = found ? *found : NULL;
+  size_t bytes = allocation ? allocation->bytes : 0;
+  if (allocation && forget) {
     tdelete(allocation, &allocations, by_address);
     free(allocation);
   }
   pthread_mutex_unlock(&lock);
+  return bytes;
+}
+
+cudaError_t cudaMalloc(void **address, size_t bytes) {
+  if (!take(bytes)) return null_gpu_fail(cudaErrorMemoryAllocation);
+  *address = (void *)reserve_addresses(bytes);
+  if (bytes) note_allocation(*address, bytes);
   return cudaSuccess;
 }
 
+cudaError_t cudaFree(void *address) { return give_back(allocation_at(address, true)), cudaSuccess; }
 cudaError_t cudaMallocAsync(void **address, size_t bytes, cudaStream_t stream) { return cudaMalloc(address, bytes); }
 cudaError_t cudaFreeAsync(void *address, cudaStream_t stream) { return cudaFree(address); }
 
@@ -96,12 +108,7 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *piece, size_t bytes, const CU
   return CUDA_SUCCESS;
 }
 
-CUresult cuMemRelease(CUmemGenericAllocationHandle piece) {
-  pthread_mutex_lock(&lock);
-  used_bytes -= piece;
-  pthread_mutex_unlock(&lock);
-  return CUDA_SUCCESS;
-}
+CUresult cuMemRelease(CUmemGenericAllocationHandle piece) { return give_back(piece), CUDA_SUCCESS; }
 
 CUresult cuMemGetAllocationGranularity(size_t *bytes, const CUmemAllocationProp *properties,
                                        CUmemAllocationGranularity_flags option) {
@@ -114,37 +121,33 @@ cudaError_t cudaGetSymbolAddress(void **address, const void *symbol) {
   return cudaSuccess;
 }
 
-// Pinned memory is pages that cost nothing until they are written. Its size lies in the page before it.
+// Pinned memory is pages that cost nothing until they are written.
 cudaError_t cudaHostAlloc(void **address, size_t bytes, unsigned flags) {
-  size_t *pages =
-      mmap(NULL, HOST_PAGE_BYTES + bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  if (pages == MAP_FAILED) return null_gpu_fail(cudaErrorMemoryAllocation);
-  *pages = HOST_PAGE_BYTES + bytes;
-  *address = (char *)pages + HOST_PAGE_BYTES;
-  return cudaSuccess;
+  *address = mmap(NULL, bytes + 1, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (*address == MAP_FAILED) return null_gpu_fail(cudaErrorMemoryAllocation);
+  return cudaHostRegister(*address, bytes + 1, 0);
 }
 
+cudaError_t cudaFreeHost(void *address) { return munmap(address, allocation_at(address, true)), cudaSuccess; }
 cudaError_t cudaMallocHost(void **address, size_t bytes) { return cudaHostAlloc(address, bytes, 0); }
+cudaError_t cudaHostRegister(void *address, size_t bytes, unsigned flags) { return note_allocation(address, bytes), cudaSuccess; }
+cudaError_t cudaHostUnregister(void *address) { return allocation_at(address, true), cudaSuccess; }
 cudaError_t cudaHostGetDevicePointer(void **device, void *host, unsigned flags) { return *device = host, cudaSuccess; }
 
-cudaError_t cudaFreeHost(void *address) {
-  if (address) {
-    size_t *pages = (size_t *)((char *)address - HOST_PAGE_BYTES);
-    munmap(pages, *pages);
-  }
-  return cudaSuccess;
+static enum cudaMemoryType type_of(const void *address) {
+  if (on_device(address)) return cudaMemoryTypeDevice;
+  return allocation_at(address, false) ? cudaMemoryTypeHost : cudaMemoryTypeUnregistered;
 }
 
 cudaError_t cudaPointerGetAttributes(struct cudaPointerAttributes *attributes, const void *address) {
-  *attributes = (struct cudaPointerAttributes){
-      .type = on_device(address) ? cudaMemoryTypeDevice : cudaMemoryTypeUnregistered,
-      .devicePointer = (void *)address,
-  };
+  *attributes = (struct cudaPointerAttributes){.type = type_of(address), .devicePointer = (void *)address};
   return cudaGetDevice(&attributes->device);
 }
 
+// Triton asks this of each argument, and refuses one that a kernel could not reach.
 CUresult cuPointerGetAttribute(void *value, CUpointer_attribute which, CUdeviceptr address) {
-  if (which != CU_POINTER_ATTRIBUTE_DEVICE_POINTER || !on_device((void *)address)) return CUDA_ERROR_INVALID_VALUE;
+  bool reachable = type_of((void *)address) != cudaMemoryTypeUnregistered;
+  if (which != CU_POINTER_ATTRIBUTE_DEVICE_POINTER || !reachable) return CUDA_ERROR_INVALID_VALUE;
   *(CUdeviceptr *)value = address;
   return CUDA_SUCCESS;
 }
