@@ -18,6 +18,7 @@ from harness.estimate.serving import max_concurrency, refuse_if_cache_cannot_fit
 __all__ = [
     "GIB",
     "MemoryPlan",
+    "allocator_peak_bytes",
     "capacity_bytes",
     "memory_plan",
     "memory_warning",
@@ -46,6 +47,11 @@ def memory_plan(spec: Spec) -> MemoryPlan:
     total, usable = sum(parts.values()), usable_bytes(spec)
     verdict = None if usable is None else _verdict(spec, total, usable)
     return MemoryPlan(parts, total, usable, verdict, capacity_note(spec, usable))
+
+
+def allocator_peak_bytes(spec: Spec) -> int:
+    """The part of the plan that a result's `peak_memory_bytes` would show."""
+    return round(sum(_parts(spec).values()))
 
 
 def memory_warning(spec: Spec) -> str | None:

@@ -1,11 +1,14 @@
 """Megatron-Core's model, schedules and optimizer. Call `load_megatron` before importing any other module of these."""
 
 import importlib
+import logging
 import sys
 
 from harness.config.errors import InputError, first_line
 from harness.config.needs import te_load_advice
 from harness.config.support import has_compiled_te
+
+_LOGGED: set[object] = set()
 
 
 def load_megatron(on_gpu: bool) -> bool:
@@ -21,6 +24,7 @@ def load_megatron(on_gpu: bool) -> bool:
 
         point_cuda_at_the_cpu()
     _load("megatron.core", "Megatron-Core")
+    logging.getLogger("megatron.core.transformer.moe.token_dispatcher").addFilter(_first_of_its_kind)
     if not with_te:
         from harness.backends.megatron.local_layers import complete_local_layers
 
@@ -30,6 +34,13 @@ def load_megatron(on_gpu: bool) -> bool:
 
         adapt_megatron()
     return with_te
+
+
+def _first_of_its_kind(record: logging.LogRecord) -> bool:
+    """With a bf16 router, the flex dispatchers warn in every layer of every pass, inside the measured steps."""
+    first = record.msg not in _LOGGED
+    _LOGGED.add(record.msg)
+    return first
 
 
 def _load(module: str, name: str) -> None:

@@ -40,6 +40,14 @@ def _linears(module: Any, fused_experts: bool) -> int:
     return int(isinstance(module, te.Linear | te.LayerNormLinear))
 
 
+def fused_expert_kernel(models: Sequence[Any]) -> str | None:
+    """What Transformer Engine's operation fuser made of the experts. It falls back in silence."""
+    sequences = [ops for model in models for part in model.modules() for ops in getattr(part, "_fused_ops", None) or ()]
+    fusers = [fuser for ops in sequences for fuser in getattr(ops, "_module_groups", None) or ()]
+    ran = {type(op).__name__ for fuser in fusers for op, _ in getattr(fuser, "_forward_ops", ())}
+    return ("cute_dsl" if any("CuTeGEMM" in name for name in ran) else "unfused") if ran else None
+
+
 def last_attention_kernel() -> str | None:
     """Megatron lets Transformer Engine choose, the unfused kernel included, and only this state tells which."""
     module = sys.modules.get("transformer_engine.pytorch.attention.dot_product_attention.dot_product_attention")

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from harness.backends.megatron.configs import Configs, build_configs
 from harness.backends.megatron.local_layers import has_fla
 from harness.backends.megatron.model import build_chunks, start_parallelism, start_tp_overlap
-from harness.backends.megatron.proof import last_attention_kernel, prove_step
+from harness.backends.megatron.proof import fused_expert_kernel, last_attention_kernel, prove_step
 from harness.backends.megatron.schedule import Schedule
 from harness.backends.megatron.weights import Filler
 from harness.backends.trainer import UNKNOWN_NORM, Observation, Ranges
@@ -87,6 +87,8 @@ class MegatronTrainer:
         method: dict[str, Any] = {"megatron_layers": self.configs.model.transformer_impl}
         if self._with_te:
             method["attention_kernel"] = last_attention_kernel()
+        if self.spec.model.experts and (grouped := fused_expert_kernel(self.models)):
+            method["grouped_kernel"] = grouped
         if self.configs.model.init_model_with_meta_device:
             method["starting_weights"] = "megatron"
         if self.spec.model.full_attention_interval > 1:

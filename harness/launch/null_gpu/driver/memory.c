@@ -7,6 +7,7 @@
 #include <pthread.h>
 #include <search.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 
 enum { GRANULE_BYTES = 2 << 20, MAX_KNOWN = 64, MAX_KNOWN_BYTES = 4096 };
 enum { MAX_ZEROED_BYTES = 1 << 20 };  // to write more would make the host hold copies of whole models
@@ -26,6 +27,9 @@ static struct {
   char values[MAX_KNOWN_BYTES];
 } known[MAX_KNOWN];
 static size_t known_count;
+
+// With huge pages, malloc's own header would make 2 MiB resident for each host copy of a weight.
+__attribute__((constructor)) static void keep_pages_small(void) { prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0); }
 
 size_t null_gpu_used_bytes(void) { return used_bytes; }
 static size_t free_bytes(void) { return null_gpu.memory_bytes - null_gpu.set_aside_bytes - used_bytes; }
