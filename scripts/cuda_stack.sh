@@ -33,5 +33,7 @@ prepare_cuda_stack() {
         echo "error: could not set up $venv." >&2
         return 1
     fi
+    # Megatron needs only fla-core's kernels. The models in this package would add seconds to every start.
+    "$venv/bin/python" -m pip uninstall --quiet --yes flash-linear-attention >>"$venv/install.log" 2>&1
     "$root/scripts/build_te" "$venv/bin/python" && echo "$wanted" >"$stamp"
 }

@@ -4,6 +4,7 @@
 // launch, which could have overwritten them. Every other value reads as zero, and never as something stale.
 #include "null_gpu.h"
 
+#include <malloc.h>
 #include <pthread.h>
 #include <search.h>
 #include <sys/mman.h>
@@ -28,8 +29,11 @@ static struct {
 } known[MAX_KNOWN];
 static size_t known_count;
 
-// With huge pages, malloc's own header would make 2 MiB resident for each host copy of a weight.
-__attribute__((constructor)) static void keep_pages_small(void) { prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0); }
+// Host copies of weights are never written, and stay out of memory if each gets small, fresh pages of its own.
+__attribute__((constructor)) static void keep_host_copies_empty(void) {
+  mallopt(M_MMAP_THRESHOLD, MAX_ZEROED_BYTES);
+  prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0);
+}
 
 size_t null_gpu_used_bytes(void) { return used_bytes; }
 static size_t free_bytes(void) { return null_gpu.memory_bytes - null_gpu.set_aside_bytes - used_bytes; }
