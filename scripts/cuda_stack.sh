@@ -25,10 +25,10 @@ find_python312() {
 prepare_cuda_stack() {
     local wanted stamp=$venv/installed-cuda-stack
     HARNESS_PYTHON=${HARNESS_PYTHON:-$(find_python312)} || return
-    prepare_environment dev,fla
+    prepare_environment dev
     wanted="$(cat "$root/pyproject.toml" "$root/scripts/cuda_stack.sh" | cksum)"
     [ "$(cat "$stamp" 2>/dev/null)" != "$wanted" ] || return 0
-    if ! { pip_install "${compiled_packages[@]}" && pip_install --no-deps "${newer_than_torchs[@]}"; }; then
+    if ! { pip_install --editable "$root[fla]" "${compiled_packages[@]}" && pip_install --no-deps "${newer_than_torchs[@]}"; }; then
         tail -n 15 "$venv/install.log" >&2
         echo "error: could not set up $venv." >&2
         return 1

@@ -27,7 +27,7 @@ def jobs_from(
     """If no point can run, the input is at fault, and nothing is started or stored."""
     for word in overrides:
         section = key_of(word).partition(".")[0]
-        if section == "cluster" and here:
+        if section == "cluster" and (here or rehearsing):
             raise InputError(f"{word} would do nothing here. It is for `harness submit`.")
         if section == "rehearse" and not rehearsing:
             raise InputError(f"{word} would do nothing here. It is for `harness rehearse`.")

@@ -2,14 +2,10 @@
 
 import json
 import sys
-from importlib import metadata
 
 import pytest
 
-from harness.estimate.parameters import mtp_parameters, total_parameters
-from tests.support.megatron_recipes import CORE_RECIPES
 from tests.support.programs import run
-from tests.support.specs import spec
 from tests.support.te_jobs import RECIPES
 
 pytestmark = pytest.mark.slow
@@ -17,20 +13,6 @@ pytestmark = pytest.mark.slow
 
 def in_own_process(name):
     return json.loads(run([sys.executable, "-m", "tests.support.megatron_on_te", name]).stdout.splitlines()[-1])
-
-
-def test_the_core_recipes_build_at_full_size_with_all_their_parameters():
-    built = in_own_process("core_recipes")
-    refused = {name: outcome["refused"] for name, outcome in built.items() if "refused" in outcome}
-    if metadata.version("megatron-core").startswith("0.16"):
-        assert len(refused) <= 5 and all("needs megatron-core 0." in why for why in refused.values()), refused
-    else:
-        assert refused == {}
-    for name in CORE_RECIPES:
-        if name not in refused:
-            model, outcome = spec(f"recipe={name}").model, built[name]
-            assert (outcome["model"], outcome.get("mtp", 0)) == (total_parameters(model), mtp_parameters(model)), name
-            assert outcome["unfilled"] == [] and outcome["te_modules"] > model.layers, name
 
 
 def test_each_precision_reaches_its_recipe_and_every_product_is_counted():

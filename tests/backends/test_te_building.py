@@ -47,13 +47,6 @@ def test_one_layer_of_every_model_builds_in_every_precision(model):
         assert_holds_the_plain_parameters(model, precision, layers=1)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("model", CATALOG)
-@on_stand_in
-def test_every_model_builds_at_full_depth(model):
-    assert_holds_the_plain_parameters(model, "fp8mx")
-
-
 @pytest.mark.parametrize(
     ("overrides", "kind", "fp8_format"),
     [

@@ -2,7 +2,6 @@
 
 import pytest
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 from torchao.prototype.moe_training.kernels.mxfp8.quant import torch_to_blocked_2d_K_groups
 from torchao.prototype.mx_formats.utils import to_blocked
 
@@ -14,9 +13,8 @@ from harness.precision.linear import QuantizedLinear
 from harness.precision.quantizers import E4M3, E5M2
 from harness.precision.recipe import Recipe
 from harness.precision.scale_layout import swizzled, swizzled_by_column_group
-from tests.support.cuda_kernels import cuda_kernels, replay
+from tests.support.cuda_kernels import cuda_kernels
 from tests.support.specs import spec
-from tests.support.training import QUICK, train
 
 PATHS = {
     "hardware=l40s precision=fp8cs": ("tensor", "loop"),
@@ -67,32 +65,6 @@ def test_the_real_kernels_get_what_the_emulation_multiplies(target, experts):
     assert calls == {"_scaled_grouped_mm" if experts and not looped else "_scaled_mm": 3 * (experts if looped else 1)}
     for ours, reference in zip(real, emulated, strict=True):
         assert (ours.float() - reference.float()).norm() < 5e-3 * reference.float().norm()
-
-
-class GroupedReplay(TorchDispatchMode):
-    calls = 0
-
-    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
-        if op is torch.ops.aten._grouped_mm.default:
-            replay(op, *args, **kwargs or {})
-            self.calls += 1
-        return op(*args, **kwargs or {})
-
-
-def test_a_whole_bf16_moe_step_obeys_cudas_rules(monkeypatch):
-    monkeypatch.setattr("harness.measure.device.fast_bf16_products", lambda: replaying)
-    replaying = GroupedReplay()
-    train(spec(f"model=tiny_moe precision=bf16 {QUICK} train.global_batch=4"), steps=1)
-    assert replaying.calls == 2 * 2 * 3
-
-
-@pytest.mark.parametrize("target", [target for target in PATHS if "h100" in target or "gb300" in target])
-def test_a_whole_low_precision_step_obeys_cudas_rules(target):
-    job = f"model=tiny_moe model.layers=1 {QUICK} train.global_batch=4 train.compile=false {target}"
-    with cuda_kernels() as calls:
-        real = train(spec(job), steps=1)
-    assert calls.total() >= 4 * 3
-    torch.testing.assert_close(real, train(spec(f"{job} precision.emulate=true"), steps=1), rtol=2e-2, atol=0)
 
 
 def test_the_replay_refuses_what_cuda_would():

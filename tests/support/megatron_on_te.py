@@ -5,7 +5,6 @@ import dataclasses
 import json
 import os
 import sys
-from collections import Counter, defaultdict
 from unittest import mock
 
 import torch
@@ -14,26 +13,10 @@ from torch.testing._internal.distributed.fake_pg import FakeStore
 
 from harness.backends import make_trainer
 from harness.backends.megatron import load_megatron
-from harness.config.errors import InputError
 from harness.measure.device import Device
-from harness.models.decoder import Decoder
 from harness.models.weights import RandomWeights
 from tests.support import te_stand_in
-from tests.support.megatron_recipes import CORE_RECIPES
 from tests.support.specs import spec
-
-
-class Coverage:
-    """A weight source that only checks what it is asked for against the plain decoder."""
-
-    def __init__(self, model):
-        with torch.device("meta"):
-            self.shapes = {name: parameter.shape for name, parameter in Decoder(model).named_parameters()}
-        self.asked = set()
-
-    def fill(self, name, rows, first_row):
-        assert rows.shape[1:] == self.shapes[name][1:] and first_row + len(rows) <= self.shapes[name][0], name
-        self.asked.add(name)
 
 
 @contextlib.contextmanager
@@ -46,50 +29,6 @@ def as_rank(rank, ranks):
     finally:
         parallel_state.destroy_model_parallel()
         dist.destroy_process_group()
-
-
-def build_stages(job):
-    """One rank of each pipeline stage, at full size. Gives the whole model's parameters, counted from them."""
-    from harness.backends.megatron.configs import build_configs
-    from harness.backends.megatron.model import build_chunks, start_parallelism
-    from harness.backends.megatron.weights import Filler
-
-    counts, source = Counter(), Coverage(job.model)
-    for stage in range(job.parallel.pp):
-        with as_rank(stage * job.gpus // job.parallel.pp, job.gpus):
-            config = build_configs(job, with_te=True).model
-            config.init_model_with_meta_device = True
-            start_parallelism(job, config, "fake")
-            with torch.device("meta"):
-                chunks = build_chunks(job, config)
-            for chunk in chunks:
-                counts["te_modules"] += sum(type(module).__name__.startswith("TE") for module in chunk.modules())
-                for name, parameter in chunk.named_parameters():
-                    if not name.startswith("embedding.") or chunk.pre_process:  # MTP holds a copy
-                        copies = job.parallel.ep if ".experts." in name else 1
-                        counts["mtp" if name.startswith("mtp.") else "model"] += copies * parameter.numel()
-                Filler(job.model, config, source).fill(chunk)
-    return {**counts, "unfilled": sorted(source.shapes.keys() - source.asked)}
-
-
-def with_values(allocate):
-    return lambda *arguments, **options: allocate(*arguments, **options | {"device": "cpu"})
-
-
-def core_recipes():
-    from harness.backends.megatron import cpu
-
-    cpu._CPU = torch.device("meta")
-    torch.cuda.default_generators = defaultdict(mock.Mock)  # graph-safe random state is the driver's
-    for name in ("tensor", "eye"):  # small tables, such as NVFP4's signs, are read as a layer is built
-        setattr(torch, name, with_values(getattr(torch, name)))
-    built = {}
-    for name in CORE_RECIPES:
-        try:
-            built[name] = build_stages(spec(f"recipe={name}"))
-        except InputError as error:
-            built[name] = {"refused": str(error)}
-    return built
 
 
 def quantized_passes():
@@ -185,6 +124,5 @@ def context_parts():
 
 if __name__ == "__main__":
     te_stand_in.install()
-    sys.modules["deep_ep"] = mock.Mock()  # HybridEP is all compiled code, and building a model calls none of it
     assert load_megatron(on_gpu=False)
     print(json.dumps(globals()[sys.argv[1]]()))

@@ -48,6 +48,11 @@ def _for_megatron(spec: Spec) -> dict[str, str]:
         from harness.backends.stand_ins.megatron_routing import route_evenly
 
         route_evenly(with_paged_stash=bool(settings.get("moe_paged_stash")))
+    if spec.parallel.fsdp:
+        from megatron.core.distributed.fsdp.src.megatron_fsdp import param_and_grad_buffer
+
+        param_and_grad_buffer.validate_uneven_dtensor = lambda dtensor: None
+        replaced["Megatron FSDP's check of its shards"] = "nothing, as it needs the other ranks' answers"
     if settings.get("use_transformer_engine_op_fuser"):
         replaced["the CuTe DSL's CUDA runtime"] = "the null GPU; the fused kernels are compiled, and not run"
     return replaced

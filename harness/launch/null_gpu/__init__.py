@@ -43,7 +43,9 @@ def null_gpu_environment(hardware: HardwareSpec, gpus: int = 1, set_aside_bytes:
         "LD_PRELOAD": f"{folder / DRIVER}:{folder / RUNTIME}",
         "LD_LIBRARY_PATH": os.pathsep.join(map(str, filter(None, [*searched, os.environ.get("LD_LIBRARY_PATH")]))),
         "TRITON_LIBCUDA_PATH": str(folder),
-        "CUTE_DSL_LIBS": os.pathsep.join(map(str, [folder / DRIVER, *cute_runtimes()])),  # the first to have a name wins
+        "CUTE_DSL_LIBS": os.pathsep.join(
+            map(str, [folder / DRIVER, *cute_runtimes()])
+        ),  # the first one wins
         "CUDA_VISIBLE_DEVICES": _NO_REAL_GPU,
         # These caches keep autotuning's choices, which mean nothing here and must never reach a real run.
         "TORCHINDUCTOR_CACHE_DIR": str(cache_folder() / "inductor"),
