@@ -35,6 +35,8 @@ class Kernels:
     rows_factor: float = 1  # the experts' rows, over top-k for each token
     fp8_attention: bool = False
     fp8_activation_input: bool = False
+    quantizes_output_again: bool = False  # the attention's projection keeps its plain input, and no quantized copy
+    fused_router: bool = False
 
     @property
     def operand(self) -> float:
@@ -95,7 +97,8 @@ def _attention(model: ModelSpec, kernels: Kernels) -> tuple[dict[str, float], fl
         inner += norm_bytes(model, kernels, queries + keys)
         if kernels.code in ("eager", "compiled") and (kernels.on_gpu or kernels.code == "compiled" or plain == 4):
             inner -= min(plain * (queries + keys), norm_bytes(model, kernels, queries + keys))  # views of it too
-    output = plain * queries + (kernels.operand * queries if kernels.narrow or gate else 0) + plain * gate
+    projected = plain * gate if kernels.quantizes_output_again or not kernels.narrow else kernels.narrow * queries
+    output = plain * queries + projected + plain * gate
     scores, working = 0.0, 2.0 * plain * (queries + 2 * keys)
     if kernels.code == "megatron_local":  # it copies the keys and values for each head, and keeps the softmax
         inner += 2 * plain * (queries - keys)
@@ -161,7 +164,7 @@ def _experts(model: ModelSpec, kernels: Kernels) -> tuple[dict[str, float], floa
     rows, width = model.top_k * kernels.rows_factor * kernels.etp / kernels.sp, model.expert_ffn / kernels.etp
     # A row is weighted inside its expert. Only our eager code keeps it from before that too.
     unweighted = plain if kernels.code == "eager" and not kernels.megatron else 0
-    routing = (16 if kernels.megatron else 4) * model.experts + 32 * model.top_k
+    routing = (16 if kernels.megatron and not kernels.fused_router else 4) * model.experts + 32 * model.top_k
     tensors = {
         "mlp_input": (plain * hidden + routing) / kernels.sp,
         "rows": rows * kernels.operand * hidden,

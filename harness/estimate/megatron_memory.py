@@ -20,6 +20,15 @@ def megatron_footprint(spec: Spec) -> Footprint:
     return _fullest(spec)[1]
 
 
+def dispatcher_bytes(spec: Spec) -> int:
+    """A flex dispatcher has room for every token of its group to come here, outside torch's allocator."""
+    parallel = spec.parallel
+    if spec.backend.name != "megatron" or megatron_settings(spec).get("moe_token_dispatcher_type") != "flex":
+        return 0
+    tokens = spec.train.micro_batch * spec.train.seq_len * parallel.ep * parallel.etp // (parallel.cp * parallel.tp)
+    return tokens * (2 * spec.model.hidden + 4 * spec.model.experts)
+
+
 def fullest_stage(spec: Spec) -> int:
     return _fullest(spec)[0]
 
@@ -84,6 +93,7 @@ class _Pipeline:
             etp=parallel.etp,
             seq_len=spec.train.seq_len,
             rows_factor=rows_factor,
+            fused_router=bool(settings.get("moe_router_fusion")),
         )
 
     def _one_layer(self, attends: bool, quantized: bool, whole: bool) -> Layer:
@@ -94,11 +104,20 @@ class _Pipeline:
                 narrow=quantized_bytes(self.spec.precision.scaling),
                 fp8_attention=bool(settings.get("fp8_dot_product_attention")),
                 fp8_activation_input=bool(settings.get("activation_func_fp8_input_store")),
+                quantizes_output_again=self.spec.precision.scaling != "delayed",
             )
         selective = settings.get("recompute_granularity") == "selective"
         modules = (settings.get("recompute_modules") or ["core_attn"]) if selective else []
         kept, working = layer_bytes(self.spec.model, kernels, attends, ["full"] if whole else modules)
-        return Layer(self.tokens * kept, self.tokens * working)
+        return Layer(self.tokens * (kept + self._graph_outputs()), self.tokens * working)
+
+    def _graph_outputs(self) -> float:
+        """For each token. A layer's graph that ends by sorting tokens for an all-to-all keeps the sorted copy."""
+        settings, model = self.settings, self.spec.model
+        sorts = "moe_preprocess" in settings.get("cuda_graph_modules", ())
+        if not sorts or settings.get("moe_token_dispatcher_type", "alltoall") != "alltoall":
+            return 0
+        return model.top_k * self.plain * model.hidden / self.kernels.sp
 
     def _stage(self, letters: str, first: int) -> Layer:
         model, settings, count = self.spec.model, self.settings, letters.count("t")
@@ -134,8 +153,9 @@ class _Pipeline:
         model, settings = self.spec.model, self.settings
         values = self.tokens * model.vocab / self.kernels.tp
         by_te = self.kernels.code == "megatron_te" and settings.get("cross_entropy_fusion_impl") == "te"
-        kept = self.plain if by_te and settings.get("cross_entropy_loss_fusion", True) else 4
-        return values * kept * (1 + model.mtp_layers), values * self.plain
+        if by_te and settings.get("cross_entropy_loss_fusion", True):  # it writes the gradient over the logits
+            return values * self.plain * (1 + model.mtp_layers), self.stream
+        return values * 4 * (1 + model.mtp_layers), values * self.plain
 
     def _state(self, held: Held) -> tuple[float, float, float]:
         spec, settings = self.spec, self.settings
@@ -174,6 +194,4 @@ class _Pipeline:
             total += whole_input * (1 + _OVERLAP_BUFFERS * bool(settings.get("tp_comm_overlap")))
         if parallel.cp > 1:  # the ring holds every rank's keys and values for one layer, and their gradients in fp32
             total += self.tokens * 2 * model.kv_width / parallel.tp * (self.plain * parallel.cp + 8)
-        if settings.get("moe_token_dispatcher_type") == "flex":  # room for every token of the group to come here
-            total += self.stream * parallel.ep * parallel.etp
         return total

@@ -10,7 +10,7 @@ from harness.config.pipeline import stages
 from harness.config.spec import Spec
 from harness.estimate.capacity import GIB, capacity_bytes, capacity_note, runtime_bytes, usable_bytes
 from harness.estimate.decoder_memory import decoder_footprint
-from harness.estimate.megatron_memory import megatron_footprint
+from harness.estimate.megatron_memory import dispatcher_bytes, megatron_footprint
 from harness.estimate.megatron_state import held_parameters, least_state
 from harness.estimate.parameters import mtp_parameters, total_parameters
 from harness.estimate.serving import max_concurrency, refuse_if_cache_cannot_fit, serving_bytes
@@ -43,7 +43,7 @@ class MemoryPlan:
 
 def memory_plan(spec: Spec) -> MemoryPlan:
     parts = {name: round(size) for name, size in _parts(spec).items()}
-    parts["buffers"] += runtime_bytes(spec)
+    parts["buffers"] += runtime_bytes(spec) + dispatcher_bytes(spec)
     total, usable = sum(parts.values()), usable_bytes(spec)
     verdict = None if usable is None else _verdict(spec, total, usable)
     return MemoryPlan(parts, total, usable, verdict, capacity_note(spec, usable))

@@ -18,6 +18,7 @@ from harness.estimate.memory import refuse_if_state_cannot_fit
 from harness.launch.elastic import Node
 from harness.launch.environment import rank_environments
 from harness.launch.ranks import Ending, supervise
+from harness.measure.audit_arithmetic import training_fault
 from harness.measure.bench import BENCH, bench_config
 from harness.measure.report import Step
 from harness.measure.system import describe_host
@@ -54,6 +55,8 @@ def only_rehearses(spec: Spec) -> bool:
 def step_line(spec: Spec, step: Step) -> str:
     if only_rehearses(spec):
         return f"step {step.step}/{spec.train.steps}  rehearsed on the null GPU"
+    if fault := training_fault(spec, [step]):
+        return f"step {step.step}/{spec.train.steps}  {fault}"
     phase = " (warm-up)" if step.step <= spec.train.warmup else ""
     rate = spec.tokens_per_step / step.time_s
     return (
