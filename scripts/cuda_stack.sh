@@ -4,6 +4,7 @@
 
 export HARNESS_VENV=${HARNESS_VENV:-$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)/.venv-cluster}
 export HARNESS_TORCH=torch==2.11.0
+unset PIP_CONSTRAINT  # NVIDIA's containers pin their own releases through it
 source "$(dirname "${BASH_SOURCE[0]}")/environment.sh"
 
 compiled_packages=(
@@ -22,12 +23,17 @@ find_python312() {
     return 2
 }
 
+# With the installed releases, because any other install into this environment brings back those that torch pins.
+cuda_stack_state() {
+    cat "$root/pyproject.toml" "$root/scripts/cuda_stack.sh" | cksum
+    echo "$venv"/lib/*/site-packages/nvidia_cu{blas,dnn}*.dist-info
+}
+
 prepare_cuda_stack() {
-    local wanted stamp=$venv/installed-cuda-stack
+    local stamp=$venv/installed-cuda-stack
     HARNESS_PYTHON=${HARNESS_PYTHON:-$(find_python312)} || return
     prepare_environment dev
-    wanted="$(cat "$root/pyproject.toml" "$root/scripts/cuda_stack.sh" | cksum)"
-    [ "$(cat "$stamp" 2>/dev/null)" != "$wanted" ] || return 0
+    [ "$(cat "$stamp" 2>/dev/null)" != "$(cuda_stack_state)" ] || return 0
     if ! { pip_install --editable "$root[fla]" "${compiled_packages[@]}" && pip_install --no-deps "${newer_than_torchs[@]}"; }; then
         tail -n 15 "$venv/install.log" >&2
         echo "error: could not set up $venv." >&2
@@ -35,5 +41,5 @@ prepare_cuda_stack() {
     fi
     # Megatron needs only fla-core's kernels. The models in this package would add seconds to every start.
     "$venv/bin/python" -m pip uninstall --quiet --yes flash-linear-attention >>"$venv/install.log" 2>&1
-    "$root/scripts/build_te" "$venv/bin/python" && echo "$wanted" >"$stamp"
+    "$root/scripts/build_te" "$venv/bin/python" && cuda_stack_state >"$stamp"
 }

@@ -9,7 +9,7 @@ from harness.measure.nvml import open_gpu
 from harness.measure.probes import Probes
 from harness.metrics.readings import Missing
 from harness.workloads.group import Group
-from harness.workloads.rank import _identity, _software
+from harness.workloads.rank import _identity, describe_software
 
 
 def run_bench_rank(spec: Spec, group: Group, channel: Channel) -> None:
@@ -20,7 +20,7 @@ def run_bench_rank(spec: Spec, group: Group, channel: Channel) -> None:
     group.connect(device)
     identities = group.gather(identity)
     if group.rank == 0:
-        channel.send("system", system=_software(gpu) | {"ranks": identities})
+        channel.send("system", system=describe_software(gpu) | {"ranks": identities})
     rates = group.gather(Probes(device, group.rank, [rank["host"] for rank in identities]).measure())
     if group.rank == 0:
         channel.send("rates", rates=rates)

@@ -115,7 +115,7 @@ def run_job(
         if submitted and ending.crashes:
             note_fault(folder.path, 0, outcome.failures, ending.crashes, outcome.last_output)
         if only_rehearses(spec) or "stand_ins" in outcome.system:
-            complete_as_rehearsal(outcome, result, ending)
+            complete_as_rehearsal(outcome, result, ending, folder.path)
             save_result(folder, result)
         else:
             outcome.complete(result, ending)

@@ -60,6 +60,9 @@ def test_even_routing_loses_no_token(total, experts):
         ("rehearse rehearse.ranks=[last]", "'last' is no rank"),
         (f"rehearse {FLAGSHIP} rehearse.micro_batches=10", "a multiple of 4, from 8 to the job's 64"),
         ("rehearse workload=inference rehearse.micro_batches=2", "is for training"),
+        ("rehearse backend=megatron gpus=4 parallel.pp=4 rehearse.micro_batches=2", "from 4 to the job's 8"),
+        (f"rehearse {FLAGSHIP} env.LD_PRELOAD=x.so", "export it in the shell"),
+        ("rehearse backend=megatron model=tiny_moe megatron.moe_token_dispatcher_type=allgather", "=alltoall"),
         ("rehearse device=cpu", "use `harness run`"),
         (f"rehearse {FLAGSHIP} smoke=true", "smoke=true is for `harness run`"),
         ("rehearse cluster=nvl72", "It is for `harness submit`"),
@@ -81,7 +84,7 @@ def test_a_cpu_only_torch_is_told_what_to_install(capsys, store):
 def test_a_rehearsal_never_passes_for_a_measurement(store):
     job = spec("hardware=h100")
     rehearsed = Result.begin(job.to_dict())
-    record_rehearsal(rehearsed, job, [{"rank": 0, "peak_memory_bytes": 2**34, "launches_per_step": 9}], {})
+    record_rehearsal(rehearsed, job, [{"rank": 0, "peak_memory_bytes": 2**34, "launches_per_step": 9}], {}, 0)
     measured = result("hardware=h100", tokens_per_s=1e4, tokens_per_s_per_gpu=1e4, peak_memory_bytes=2**35)
 
     comparison = compare(measured, rehearsed)

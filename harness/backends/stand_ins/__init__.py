@@ -1,5 +1,6 @@
 """What a rank needs beyond the driver to run on the null GPU, where no kernel computes and no other rank answers."""
 
+import importlib.util
 import sys
 
 import torch.distributed as dist
@@ -7,8 +8,8 @@ import torch.distributed as dist
 from harness.backends.megatron import load_megatron
 from harness.backends.stand_ins import hybrid_ep
 from harness.backends.stand_ins.autotuning import take_first_triton_config
-from harness.config.errors import InputError
 from harness.config.megatron import megatron_settings
+from harness.config.rehearsal import stood_in_dispatcher
 from harness.config.spec import Spec
 
 
@@ -31,18 +32,11 @@ def _gather_own_object(object_list: list[object], obj: object, group: object = N
 
 def _for_megatron(spec: Spec) -> dict[str, str]:
     settings, replaced = megatron_settings(spec), {}
-    dispatcher = settings.get("moe_token_dispatcher_type", "alltoall")
-    if dispatcher == "flex":
-        dispatcher = settings.get("moe_flex_dispatcher_backend", "deepep")
-    if spec.model.experts and dispatcher not in ("alltoall", "hybridep"):
-        raise InputError(
-            f"the {dispatcher} dispatcher sizes its tensors by values that the null GPU does not have. "
-            "Rehearse with megatron.moe_token_dispatcher_type=alltoall."
-        )
-    if dispatcher == "hybridep":
+    if stood_in_dispatcher(spec) == "hybridep":
+        absent = "" if importlib.util.find_spec("deep_ep") else ". DeepEP is not installed here, and the job needs it"
         hybrid_ep.HybridEPBuffer.top_k = spec.model.top_k
         sys.modules["deep_ep"] = hybrid_ep
-        replaced["DeepEP's HybridEP"] = "its tensors and NVLink buffers, with no kernel, RDMA buffer or communication"
+        replaced["DeepEP's HybridEP"] = f"its tensors and NVLink buffers, with no kernel or RDMA buffer{absent}"
     load_megatron(on_gpu=True)
     if spec.model.experts:
         from harness.backends.stand_ins.megatron_routing import route_evenly

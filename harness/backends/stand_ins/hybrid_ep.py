@@ -13,6 +13,7 @@ from torch import Tensor
 from harness.precision.grouped import even_counts
 
 _SCALE_BLOCK = 128
+_MOST_TOKENS_OVER_RDMA = 21_844  # each takes three of the 65,535 places in a queue
 
 
 class _Handle(NamedTuple):
@@ -35,6 +36,11 @@ class HybridEPBuffer:
             raise ValueError(
                 f"HybridEP needs its {self._ranks} ranks to be a multiple of the {self._domain} in an NVLink domain, "
                 f"a domain's {num_local_experts * self._domain} experts a multiple of 4, and the hidden size one of 16"
+            )
+        if self._ranks > self._domain and max_num_of_tokens_per_rank > _MOST_TOKENS_OVER_RDMA:
+            raise ValueError(
+                f"between NVLink domains HybridEP takes {_MOST_TOKENS_OVER_RDMA} tokens a rank, "
+                f"and a micro-batch has {max_num_of_tokens_per_rank}. Try a smaller train.micro_batch"
             )
         # Every token of the group may come here, with its probabilities and scales. torch's allocator is not asked.
         a_token = 2 * hidden_dim + 4 * (num_local_experts * self._domain + hidden_dim // _SCALE_BLOCK)

@@ -11,6 +11,7 @@ from harness.config.spec import HardwareSpec
 from harness.estimate.capacity import usable_gpu_bytes
 from harness.launch.null_gpu.build import DRIVER, RUNTIME, cache_folder, cuda_libraries, cute_runtimes, driver_folder
 
+SET_ASIDE = "NULL_GPU_SET_ASIDE_BYTES"
 # A real driver that is loaded all the same finds no GPU of this name, and so offers none.
 _NO_REAL_GPU = "GPU-00000000-0000-0000-0000-000000000000"
 
@@ -40,12 +41,10 @@ def null_gpu_environment(hardware: HardwareSpec, gpus: int = 1, set_aside_bytes:
     chip, folder = _CHIPS[max(known for known in _CHIPS if known <= capability)], driver_folder()
     searched = dict.fromkeys([folder, *(library.parent for library in cuda_libraries().values())])
     return {
-        "LD_PRELOAD": f"{folder / DRIVER}:{folder / RUNTIME}",
+        "LD_PRELOAD": f"{folder / DRIVER} {folder / RUNTIME} {os.environ.get('LD_PRELOAD', '')}".strip(),
         "LD_LIBRARY_PATH": os.pathsep.join(map(str, filter(None, [*searched, os.environ.get("LD_LIBRARY_PATH")]))),
         "TRITON_LIBCUDA_PATH": str(folder),
-        "CUTE_DSL_LIBS": os.pathsep.join(
-            map(str, [folder / DRIVER, *cute_runtimes()])
-        ),  # the first one wins
+        "CUTE_DSL_LIBS": os.pathsep.join(map(str, [folder / DRIVER, *cute_runtimes()])),  # the first one wins
         "CUDA_VISIBLE_DEVICES": _NO_REAL_GPU,
         # These caches keep autotuning's choices, which mean nothing here and must never reach a real run.
         "TORCHINDUCTOR_CACHE_DIR": str(cache_folder() / "inductor"),
@@ -58,5 +57,5 @@ def null_gpu_environment(hardware: HardwareSpec, gpus: int = 1, set_aside_bytes:
         "NULL_GPU_MULTIPROCESSORS": str(chip.multiprocessors),
         "NULL_GPU_SHARED_BYTES": str(chip.shared_kib * 1024),
         "NULL_GPU_MEMORY_BYTES": str(memory_bytes),
-        "NULL_GPU_SET_ASIDE_BYTES": str(min(set_aside_bytes, memory_bytes)),
+        SET_ASIDE: str(min(set_aside_bytes, memory_bytes)),
     }

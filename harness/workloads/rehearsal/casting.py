@@ -38,11 +38,11 @@ def micro_batch_group(spec: Spec) -> int:
 def chosen_micro_batches(spec: Spec, asked: Rehearsal) -> int:
     """Two groups fill an interleaved pipeline, and give the second pass, which meets the first one's gradients."""
     group = micro_batch_group(spec)
+    fewest = min(max(2 * group, spec.parallel.pp), spec.micro_batches)
     if asked.micro_batches is None:
-        return min(max(2 * group, spec.parallel.pp), spec.micro_batches)
+        return fewest
     if spec.serves:
         raise InputError("rehearse.micro_batches is for training.")
-    fewest = min(2 * group, spec.micro_batches)
     if asked.micro_batches % group or not fewest <= asked.micro_batches <= spec.micro_batches:
         raise InputError(
             f"rehearse.micro_batches={asked.micro_batches} must be a multiple of {group}, "

@@ -52,7 +52,8 @@ def rehearse_training(
 
     if skipped := spec.micro_batches - micro_batches:  # each further group adds what the last one did
         group = micro_batch_group(spec)
-        if settings.get("moe_paged_stash") and not graphs:  # it allows one number of micro-batches only
+        if settings.get("moe_paged_stash") and settings.get("cuda_graph_impl") != "full_iteration":
+            # Outside a replay the stash allows one number of micro-batches only.
             launched = round(launched * spec.micro_batches / micro_batches)
         else:
             launched += (launched - _counted(lambda: step(micro_batches - group))[0]) * skipped // group

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from harness.config.spec import Spec
-from harness.estimate.capacity import runtime_bytes, usable_bytes
+from harness.estimate.capacity import usable_bytes
 from harness.measure.audit import audit_config
 from harness.metrics.readings import Missing, Readings
 from harness.results.flags import Flag
@@ -20,13 +20,13 @@ _NOT_SHOWN = (
     "numerics: no kernel ran",
     "speed and power",
     "cuBLAS's and cuDNN's own refusals and workspaces",
-    "NCCL's buffers and the CUDA context, for which an allowance is set aside",
+    "the true size of NCCL's buffers and of the CUDA context",
 )
 _UNEVEN_ROUTING = "uneven routing, which takes more memory on the busiest rank"
 
 
 def record_rehearsal(
-    result: Result, spec: Spec, ranks: Sequence[Mapping[str, Any]], stand_ins: Mapping[str, str]
+    result: Result, spec: Spec, ranks: Sequence[Mapping[str, Any]], stand_ins: Mapping[str, str], set_aside_bytes: int
 ) -> None:
     """`result` has its status. Each of `ranks` has its readings, and its kernels under `method`."""
     result.basis = REHEARSED
@@ -45,7 +45,7 @@ def record_rehearsal(
     result.method["rehearsal"] = {
         "ranks": [{name: value for name, value in rank.items() if name != "method"} for rank in ranks],
         "usable_bytes": usable_bytes(spec),
-        "set_aside_bytes": runtime_bytes(spec),
+        "set_aside_bytes": set_aside_bytes,
         "stand_ins": dict(stand_ins),
         "not_shown": [*_NOT_SHOWN, *([_UNEVEN_ROUTING] if spec.model.experts else [])],
     }

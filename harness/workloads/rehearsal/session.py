@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from harness.config.machine import host_memory_bytes
-from harness.config.rehearsal import Rehearsal
+from harness.config.megatron import megatron_settings
+from harness.config.rehearsal import Rehearsal, check_rehearsable
 from harness.config.spec import Spec
 from harness.config.support import check_installed
 from harness.estimate.capacity import GIB, runtime_bytes
@@ -64,6 +65,7 @@ class _Heard:
 
 def rehearse_job(spec: Spec, asked: Rehearsal, store: Store, tell: Callable[[str], None]) -> Result:
     """Bad input, or a machine that cannot rehearse, raises InputError before anything is stored."""
+    check_rehearsable(spec)
     ranks, micro_batches = chosen_ranks(spec, asked), chosen_micro_batches(spec, asked)
     null_gpu = null_gpu_environment(spec.hardware, set_aside_bytes=runtime_bytes(spec))
     check_installed(dataclasses.replace(spec, env={**spec.env, **null_gpu}))
@@ -85,7 +87,7 @@ def rehearse_job(spec: Spec, asked: Rehearsal, store: Store, tell: Callable[[str
     elif stop_signal:
         result.status, result.error = "interrupted", f"stopped by {stop_signal}."
     result.system = describe_host() | heard.system
-    record_rehearsal(result, spec, reports, heard.stand_ins | _swaps(spec))
+    record_rehearsal(result, spec, reports, heard.stand_ins | _swaps(spec), runtime_bytes(spec))
     if not spec.serves:
         result.method["rehearsal"] |= {"micro_batches": micro_batches, "job_micro_batches": spec.micro_batches}
     save_result(folder, result)
@@ -127,9 +129,14 @@ def _described(spec: Spec, rank: int, report: dict[str, Any], outcome: Outcome) 
     return {"rank": rank, "stage": stage_of(spec, rank), **report}
 
 
+def _overlaps_tp(spec: Spec) -> bool:
+    return spec.backend.name == "megatron" and bool(megatron_settings(spec).get("tp_comm_overlap"))
+
+
 def _swaps(spec: Spec) -> dict[str, str]:
     swaps = {
-        "the other ranks": ("copies of the rehearsed one", spec.gpus > 1),
+        "the other ranks": ("copies of the rehearsed one; gloo's groups do nothing", spec.gpus > 1),
+        "tensor-parallel overlap's multicast": ("buffers mapped rank by rank", _overlaps_tp(spec)),
         "pretrained weights": ("random ones", spec.model.weights == "pretrained"),
         "checkpoints, faults and restarts": ("one save's copy to the host, with no file written", spec.recovers),
         "the requests": ("one pass of each shape that they need", spec.serves),

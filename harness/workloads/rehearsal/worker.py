@@ -3,6 +3,7 @@
 import gc
 import json
 import os
+import re
 import resource
 import sys
 from pathlib import Path
@@ -50,6 +51,8 @@ def main(job_file: str) -> None:
     except Exception as error:
         failure = describe_failure(error)
         report = {"status": failure["status"], "error": failure["message"], "explained": failure["certain"]}
+        if isinstance(error, MemoryError) or re.search("can't allocate memory|bad_alloc", str(error)):
+            report |= {"status": "failed", "error": f"this host, not the GPU, ran out of memory: {report['error']}"}
         report |= memory_readings(device) if device else {}
     host_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     channel.send("rehearsed", rank=rank, report=report | {"host_memory_bytes": host_bytes})

@@ -18,17 +18,23 @@ void null_gpu_launch(cudaStream_t stream) {
   null_gpu_forget_values();
 }
 
-cudaError_t cudaLaunchKernel(const void *kernel, dim3 grid, dim3 block, void **arguments, size_t shared, cudaStream_t stream) {
+static cudaError_t launch(dim3 grid, dim3 block, cudaStream_t stream) {
+  bool fits = grid.x <= INT32_MAX && grid.y <= UINT16_MAX && grid.z <= UINT16_MAX;
+  if (!fits || block.x * block.y * block.z > MAX_THREADS) return null_gpu_fail(cudaErrorInvalidValue);
   return null_gpu_launch(stream), cudaSuccess;
+}
+
+cudaError_t cudaLaunchKernel(const void *kernel, dim3 grid, dim3 block, void **arguments, size_t shared, cudaStream_t stream) {
+  return launch(grid, block, stream);
 }
 
 cudaError_t cudaLaunchCooperativeKernel(const void *kernel, dim3 grid, dim3 block, void **arguments, size_t shared,
                                         cudaStream_t stream) {
-  return null_gpu_launch(stream), cudaSuccess;
+  return launch(grid, block, stream);
 }
 
 cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t *config, const void *kernel, void **arguments) {
-  return null_gpu_launch(config->stream), cudaSuccess;
+  return launch(config->gridDim, config->blockDim, config->stream);
 }
 
 cudaError_t cudaGraphLaunch(cudaGraphExec_t graph, cudaStream_t stream) { return null_gpu_launch(stream), cudaSuccess; }
@@ -36,29 +42,33 @@ cudaError_t cudaGraphLaunch(cudaGraphExec_t graph, cudaStream_t stream) { return
 CUresult cuLaunchKernel(CUfunction kernel, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
                         unsigned block_y, unsigned block_z, unsigned shared, CUstream stream, void **arguments,
                         void **extra) {
-  return null_gpu_launch(stream), CUDA_SUCCESS;
+  return (CUresult)launch((dim3){grid_x, grid_y, grid_z}, (dim3){block_x, block_y, block_z}, stream);
 }
 
 CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction kernel, void **arguments, void **extra) {
-  return null_gpu_launch(config->hStream), CUDA_SUCCESS;
+  return cuLaunchKernel(kernel, config->gridDimX, config->gridDimY, config->gridDimZ, config->blockDimX,
+                        config->blockDimY, config->blockDimZ, config->sharedMemBytes, config->hStream, arguments, extra);
 }
 
-// nvcc turns <<<...>>> into these calls. Only the stream has to get from the first to the last.
-static __thread cudaStream_t configured_stream;
+// nvcc turns <<<...>>> into these calls.
+static __thread cudaLaunchConfig_t configured;
 
 unsigned __cudaPushCallConfiguration(dim3 grid, dim3 block, size_t shared, cudaStream_t stream) {
-  configured_stream = stream;
+  configured = (cudaLaunchConfig_t){grid, block, shared, stream};
   return 0;
 }
 
 cudaError_t __cudaPopCallConfiguration(dim3 *grid, dim3 *block, size_t *shared, void *stream) {
-  *(cudaStream_t *)stream = configured_stream;
+  *grid = configured.gridDim;
+  *block = configured.blockDim;
+  *shared = configured.dynamicSmemBytes;
+  *(cudaStream_t *)stream = configured.stream;
   return cudaSuccess;
 }
 
 cudaError_t __cudaLaunchKernel(cudaKernel_t kernel, dim3 grid, dim3 block, void **arguments, size_t shared,
                                cudaStream_t stream) {
-  return null_gpu_launch(stream), cudaSuccess;
+  return launch(grid, block, stream);
 }
 
 // Each of these gives a handle through its first argument, and the others do not matter.

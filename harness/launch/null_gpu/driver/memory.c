@@ -1,7 +1,7 @@
 // Device memory is a count of bytes and a range of addresses that no host has. It holds nothing.
 //
 // Libraries do send a few numbers through the device and read them back, so small copies are remembered until the next
-// launch, which could have overwritten them. Every other value reads as zero, and never as something stale.
+// launch, which could have overwritten them. Every other value reads as zero, and a large copy is left out.
 #include "null_gpu.h"
 
 #include <malloc.h>
