@@ -1,89 +1,79 @@
 """Runs the harness and its peers in turn on the same work, each at its best, and gives the ratios.
 
-python scripts/bench_peers.py [ROW ...] [--rounds N] [--json FILE] [--with OVERRIDE ...]
+python scripts/bench_peers.py [ROW ...] [--rounds N] [--json FILE] [--with OVERRIDE ...] [--megatron-lm DIR] [--quick]
 """
 
 import argparse
 import contextlib
+import functools
 import itertools
 import json
 import math
-import multiprocessing
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable
 from pathlib import Path
 from statistics import median
 from typing import Any
 
+from harness.measure.null_driver import on_null_gpu
 from peers import sides
-from peers.rows import ROWS, Row, variants
+from peers.contender import SPAWN, Contender
+from peers.rows import ROWS, Row, is_quick, variants
 
 from harness.config.compose import compose_spec
+from harness.config.errors import InputError
 from harness.config.machine import probe
 from harness.config.spec import Spec
 from harness.estimate.flops import flops_per_token
-from harness.estimate.parameters import total_parameters
 from harness.estimate.serving import serving_bytes
 from harness.launch.environment import CPU_DEFAULTS
 
-_SPAWN = multiprocessing.get_context("spawn")
 Rounds = dict[str, dict[str, list[dict[str, float]] | str]]  # side: variant: its rounds, or why it failed
+NOT_JUDGED = "not judged"
+_GPU_PASSES, _QUICK_PASSES = 10, 4  # the micro-batches in a round
 
 
-@contextlib.contextmanager
-def started(side: str, variant: str, spec: Spec, warmup_calls: int) -> Iterator[Any]:
-    """A pipe to the side once it is warm, or why it did not get there."""
-    pipe, theirs = _SPAWN.Pipe()
-    process = _SPAWN.Process(target=sides.serve, args=(theirs, side, variant, spec, warmup_calls))
-    process.start()
-    theirs.close()
-    try:
-        ready = ask(pipe)
-        if ready.get("parameters") not in (None, total_parameters(spec.model)):
-            ready = {"error": f"it has {ready['parameters']:,} parameters, and ours {total_parameters(spec.model):,}"}
-        yield ready.get("error", pipe)
-    finally:
-        with contextlib.suppress(OSError):
-            pipe.send(0)
-        process.join(10)
-        process.kill()
-
-
-def ask(pipe: Any, calls: int = 0) -> dict[str, Any]:
-    try:
-        if calls:
-            pipe.send(calls)
-        return pipe.recv()
-    except (EOFError, OSError):
-        return {"error": "its process died"}
-
-
-def measure(row: Row, overrides: list[str], device: str, rounds: int | None) -> tuple[Spec, Rounds]:
+def measure(
+    row: Row,
+    overrides: list[str],
+    device: str,
+    rounds: int | None,
+    quick: bool = False,
+    meanwhile: Callable[[], object] = lambda: None,
+) -> tuple[Spec, Rounds]:
     """On a CPU the sides take turns in each round. Two would not fit on a GPU, so there each takes all its rounds."""
-    spec, on_gpu = compose_spec([*overrides, f"device={device}", "gpus=1"], here=True), device == "cuda"
+    job, on_gpu = [*overrides, f"device={device}", "gpus=1"], device == "cuda"
+    spec = compose_spec(job, here=True)
     entries = [(side, variant) for side in ("ours", *row.targets) for variant in variants(side, row, on_gpu)]
+    entries = [entry for entry in entries if not quick or not on_gpu or is_quick(*entry)]
     trains = not (spec.serves or row.memory)
-    calls = 10 if trains and on_gpu else 1
+    calls = math.ceil((_QUICK_PASSES if quick else _GPU_PASSES) / spec.micro_batches) if trains and on_gpu else 1
     # A shared host's speed changes within seconds, so on a CPU the turns are short and many.
-    rounds = rounds or (101 if trains and not on_gpu else 7)
+    rounds = 1 if row.memory else rounds or (101 if trains and not on_gpu else 7)
     found: Rounds = {side: {} for side, _ in entries}
-    for group in [[entry] for entry in entries] if on_gpu or row.memory else [entries]:
-        with contextlib.ExitStack() as stack:
-            pipes = {}
-            for side, variant in group:
-                job = [*overrides, f"device={device}", "gpus=1", "precision=bf16"]
-                own_spec = compose_spec(job) if side == "our_bf16" else spec
-                pipe = stack.enter_context(
-                    started(side, variant, own_spec, warmup_calls=max(calls, 5) if trains else 1)
-                )
-                found[side][variant] = pipe if isinstance(pipe, str) else []
-                pipes[side, variant] = pipe
-            for _ in range(1 if row.memory else rounds):
-                for (side, variant), pipe in pipes.items():
-                    if isinstance(taken := found[side][variant], list):
-                        answer = ask(pipe, calls)
-                        found[side][variant] = answer.get("error") or [*taken, answer]
+    with contextlib.ExitStack() as stack:
+        waiting, shared = [], False
+        for side, variant in entries:
+            own_spec = compose_spec([*job, "precision=bf16"]) if side == "our_bf16" else spec
+            waiting.append(Contender(side, variant, own_spec, warmup_calls=max(calls, 5) if trains else 1))
+            stack.callback(waiting[-1].dismiss)
+        meanwhile()
+        for contender in waiting:  # none may still be loading while another is timed
+            contender.wait_until_loaded()
+        while waiting:
+            group, waiting = (waiting[:1], waiting[1:]) if on_gpu or row.memory else (waiting, [])
+            for contender in group:
+                contender.warm_up()
+            for _, contender in itertools.product(range(rounds), group):
+                contender.take_round(calls)
+            for contender in group:
+                contender.dismiss()
+                # A side that waits may hold an idle context, which NVML counts too.
+                shared |= not row.memory and any(each["others"] > len(waiting) for each in contender.rounds)
+                found[contender.side][contender.variant] = contender.error or contender.rounds
+    if shared:
+        return spec, {side: dict.fromkeys(tried, "another process used the GPU") for side, tried in found.items()}
     return spec, found
 
 
@@ -139,48 +129,91 @@ def median_interval(values: list[float]) -> list[float] | None:
     return [ordered[outside - 1], ordered[-outside]] if outside else None
 
 
+def as_rehearsed(outcome: dict[str, Any]) -> dict[str, Any]:
+    """No kernel ran, so a side that reached its end has no figures, and no target is met or missed."""
+    ran = {
+        side: {variant: values if isinstance(values, str) else [] for variant, values in tried.items()}
+        for side, tried in outcome["sides"].items()
+    }
+    checks = [check(each["name"], [], each["target"]) | {"verdict": NOT_JUDGED} for each in outcome["checks"]]
+    return outcome | {"sides": ran, "checks": checks}
+
+
 def show(name: str, outcome: dict[str, Any]) -> None:
     print(name)
     for side, tried in outcome["sides"].items():
         for variant, values in tried.items():
-            figure = f"failed: {values}" if isinstance(values, str) else f"{median(values):10,.2f} {outcome['unit']}"
-            print(f"  {f'{side}, {variant}':<36}{figure}")
+            figure = f"failed: {values}" if values else "ran on the null GPU"
+            if values and not isinstance(values, str):
+                figure = f"{median(values):10,.2f} {outcome['unit']}"
+            print(f"  {f'{side}, {variant}':<44}{figure}")
     for each in outcome["checks"]:
         spread = "{:10.2f}  ({:.2f} to {:.2f})".format(each["value"], *each["range"]) if each["range"] else ""
         spread += "  95%: {:.2f} to {:.2f}".format(*each["ci95"]) if each["ci95"] else ""
         target = f"  target {each['target']}: " if each["target"] else ""
-        print(f"  {each['name']:<36}{spread}{target}{each['verdict']}", flush=True)
+        print(f"  {each['name']:<44}{spread}{target}{each['verdict']}", flush=True)
 
 
-def main() -> int:
+def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", help=f"of {', '.join(ROWS)}. Default: those for this machine")
     parser.add_argument("--rounds", type=int, help="default: 101 for training on a CPU, else 7")
     parser.add_argument("--json", type=Path, metavar="FILE")
     parser.add_argument("--with", dest="extra", nargs="+", default=[], metavar="OVERRIDE", help="changes every row")
+    parser.add_argument("--megatron-lm", metavar="DIR", help=f"a checkout of it; default: ${sides.MEGATRON_LM}")
+    parser.add_argument("--quick", action="store_true", help="on a GPU: short rounds, and no whole-model compile")
+    parser.add_argument("--no-ceilings", action="store_true", help="for memory rows, which then time nothing")
     arguments = parser.parse_args()
     here = "cuda" if probe({}).gpus else "cpu"
-    names = arguments.rows or [name for name, row in ROWS.items() if row.device in (here, "any")]
-    for name in names:
+    try:
+        checkout = sides.point_at_megatron_lm(arguments.megatron_lm)
+    except InputError as error:
+        parser.error(str(error))
+    lacking = [name for name, row in ROWS.items() if "megatron_lm" in row.targets and not checkout]
+    usual = [name for name, row in ROWS.items() if row.device in (here, "any") and name not in lacking]
+    arguments.here, arguments.rows = here, arguments.rows or usual
+    for name in arguments.rows:
         if name not in ROWS or (ROWS[name].device == "cuda" and here == "cpu"):
             parser.error(f"{name} needs a GPU" if name in ROWS else f"no row {name}")
+        if name in lacking:
+            parser.error(f"{name} needs --megatron-lm, a checkout of NVIDIA/Megatron-LM")
+        if arguments.no_ceilings and not ROWS[name].memory:
+            parser.error(f"{name} is set against the ceilings. Drop --no-ceilings")
+    return arguments
+
+
+def take_ceilings(device: str, known: dict[str, dict[str, float]], rehearsed: bool) -> None:
+    if device not in known:
+        with SPAWN.Pool(1) as pool:
+            found = known[device] = pool.apply(sides.ceilings, [device])
+        if not rehearsed:
+            print(f"{device}: products {found['matmul_tflops']:.3g} TFLOP/s, copy {found['copy_gb_per_s']:.3g} GB/s")
+
+
+def main() -> int:
+    arguments, rehearsed, failed = parse_arguments(), on_null_gpu(), False
     os.environ |= CPU_DEFAULTS | os.environ  # every side gets what our ranks get
-    report: dict[str, Any] = {"ceilings": {}, "rows": {}, "overrides": arguments.extra}
-    for name in names:
+    ceilings: dict[str, dict[str, float]] = {}
+    report: dict[str, Any] = {"ceilings": {} if rehearsed else ceilings, "rows": {}, "overrides": arguments.extra}
+    report |= {"basis": "rehearsed" if rehearsed else "measured", "quick": arguments.quick}
+    for name in arguments.rows:
         row = ROWS[name]
-        device = here if row.device == "any" else row.device
-        if device not in report["ceilings"]:
-            with _SPAWN.Pool(1) as pool:
-                ceilings = report["ceilings"][device] = pool.apply(sides.ceilings, [device])
-            print(
-                f"{device}: products {ceilings['matmul_tflops']:.3g} TFLOP/s, copy {ceilings['copy_gb_per_s']:.3g} GB/s"
-            )
-        measured = measure(row, [*row.overrides.split(), *arguments.extra], device, arguments.rounds)
-        report["rows"][name] = judge(row, *measured, report["ceilings"][device])
-        show(name, report["rows"][name])
+        device = arguments.here if row.device == "any" else row.device
+        take = functools.partial(take_ceilings, device, ceilings, rehearsed) if not arguments.no_ceilings else tuple
+        if device == "cpu":  # a GPU's can be taken while the sides load, but these need the cores
+            take()
+        overrides = [*row.overrides.split(), *arguments.extra]
+        measured = measure(row, overrides, device, arguments.rounds, arguments.quick, meanwhile=take)
+        outcome = judge(row, *measured, ceilings.get(device, {}))
+        outcome = report["rows"][name] = as_rehearsed(outcome) if rehearsed else outcome
+        show(name, outcome)
         if arguments.json:
             arguments.json.write_text(json.dumps(report, indent=1) + "\n")
-    return int(any(each["verdict"] not in ("met", "") for row in report["rows"].values() for each in row["checks"]))
+        if rehearsed:
+            failed |= any(isinstance(each, str) for tried in outcome["sides"].values() for each in tried.values())
+        else:
+            failed |= any(each["verdict"] not in ("met", "") for each in outcome["checks"])
+    return int(failed)
 
 
 if __name__ == "__main__":

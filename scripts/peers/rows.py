@@ -1,5 +1,6 @@
 """What is measured, and against which targets. Every side takes its shapes from the same Spec."""
 
+import importlib.util
 from dataclasses import dataclass, field
 
 _SMALL = "model.layers=4 model.vocab=8192 model.head_dim=64 model.kv_heads=2 precision=fp32"
@@ -9,6 +10,9 @@ _BATCH = "train.seq_len=512 train.micro_batch=2 train.global_batch=2 train.lr=3e
 _DECODE = "infer.input_len=64 infer.output_len=128 infer.concurrency=8 infer.requests=8"
 _ONE_PASS = "train.micro_batch=1 train.global_batch=1 train.seq_len=8192"
 _8B = f"model=llama31_8b model.layers=8 {_ONE_PASS}"
+_A3B = "model=qwen3_30b_a3b model.layers=4 precision=bf16 train.micro_batch=1 train.global_batch=1 train.seq_len=4096"
+_MEGATRON = "backend=megatron train.global_batch=4"
+BY_LAYER = "compiled by layer"
 PORTABLE = "compiled, no CPU kernels"  # shows how much of our gain is for a CPU alone
 
 
@@ -35,21 +39,27 @@ ROWS = {
         "cuda", f"model=llama32_1b precision=bf16 {_ONE_PASS}", {"torchtitan": 1.1, "transformers": 1.3}, least_mfu=0.5
     ),
     "llama_8b_fp8": Row("cuda", f"{_8B} precision=fp8cs", {"our_bf16": 1.3, "torchtitan": 1.1}),
-    "qwen3_moe": Row(
-        "cuda",
-        "model=qwen3_30b_a3b model.layers=4 precision=bf16 train.micro_batch=1 train.global_batch=1 train.seq_len=4096",
-        {"torchtitan": 1.1, "transformers": 1.5},
-    ),
+    "qwen3_moe": Row("cuda", _A3B, {"torchtitan": 1.1, "transformers": 1.5}),
     "llama_8b_decode": Row(
         "cuda",
         "model=llama31_8b precision=bf16 infer.input_len=64 infer.output_len=256 infer.requests=1",
         least_bandwidth_share=0.8,
+    ),
+    "megatron_fp8": Row("cuda", f"{_8B} precision=fp8cs {_MEGATRON}", {"megatron_lm": 1.0}),
+    # The two sides draw other starting weights, and only forced routing gives their experts the same work.
+    "megatron_moe": Row("cuda", f"{_A3B} {_MEGATRON} train.routing=balanced", {"megatron_lm": 1.0}),
+    "llama_1b_accumulated": Row(
+        "cuda",
+        f"model=llama32_1b precision=bf16 {_ONE_PASS} train.global_batch=8",
+        {"torchtitan": 1.1, "transformers": 1.3},
     ),
 }
 
 
 def variants(side: str, row: Row, on_gpu: bool) -> list[str]:
     """The ways to run a side, of which its best counts. On a GPU time is dear, so the slowest are left out."""
+    if "megatron_lm" in row.targets:
+        return ["its own fusions"]
     modes = ["compiled"] if on_gpu else ["eager", "compiled"]
     if side == "ours" and row.device == "cpu" and "infer." not in row.overrides:
         return [*modes, PORTABLE]
@@ -57,6 +67,14 @@ def variants(side: str, row: Row, on_gpu: bool) -> list[str]:
         return [*modes, "compiled auto_filter"]
     if side != "transformers":
         return modes
+    ways = ["eager", "compiled"]
+    if on_gpu and not row.memory:
+        ways += [BY_LAYER, *["liger"] * bool(importlib.util.find_spec("liger_kernel"))]
     if "moe" in row.overrides or "a3b" in row.overrides:  # its loop over experts cannot be compiled whole
-        return [*([] if on_gpu else ["eager"]), "eager grouped_mm", "compiled grouped_mm"]
-    return ["eager", "compiled"]
+        return [*([] if on_gpu else ["eager"]), *(f"{way} grouped_mm" for way in ways)]
+    return ways
+
+
+def is_quick(side: str, variant: str) -> bool:
+    """transformers in one graph compiles for minutes, and cannot be compiled ahead on a shallower model."""
+    return side != "transformers" or "compiled" not in variant or BY_LAYER in variant

@@ -11,6 +11,7 @@ from transformers.models import llama, qwen3_moe  # noqa: F401 (loaded before me
 
 from harness.config.spec import Spec
 from harness.measure.device import Device
+from peers.rows import BY_LAYER
 from peers.sides import Work, peer_training
 
 
@@ -29,11 +30,20 @@ def training(spec: Spec, device: Device, variant: str) -> Work:
         for experts in [layer.mlp.experts for layer in model.model.layers]:
             for name in list(dict(experts.named_parameters())):
                 register_parametrization(experts, name, _InBf16(), unsafe=True)
+    if "liger" in variant:
+        from liger_kernel.transformers import _apply_liger_kernel_to_instance
+
+        _apply_liger_kernel_to_instance(model)
 
     def loss_of(inputs: Any, targets: Any) -> Any:
         return model(inputs, labels=targets, shift_labels=targets, use_cache=False).loss
 
-    return peer_training(spec, device, model, torch.compile(loss_of) if "compiled" in variant else loss_of)
+    if BY_LAYER in variant:
+        for module in (*model.model.layers, model.model.norm):
+            module.compile()
+        model.loss_function = torch.compile(model.loss_function)
+    whole = "compiled" in variant and BY_LAYER not in variant
+    return peer_training(spec, device, model, torch.compile(loss_of) if whole else loss_of)
 
 
 def decoding(spec: Spec, device: Device, variant: str) -> Work:
