@@ -1,9 +1,26 @@
 """The cases of gpu_check.py, most important first. Listing them loads neither torch nor Hydra."""
 
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
 from peers.rows import ROWS
+from peers.sides import MEGATRON_LM
 
 from gpu_cases import bench, goodput, inference, kernels, megatron, memory, peers, qwen3_next, runs, update
-from gpu_cases.framework import Case, Requirement, needs_capability, needs_gpu, needs_gpus, needs_module
+from gpu_cases.framework import (
+    Case,
+    Figures,
+    Node,
+    Requirement,
+    Warmup,
+    needs_capability,
+    needs_gpu,
+    needs_gpus,
+    needs_module,
+    needs_te,
+    needs_variable,
+)
+from gpu_cases.warmups import serving, training
 
 # The compute capability from which the torch backend has real kernels.
 _TORCH_PRECISIONS = {"fp8cs": 8.9, "fp8ds": 8.9, "fp8row": 8.9, "fp8block": 9.0, "fp8mx": 10.0, "nvfp4": 10.0}
@@ -29,34 +46,115 @@ _MEGATRON_FEATURES: dict[str, tuple[str, *tuple[Requirement, ...]]] = {
     "fsdp": ("gpus=2 parallel.fsdp=true", needs_gpus(2)),
 }
 
-_ORDERED = [
-    Case("default", "the default job, with its power set against nvidia-smi's", runs.default_job, 150),
-    Case("oracle", "loss and gradients against transformers", kernels.oracle, 60, (needs_module("transformers"),)),
-    Case("update", "the one-pass update against torch's AdamW", update.check, 40),
-    Case("moe", "a four-layer Qwen3-30B-A3B in bf16", runs.moe_proxy, 150),
-    Case("products", "each real low-precision product against its emulation", kernels.products, 60),
-    Case("fp8_speed", "an eight-layer Llama 8B in bf16 and fp8cs", runs.fp8_speed, 270, (needs_capability(8.9),)),
+_FP8, _DENSE_FP8 = needs_capability(8.9), f"{runs.DENSE_PROXY} precision=fp8cs"
+_CHECKOUT = needs_variable(MEGATRON_LM, "it needs --megatron-lm, a checkout of NVIDIA/Megatron-LM")
+
+
+def _timed(
+    name: str,
+    purpose: str,
+    check: Callable[[Node], Figures],
+    allow_s: float,
+    requirements: tuple[Requirement, ...] = (),
+    warm: Iterable[Warmup] = (),
+) -> Case:
+    return Case(name, purpose, check, allow_s, requirements, alone=True, warmups=tuple(warm))
+
+
+def _on_backend(name: str, job: str, allow_s: float, *requirements: Requirement) -> Case:
+    backend, _, kind = name.partition("_")
+    needed = (needs_te, *(_MEGATRON if backend == "megatron" else ()), *requirements)
+    purpose = f"the job of {kind} on backend={backend}"
+    job += f" backend={backend}"
+    return _timed(name, purpose, runs.timed_case(job), allow_s, needed, [training(job)])
+
+
+def _peer_row(name: str, allow_s: float, quick: bool = True) -> Case:
+    row = ROWS[name]
+    needed = (needs_te, *_MEGATRON, _CHECKOUT) if "megatron_lm" in row.targets else (needs_gpu, _TRANSFORMERS)
+    needed += (_FP8,) * ("fp8" in row.overrides)
+    case = Case(f"peers_{name}", f"the {name} row of bench_peers.py", peers.row_case(name, quick), allow_s, needed)
+    if row.memory:  # each process has an allocator of its own, and the eager peer holds several times what we do
+        return replace(case, largest=f"{row.overrides} train.micro_batch=32 train.global_batch=32")
+    return replace(case, alone=True, warmups=peers.row_warmups(name))
+
+
+_FIRST = [
+    _timed(
+        "default", "the default job, with its power set against nvidia-smi's", runs.default_job, 55, (), [training("")]
+    ),
+    _timed("moe", "a four-layer Qwen3-30B-A3B in bf16", runs.moe_proxy, 25, (), [training(runs.MOE_PROXY)]),
+    _timed(
+        "fp8_speed",
+        "an eight-layer Llama 8B in bf16 and fp8cs",
+        runs.fp8_speed,
+        50,
+        (_FP8,),
+        map(training, (runs.DENSE_PROXY, _DENSE_FP8)),
+    ),
+    _on_backend("te_fp8_speed", _DENSE_FP8, 25, _FP8),
+    _on_backend("megatron_fp8_speed", _DENSE_FP8, 30, _FP8),
+    _on_backend("te_moe", runs.MOE_PROXY, 30),
+    _on_backend("megatron_moe", runs.MOE_PROXY, 30),
+    _peer_row("llama_8b_decode", 30),
+    _peer_row("llama_1b", 45),
+    _peer_row("llama_8b_fp8", 45),
+    _peer_row("qwen3_moe", 45),
+    _peer_row("megatron_fp8", 45),
+    Case("decode", "decode attention, and graphs that give the eager tokens", inference.decode, 100, cores=2),
+    Case("oracle", "loss and gradients against transformers", kernels.oracle, 40, (_TRANSFORMERS,)),
+    Case("products", "each real low-precision product against its emulation", kernels.products, 40),
+]
+_LATER = [
+    _timed("update", "the one-pass update against torch's AdamW", update.check, 20),
+    _peer_row("megatron_moe", 50),
     Case("no_host_sync", "a step never waits for the device", kernels.no_host_sync, 120),
-    Case("decode", "decode attention, and graphs that give the eager tokens", inference.decode, 200),
-    Case("inference", "Llama 3.1 8B served at concurrency 1 and 50", inference.llama, 300),
+    _timed(
+        "inference",
+        "Llama 3.1 8B served at concurrency 1 and 50",
+        inference.llama,
+        120,
+        warm=(serving(f"{inference.LLAMA} infer.concurrency={load}") for load in inference.LOADS),
+    ),
     Case("compiled", "compiled, recomputed steps give the eager losses", runs.compiled_matches_eager, 150),
     Case("compiled_gradients", "compiling keeps every weight's gradient", kernels.compiled_gradients, 150),
-    Case("sharded", "two ranks give the losses of one", runs.sharded, 150, (needs_gpus(2),)),
-    Case("qwen3_next", "the DeltaNet against the CPU's, then a Qwen3-Next proxy", qwen3_next.check, 300),
-    Case("goodput", "a kill, a hang and a preemption, with their energy", goodput.check, 330, (needs_gpu,)),
-    Case("memory", "the memory estimate against the allocator's peak", memory.check, 400, (needs_gpu,)),
-    *(
-        Case(
-            f"peers_{name}", f"the {name} row of bench_peers.py", peers.row_case(name), 420, (needs_gpu, _TRANSFORMERS)
-        )
-        for name, row in ROWS.items()
-        if row.device != "cpu"
+    Case("sharded", "two ranks give the losses of one", runs.sharded, 150, (needs_gpus(2),), cores=2),
+    _timed("qwen3_next", "the DeltaNet against the CPU's, then a Qwen3-Next proxy", qwen3_next.check, 300),
+    _timed("goodput", "a kill, a hang and a preemption, with their energy", goodput.check, 330, (needs_gpu,)),
+    _timed(
+        "memory", "the memory estimate against the allocator's peak", memory.check, 200, (needs_gpu,), memory.WARMUPS
     ),
-    Case("out_of_memory", "a job that is too large is stored as oom", runs.out_of_memory, 60),
+    Case(
+        "rehearsed_memory",
+        "the peak of `harness rehearse` against the real one",
+        memory.against_rehearsal,
+        400,
+        (needs_gpu, memory.needs_compiler),
+        largest=memory.LARGEST,
+    ),
+    _peer_row("memory", 150),
+    _peer_row("memory_long", 150),
+    _peer_row("llama_1b_accumulated", 120),
+    *(
+        replace(
+            _peer_row(name, 300, quick=False),
+            name=f"peers_{name}_whole",
+            purpose=f"the {name} row in longer rounds, with transformers also compiled whole",
+        )
+        for name in ("llama_1b", "qwen3_moe")
+    ),
+    Case("out_of_memory", "a job that is too large is stored as oom", runs.out_of_memory, 20, alone=True),
     Case("interrupt", "SIGTERM stores what was measured", runs.interrupt, 60),
-    Case("bench", "doctor --bench on every GPU, with NUMA binding", bench.system_bench, 90),
+    _timed("bench", "doctor --bench on every GPU, with NUMA binding", bench.system_bench, 90),
     Case("profile", "a profiler trace holds the ranges and the kernels", runs.profile, 60),
-    Case("attention", "the cuDNN and flash kernels run when named", runs.attention_kernels, 150, (needs_gpu,)),
+    _timed(
+        "attention",
+        "the cuDNN and flash kernels run when named",
+        runs.attention_kernels,
+        60,
+        (needs_gpu,),
+        (training(f"{runs.TWO_LAYERS} train.attention={kernel}") for kernel in ("cudnn", "flash")),
+    ),
     *(
         Case(
             f"torch_{name}",
@@ -73,7 +171,7 @@ _ORDERED = [
             f"Transformer Engine in {name} follows torch in bf16",
             runs.precision_case("te", name),
             150,
-            (needs_gpu, needs_module("transformer_engine"), needs_capability(*capabilities)),
+            (needs_te, needs_capability(*capabilities)),
         )
         for name, capabilities in _TE_PRECISIONS.items()
     ),
@@ -82,7 +180,8 @@ _ORDERED = [
         "Transformer Engine with FSDP2, recomputation and delayed scaling",
         runs.te_sharded,
         150,
-        (needs_gpu, needs_module("transformer_engine"), needs_capability(8.9), needs_gpus(2)),
+        (needs_te, needs_capability(8.9), needs_gpus(2)),
+        cores=2,
     ),
     Case("megatron", "Megatron gives the torch backend's losses", megatron.against_torch, 120, _MEGATRON),
     Case("megatron_smoke", "a recipe's code path on a tiny model", megatron.smoke, 120, (needs_gpu, *_MEGATRON)),
@@ -92,6 +191,7 @@ _ORDERED = [
         megatron.layouts,
         200,
         (needs_gpu, needs_gpus(2), *_MEGATRON),
+        cores=2,
     ),
     *(
         Case(
@@ -99,7 +199,9 @@ _ORDERED = [
             f"Megatron keeps its losses with {overrides}",
             megatron.with_settings(*overrides.split()),
             120,
-            (needs_gpu, needs_module("transformer_engine"), *_MEGATRON, *requirements),
+            (needs_te, *_MEGATRON, *requirements),
+            alone=name == "tp_overlap",  # its kernels spin while they wait for the other rank, and time out
+            cores=2 if "gpus=2" in overrides else 1,
         )
         for name, (overrides, *requirements) in _MEGATRON_FEATURES.items()
     ),
@@ -109,14 +211,20 @@ _ORDERED = [
         inference.tensor_parallel,
         150,
         (needs_gpu, needs_gpus(2)),
+        cores=2,
     ),
     *(
-        Case(
+        _timed(
             f"inference_{backend}_{name}",
             f"dense and MoE models are served in {name} on {backend}",
             inference.precision_case(backend, name),
             200,
-            (needs_gpu, needs_capability(*capabilities), *([needs_module("transformer_engine")] * (backend == "te"))),
+            (needs_gpu, needs_capability(*capabilities), *([needs_te] * (backend == "te"))),
+            (
+                serving(inference.served_proxy(model, backend, name))
+                for model in inference.SERVED_PROXIES
+                if backend == "torch"
+            ),
         )
         for backend in ("torch", "te")
         for name, capabilities in _TE_PRECISIONS.items()
@@ -124,4 +232,4 @@ _ORDERED = [
     ),
     Case("emulated", "NVFP4 emulation runs when asked for, and says so", runs.emulated, 60),
 ]
-CASES = {case.name: case for case in _ORDERED}
+CASES = {case.name: case for case in (*(replace(case, first=True) for case in _FIRST), *_LATER)}

@@ -1,6 +1,5 @@
 """The case for `harness doctor --bench`."""
 
-import json
 import os
 import subprocess
 import sys
@@ -16,12 +15,13 @@ def system_bench(node: Node) -> Figures:
     bound = os.environ | {"HARNESS_CPU_BIND": "numa"}
     done = subprocess.run([*command, *node.target, f"gpus={ranks}"], stdout=subprocess.PIPE, text=True, env=bound)
     expect(done.stdout, "the benchmark gave no result")
-    result = json.loads(done.stdout)
+    result = node.read(done.stdout)
     metrics = result["metrics"]
     expect(result["status"] == "ok", f"the benchmark ended as {result['status']}: {result['error']}")
-    expect((metrics["all_reduce_bus_gb_per_s"] is None) == (ranks == 1), "only several ranks have an all-reduce")
+    has_rate = metrics["all_reduce_bus_gb_per_s"] is not None
+    node.judge("the all-reduce's rate", has_rate == (ranks > 1), "only several ranks have an all-reduce")
     if (share := metrics["matmul_share_of_peak"]) is not None:
-        expect(LEAST_SHARE_OF_PEAK < share <= 1, f"matrix products ran at {share:.0%} of the peak")
+        node.judge("the products' rate", LEAST_SHARE_OF_PEAK < share <= 1, f"products ran at {share:.0%} of the peak")
     if not node.gpu:
         return metrics
     log = (node.folder / "store" / result["id"] / "run.log").read_text()

@@ -19,7 +19,7 @@ def check(node: Node) -> Figures:
         shutil.rmtree(scratch, ignore_errors=True)  # gigabytes, which the archive does not want
     gap = max(abs(ours / theirs - 1) for ours, theirs in zip(metrics["losses"], plain["losses"], strict=True))
     expect(metrics["restarts"] == 3, f"three faults gave {metrics['restarts']} restarts")
-    expect(gap < MAX_LOSS_GAP, f"the losses are {gap:.2%} from an unfaulted run's")
-    expect(metrics["lost_energy_j"], "the energy of the lost time was not measured")
+    node.judge("the losses agree", gap < MAX_LOSS_GAP, f"the losses are {gap:.2%} from an unfaulted run's")
+    node.judge("lost energy is measured", metrics["lost_energy_j"], "the energy of the lost time was not measured")
     shown = ("goodput", "badput_s", "save_cost_s", "fault_cost_s", "lost_energy_j", "checkpoint_bytes")
     return {name: metrics[name] for name in shown} | {"loss_gap": gap}

@@ -1,6 +1,7 @@
 """In-process inference."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from gpu_cases.framework import Figures, Node, expect
@@ -8,6 +9,10 @@ from gpu_cases.kernels import relative_error
 
 MAX_ATTENTION_ERROR = 0.02  # of bf16 against fp32
 _RAGGED = "infer.input_len=70 infer.output_len=24 infer.output_spread=0.5 infer.concurrency=2 infer.requests=5"
+LLAMA, LOADS = "model=llama31_8b infer.input_len=512 infer.output_len=500", (1, 50)
+SERVED_PROXIES = ("llama31_8b", "qwen3_30b_a3b")
+# Balanced routing makes the choice of experts independent of rounding.
+GRAPHED_MODELS = ("model=tiny", "model=tiny_next train.routing=balanced")
 _SHOWN = (
     "output_tokens_per_s",
     "ttft_ms",
@@ -20,34 +25,40 @@ _SHOWN = (
 
 def decode(node: Node) -> Figures:
     errors = {f"{dim}_{cache}": _attention_error(node, dim, cache) for dim in (64, 256) for cache in ("bf16", "fp8")}
-    expect(max(errors.values()) < MAX_ATTENTION_ERROR, f"decode attention is off by {errors}")
-    if node.gpu:  # balanced routing makes the choice of experts independent of rounding
-        for model in ("model=tiny", "model=tiny_next train.routing=balanced"):
-            job = f"{model} precision=bf16 {_RAGGED}".split()
-            graphed, called = node.run(*job), node.run(*job, "infer.cuda_graph=false")
-            expect(graphed["config"]["infer"]["cuda_graph"], "the decode step was not captured")
-            expect(_tokens(graphed) == _tokens(called), f"a CUDA graph changes the tokens of {model}")
+    node.judge("attention's values", max(errors.values()) < MAX_ATTENTION_ERROR, f"decode attention is off by {errors}")
+    if node.gpu:
+        with ThreadPoolExecutor(len(GRAPHED_MODELS) if node.shared else 1) as pool:
+            list(pool.map(lambda model: _graph_keeps_the_tokens(node, model), GRAPHED_MODELS))
     return errors
 
 
+def _graph_keeps_the_tokens(node: Node, model: str) -> None:
+    job = f"{model} precision=bf16 {_RAGGED}".split()
+    graphed, called = node.run(*job), node.run(*job, "infer.cuda_graph=false")
+    expect(graphed["config"]["infer"]["cuda_graph"], "the decode step was not captured")
+    node.judge("the tokens", _tokens(graphed) == _tokens(called), f"a CUDA graph changes the tokens of {model}")
+
+
 def llama(node: Node) -> Figures:
-    on_cpu = "model=tiny infer.input_len=16 infer.output_len=8"
-    job = node.sized("model=llama31_8b infer.input_len=512 infer.output_len=500", on_cpu)
-    loads = (1, 50) if node.gpu else (2,)
+    job = node.sized(LLAMA, "model=tiny infer.input_len=16 infer.output_len=8")
+    loads = LOADS if node.gpu else (2,)
     return {f"concurrency_{load}": _figures(node.run(*job, f"infer.concurrency={load}")) for load in loads}
 
 
 def tensor_parallel(node: Node) -> Figures:
     job = f"model=tiny precision=fp32 {_RAGGED}".split()
     one, two = node.run(*job), node.run(*job, "gpus=2")
-    expect(_tokens(one) == _tokens(two), "two ranks make other tokens than one")
+    node.judge("the tokens", _tokens(one) == _tokens(two), "two ranks make other tokens than one")
     return _figures(two)
+
+
+def served_proxy(model: str, backend: str, precision: str) -> str:
+    return f"model={model} backend={backend} precision={precision} model.layers=4 usecase=chat infer.concurrency=8"
 
 
 def precision_case(backend: str, precision: str) -> Callable[[Node], Figures]:
     def check(node: Node) -> Figures:
-        job = f"backend={backend} precision={precision} model.layers=4 usecase=chat infer.concurrency=8".split()
-        return {model: _figures(node.run(f"model={model}", *job)) for model in ("llama31_8b", "qwen3_30b_a3b")}
+        return {model: _figures(node.run(*served_proxy(model, backend, precision).split())) for model in SERVED_PROXIES}
 
     return check
 
@@ -64,12 +75,13 @@ def _attention_error(node: Node, dim: int, cache: str) -> float:
     ours = [x.to("cuda" if node.gpu else "cpu", copy=True) for x in (*operands, positions)]
     exact = [*(x.float() for x in operands), positions]
     error = relative_error(decode_attention(*ours).cpu(), attend_on_cpu(*exact))
-    expect(all(torch.equal(ours[n].cpu().float(), exact[n]) for n in (3, 4)), "the new token was not appended")
+    appended = all(torch.equal(ours[n].cpu().float(), exact[n]) for n in (3, 4))
+    node.judge("the cache's values", appended, "the new token was not appended")
     return error
 
 
-def _tokens(result: dict[str, Any]) -> str:
-    return result["method"]["output_sha256"]
+def _tokens(result: dict[str, Any]) -> str | None:
+    return None if result["basis"] == "rehearsed" else result["method"]["output_sha256"]
 
 
 def _figures(result: dict[str, Any]) -> Figures:

@@ -19,6 +19,7 @@ def relative_error(value: "Tensor", reference: "Tensor") -> float:
 def build_trainer(node: Node, *overrides: str) -> tuple[Any, "Tensor"]:
     """A trainer on this node, and a batch for it."""
     import torch
+    from harness.backends.stand_ins import install_stand_ins
 
     from harness.backends import make_trainer
     from harness.config.compose import compose_spec
@@ -27,6 +28,8 @@ def build_trainer(node: Node, *overrides: str) -> tuple[Any, "Tensor"]:
 
     spec = compose_spec([*node.target, *overrides], here=True)
     device = open_device(spec.device, 0)
+    if node.null_gpu:
+        install_stand_ins(spec)
     torch.manual_seed(0)
     shape = (spec.micro_batches, spec.train.micro_batch, spec.train.seq_len + 1)
     batch = torch.randint(spec.model.vocab, shape).to(device.torch)
@@ -62,7 +65,8 @@ def oracle(node: Node) -> Figures:
                 trainer = make_trainer(spec, device, CheckpointWeights(spec.model, [folder / "model.safetensors"]))
                 ours = trainer.step(tokens[None].to(device.torch), lr=0.0)
                 errors = [relative_error(a.cpu(), b.detach()) for a, b in zip(ours, (loss, norm), strict=True)]
-                expect(max(errors) < tolerance, f"{family} in {precision}: loss and gradient norm are off by {errors}")
+                otherwise = f"{family} in {precision}: loss and gradient norm are off by {errors}"
+                node.judge("the loss and the gradient norm", max(errors) < tolerance, otherwise)
                 figures[f"{family}_{precision}"] = max(errors)
     return figures
 
@@ -92,7 +96,7 @@ def products(node: Node) -> Figures:
         emulated = _layer_outputs(build_trainer(node, *job, "precision.emulate=true")[0])
         figures[precision] = {name: relative_error(real[name], emulated[name]) for name in real}
     wrong = {k: v for k, v in figures.items() if isinstance(v, dict) and not all(e < 0.01 for e in v.values())}
-    expect(not wrong, f"real and emulated products differ: {wrong}")
+    node.judge("the products' values", not wrong, f"real and emulated products differ: {wrong}")
     return figures
 
 
@@ -123,7 +127,7 @@ def compiled_gradients(node: Node) -> Figures:
         compiled, eager = (_mean_gradients(node, *job, f"train.compile={on}") for on in ("true", "false"))
         errors = {name: relative_error(compiled[name], eager[name]) for name in eager}
         wrong = {name: error for name, error in errors.items() if not error < 0.3}  # rounding reroutes some tokens
-        expect(not wrong, f"in {precision}, compiled and eager gradients differ: {wrong}")
+        node.judge("the gradients", not wrong, f"in {precision}, compiled and eager gradients differ: {wrong}")
         figures[precision] = max(errors.values())
     return figures
 

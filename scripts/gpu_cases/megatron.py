@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from gpu_cases.framework import Figures, Node, expect
-from gpu_cases.runs import SMALL, headline, loss_gap
+from gpu_cases.framework import Figures, Node
+from gpu_cases.runs import SMALL, headline, judge_losses, loss_gap
 
 _SMOKE_RECIPE = "qwen3_235b_a22b_pretrain_256gpu_gb300_bf16"
 
@@ -11,9 +11,8 @@ _SMOKE_RECIPE = "qwen3_235b_a22b_pretrain_256gpu_gb300_bf16"
 def against_torch(node: Node) -> Figures:
     job = ["model=tiny_moe", "precision=bf16", *node.sized(SMALL, "train.steps=6")]
     result = node.run(*job, "backend=megatron")
-    gap = loss_gap(node.run(*job, "train.compile=false"), result)
-    expect(gap < 0.02, f"the losses differ from the torch backend's by {gap:.2%}")
-    return headline(result) | {"loss_gap": gap, "layers": result["method"]["megatron_layers"]}
+    gap = judge_losses(node, node.run(*job, "train.compile=false"), result, 0.02)
+    return headline(node, result) | {"loss_gap": gap, "layers": result["method"]["megatron_layers"]}
 
 
 def layouts(node: Node) -> Figures:
@@ -21,7 +20,7 @@ def layouts(node: Node) -> Figures:
     alone, gaps = node.run(*job), {}
     for layout in ("parallel.tp=2", "parallel.ep=2", "parallel.pp=2 parallel.vp=2"):
         gaps[layout] = loss_gap(alone, node.run(*job, "gpus=2", *layout.split()))
-    expect(max(gaps.values()) < 0.02, f"the losses differ from one rank's: {gaps}")
+    node.judge("the losses agree", max(gaps.values()) < 0.02, f"the losses differ from one rank's: {gaps}")
     return gaps
 
 
@@ -31,13 +30,12 @@ def with_settings(*overrides: str) -> Callable[[Node], Figures]:
     def check(node: Node) -> Figures:
         job = ["backend=megatron", "model=tiny", *SMALL.split()]
         result = node.run(*job, *overrides)
-        gap = loss_gap(node.run(*job), result)
-        expect(gap < 0.05, f"the losses differ by {gap:.2%}")
-        return headline(result) | {"loss_gap": gap}
+        gap = judge_losses(node, node.run(*job), result, 0.05)
+        return headline(node, result) | {"loss_gap": gap}
 
     return check
 
 
 def smoke(node: Node) -> Figures:
     result = node.run(f"recipe={_SMOKE_RECIPE}", "smoke=true", "hardware=auto")
-    return headline(result) | {"changes": result["findings"]["smoke"]}
+    return headline(node, result) | {"changes": result["findings"]["smoke"]}

@@ -1,12 +1,17 @@
-"""The memory estimate against the allocator's peak, on the paths that a CPU cannot track."""
+"""The memory estimate and the null GPU's peak, each against the allocator's, on the paths that a CPU cannot track."""
 
 import importlib.util
+import shutil
 
+from gpu_cases import warmups
 from gpu_cases.framework import Figures, Node, expect
 
 TOLERANCE = 0.10
+REHEARSAL_TOLERANCE = 0.03  # the same allocations, less the workspaces of cuDNN and cuBLAS
 _STEPS = "train.steps=3 train.warmup=1 train.seq_len=4096 train.micro_batch=2 train.global_batch=4"
 _DENSE, _MOE = "model=llama32_1b model.layers=8", "model=qwen3_30b_a3b model.layers=2 model.experts=32"
+LARGEST = f"{_DENSE} train.compile=false {_STEPS}"
+WARMUPS = tuple(warmups.training(f"{job} {_STEPS}") for job in (_DENSE, _MOE))
 
 
 def check(node: Node) -> Figures:
@@ -27,6 +32,28 @@ def check(node: Node) -> Figures:
     errors = {name: round(row["error"], 3) for name, row in figures.items()}
     expect(all(abs(error) <= TOLERANCE for error in errors.values()), f"the estimates are off by {errors}")
     return figures
+
+
+def against_rehearsal(node: Node) -> Figures:
+    figures: Figures = {}
+    for name, job in _jobs(node).items():
+        overrides = [*job.split(), *_STEPS.split()]
+        real = node.run(*overrides)
+        rehearsed = node.run(*overrides, f"hardware={real['config']['hardware']['name']}", verb="rehearse")
+        expect(rehearsed["basis"] == "rehearsed", f"harness rehearse gave a {rehearsed['basis']} result")
+        real_bytes, rehearsed_bytes = (result["metrics"]["peak_memory_bytes"] for result in (real, rehearsed))
+        figures[name] = {
+            "error": rehearsed_bytes / real_bytes - 1,
+            "peak_memory_bytes": real_bytes,
+            "rehearsed_bytes": rehearsed_bytes,
+        }
+    close = all(abs(row["error"]) <= REHEARSAL_TOLERANCE for row in figures.values())
+    node.judge("the rehearsed peak is a real GPU's", close, f"the rehearsed peaks are off: {figures}")
+    return figures
+
+
+def needs_compiler(node: Node) -> str | None:
+    return None if shutil.which("cc") or shutil.which("gcc") else "the null GPU needs a C compiler"
 
 
 def _jobs(node: Node) -> dict[str, str]:

@@ -1,6 +1,6 @@
 """Qwen3-Next on the torch backend, with fla's kernels where they are installed."""
 
-from gpu_cases.framework import Figures, Node, expect
+from gpu_cases.framework import Figures, Node
 from gpu_cases.kernels import build_trainer, relative_error
 from gpu_cases.runs import headline
 
@@ -10,9 +10,10 @@ _PROXY = "model=qwen3_next_80b_a3b model.layers=4 model.experts=64 train.micro_b
 
 def check(node: Node) -> Figures:
     figures = _rule_errors(node)
-    expect(all(error < MAX_RULE_ERROR for error in figures.values()), f"the delta rule is off by {figures}")
+    close = all(error < MAX_RULE_ERROR for error in figures.values())
+    node.judge("the delta rule's values", close, f"the delta rule is off by {figures}")
     result = node.run(*node.sized(_PROXY, "model=tiny_next train.seq_len=16 train.global_batch=4 train.steps=4"))
-    return figures | headline(result) | {"delta_rule_kernel": result["method"]["delta_rule_kernel"]}
+    return figures | headline(node, result) | {"delta_rule_kernel": result["method"]["delta_rule_kernel"]}
 
 
 def _rule_errors(node: Node) -> Figures:

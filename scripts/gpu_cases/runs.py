@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import signal
 import subprocess
 import threading
@@ -15,13 +16,18 @@ from gpu_cases.framework import Figures, Node, expect
 MAX_POWER_GAP = 0.03
 # Small enough to compile quickly, and wide enough for every kernel's tiles.
 SMALL = "model.hidden=512 model.head_dim=128 train.seq_len=512 train.lr=3e-4 train.steps=30"
+# The timed jobs. Each measures for over five seconds on an H100, by assumption, which its power needs.
+DENSE_PROXY = "model=llama31_8b model.layers=8 train.global_batch=2 train.steps=24 train.warmup=4"
+MOE_PROXY = "model=qwen3_30b_a3b model.layers=4 train.micro_batch=2 precision=bf16 train.steps=24 train.warmup=4"
+TWO_LAYERS = "model=llama32_1b model.layers=2 train.global_batch=2"
 _HEADLINE = ("tokens_per_s", "mfu", "peak_memory_bytes", "power_w", "compile_s", "quantized_gemms")
 
 
-def headline(result: dict[str, Any]) -> Figures:
+def headline(node: Node, result: dict[str, Any]) -> Figures:
     losses = result["metrics"]["losses"]
-    expect(losses[-1] < losses[0], f"the loss went from {losses[0]} to {losses[-1]}")
-    wrong = {"above_peak", "recompiled", "energy_mismatch"} & set(result["flags"])
+    node.judge("the loss falls", losses[-1] < losses[0], f"the loss went from {losses[0]} to {losses[-1]}")
+    # Beside other cases, the GPU's energy is not this job's.
+    wrong = {"above_peak", "recompiled", *["energy_mismatch"] * (not node.shared)} & set(result["flags"])
     expect(not wrong, " ".join(result["findings"][flag] for flag in wrong))
     return {name: result["metrics"][name] for name in _HEADLINE} | {"flags": result["flags"]}
 
@@ -29,6 +35,12 @@ def headline(result: dict[str, Any]) -> Figures:
 def loss_gap(first: dict[str, Any], second: dict[str, Any]) -> float:
     """The largest relative gap between two loss curves."""
     return max(abs(a - b) / a for a, b in zip(first["metrics"]["losses"], second["metrics"]["losses"], strict=True))
+
+
+def judge_losses(node: Node, first: dict[str, Any], second: dict[str, Any], most: float) -> float:
+    gap = loss_gap(first, second)
+    node.judge("the losses agree", gap < most, f"the losses differ by {gap:.2%}")
+    return gap
 
 
 @contextlib.contextmanager
@@ -56,43 +68,45 @@ def default_job(node: Node) -> Figures:
     if not node.gpu:
         result = node.run()
         expect(result["metrics"]["power_w"] is None and "cpu" in result["flags"], "a CPU run must have no power")
-        return headline(result)
-    with _nvidia_smi_power() as samples:
+        return headline(node, result)
+    with contextlib.nullcontext([]) if node.null_gpu else _nvidia_smi_power() as samples:
         result = node.run()
-    metrics, figures = result["metrics"], headline(result)
-    expect(metrics["power_w"], f"no power: {result['missing'].get('power_w')}")
+    metrics, figures = result["metrics"], headline(node, result)
+    node.judge("power is measured", metrics["power_w"], f"no power: {result['missing'].get('power_w')}")
     start, uuid = result["method"]["window_started_unix_s"], result["system"]["ranks"][0]["uuid"]
     # nvidia-smi gives the mean of the last second, so its first second is left out.
     inside = [float(w) for at, gpu, w in samples if gpu.endswith(uuid) and start + 1 < at < start + metrics["window_s"]]
-    figures |= {"nvidia_smi_power_w": fmean(inside), "attention_kernel": result["method"]["attention_kernel"]}
-    expect(abs(metrics["power_w"] / fmean(inside) - 1) < MAX_POWER_GAP, f"power differs from nvidia-smi's: {figures}")
+    theirs_w = fmean(inside or [math.nan])
+    figures |= {"nvidia_smi_power_w": theirs_w, "attention_kernel": result["method"]["attention_kernel"]}
+    agrees = abs(metrics["power_w"] / theirs_w - 1) < MAX_POWER_GAP
+    node.judge("power is nvidia-smi's", agrees, f"power differs from nvidia-smi's: {figures}")
     return figures
 
 
 def moe_proxy(node: Node) -> Figures:
-    sizes = node.sized("model=qwen3_30b_a3b model.layers=4 train.micro_batch=2", "model=tiny_moe train.steps=8")
-    return headline(node.run(*sizes, "precision=bf16"))
+    return headline(node, node.run(*node.sized(MOE_PROXY, "model=tiny_moe precision=bf16 train.steps=8")))
+
+
+def timed_case(overrides: str) -> Callable[[Node], Figures]:
+    return lambda node: headline(node, node.run(*overrides.split()))
 
 
 def fp8_speed(node: Node) -> Figures:
-    sizes = node.sized("model=llama31_8b model.layers=8 train.global_batch=2", "model=tiny train.steps=8")
-    bf16, fp8 = (headline(node.run(*sizes, f"precision={name}")) for name in ("bf16", "fp8cs"))
+    sizes = node.sized(DENSE_PROXY, "model=tiny train.steps=8")
+    bf16, fp8 = (headline(node, node.run(*sizes, f"precision={name}")) for name in ("bf16", "fp8cs"))
     return {"bf16": bf16, "fp8cs": fp8, "speed_ratio": fp8["tokens_per_s"] / bf16["tokens_per_s"]}
 
 
 def compiled_matches_eager(node: Node) -> Figures:
     job = ["model=tiny_moe", "precision=bf16", *node.sized(SMALL, "train.steps=4")]
     eager = node.run(*job, "train.compile=false")
-    gap = loss_gap(eager, node.run(*job, "train.compile=true", "train.recompute=full"))
-    expect(gap < 0.02, f"the losses differ by {gap:.2%}")
-    return {"loss_gap": gap}
+    return {"loss_gap": judge_losses(node, eager, node.run(*job, "train.compile=true", "train.recompute=full"), 0.02)}
 
 
 def sharded(node: Node) -> Figures:
     job = ["model=tiny_moe", "precision=bf16", *node.sized(SMALL, "train.steps=4")]
     two = node.run(*job, "gpus=2")
-    gap = loss_gap(node.run(*job), two)
-    expect(gap < 0.02, f"the losses differ by {gap:.2%}")
+    gap = judge_losses(node, node.run(*job), two, 0.02)
     expect(not node.gpu or len({rank["uuid"] for rank in two["system"]["ranks"]}) == 2, "both ranks used one GPU")
     return {"loss_gap": gap}
 
@@ -111,9 +125,10 @@ def interrupt(node: Node) -> Figures:
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         next((row for row in process.stderr or () if row.startswith("step") and "warm-up" not in row), None)
         process.send_signal(signal.SIGTERM)
-        result = json.loads(process.communicate()[0])
+        result = node.read(process.communicate()[0])
     expect(result["status"] == "interrupted", f"it ended as {result['status']}: {result['error']}")
-    expect(result["metrics"]["tokens_per_s"] and "partial" not in result["flags"], "the ranks did not report")
+    expect("partial" not in result["flags"], "the ranks did not report")
+    node.judge("it has a speed", result["metrics"]["tokens_per_s"], "the measured steps gave no speed")
     return {"steps_measured": result["metrics"]["steps_measured"]}
 
 
@@ -122,17 +137,16 @@ def profile(node: Node) -> Figures:
     events = json.loads((node.folder / "store" / result["id"] / "trace.json").read_text())["traceEvents"]
     kernels = sum(event.get("cat") == "kernel" for event in events)
     expect({"forward", "backward", "optimizer"} <= {event.get("name") for event in events}, "a range is missing")
-    expect(kernels or not node.gpu, "the trace holds no GPU kernel")
+    node.judge("the trace holds kernels", kernels or not node.gpu, "the trace holds no GPU kernel")
     return {"kernels": kernels}
 
 
 def attention_kernels(node: Node) -> Figures:
     figures = {}
     for kernel in ("cudnn", "flash"):
-        job = ["model=llama32_1b", "model.layers=2", "train.global_batch=2"]
-        result = node.run(*job, f"train.attention={kernel}")
+        result = node.run(*TWO_LAYERS.split(), f"train.attention={kernel}")
         expect(result["method"]["attention_kernel"] == kernel, f"{result['method']['attention_kernel']} ran")
-        figures[kernel] = headline(result)
+        figures[kernel] = headline(node, result)
     return figures
 
 
@@ -145,11 +159,10 @@ def precision_case(backend: str, precision: str) -> Callable[[Node], Figures]:
             low = node.run(*job, f"backend={backend}", f"precision={precision}")
             last_bf16, last_low = bf16["metrics"]["losses"][-1], low["metrics"]["losses"][-1]
             gap = abs(last_low / last_bf16 - 1)
-            expect(
-                0 < gap < (0.05 if precision == "nvfp4" else 0.02), f"{model} ends at {last_low}, bf16 at {last_bf16}"
-            )
+            follows = 0 < gap < (0.05 if precision == "nvfp4" else 0.02)
+            node.judge("the loss follows bf16's", follows, f"{model} ends at {last_low}, bf16 at {last_bf16}")
             expect(not node.gpu or "emulated" not in low["flags"], "the format was emulated")
-            figures[model] = headline(low) | {"loss_gap": gap}
+            figures[model] = headline(node, low) | {"loss_gap": gap}
         return figures
 
     return check
@@ -157,12 +170,12 @@ def precision_case(backend: str, precision: str) -> Callable[[Node], Figures]:
 
 def te_sharded(node: Node) -> Figures:
     job = ["model=tiny_moe", "backend=te", "precision=fp8ds", "precision.last_layers_bf16=1", *SMALL.split()]
-    gap = loss_gap(node.run(*job), node.run(*job, "gpus=2", "train.recompute=full", "precision.report_error=true"))
-    expect(gap < 0.05, f"the losses differ by {gap:.2%}")
-    return {"loss_gap": gap}
+    two = node.run(*job, "gpus=2", "train.recompute=full", "precision.report_error=true")
+    return {"loss_gap": judge_losses(node, node.run(*job), two, 0.05)}
 
 
 def emulated(node: Node) -> Figures:
     result = node.run("model=tiny_moe", "precision=nvfp4", "precision.emulate=true", "train.compile=false")
-    expect("emulated" in result["flags"] and result["metrics"]["mfu"] is None, "the run passes for a real one")
-    return headline(result)
+    expect("emulated" in result["flags"], "the run passes for a real one")
+    node.judge("it has no MFU", result["metrics"]["mfu"] is None, "an emulated run has an MFU")
+    return headline(node, result)

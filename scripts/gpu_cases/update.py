@@ -2,7 +2,7 @@
 
 from peers.sides import time_s
 
-from gpu_cases.framework import Figures, Node, expect
+from gpu_cases.framework import Figures, Node
 from gpu_cases.kernels import relative_error
 
 _GROUP = {"lr": 1e-2, "betas": (0.9, 0.95), "eps": 1e-8, "weight_decay": 0.1}
@@ -30,7 +30,8 @@ def check(node: Node) -> Figures:
             state["step"] += 1
             update(master, gradient, copy, state, scale, _GROUP)
         error = figures[f"error_{shape[0]}x{shape[1]}"] = relative_error(master - start, exact - start)
-        expect(error < 1e-4, f"the change in a {shape} matrix differs from that of torch's AdamW by {error:.1e}")
-        expect(torch.equal(copy, master.bfloat16()), f"the bf16 copy of a {shape} matrix is not the master, rounded")
+        node.judge("the update's values", error < 1e-4, f"a {shape} matrix moves {error:.1e} away from torch's AdamW")
+        rounded = torch.equal(copy, master.bfloat16())
+        node.judge("the bf16 copy", rounded, f"the bf16 copy of a {shape} matrix is not the master, rounded")
     seconds = time_s(lambda: update(master, gradient, copy, state, scale, _GROUP), 20, device)
     return figures | {"gb_per_s": _BYTES_A_PARAMETER * master.numel() / seconds / 1e9 if node.gpu else None}
