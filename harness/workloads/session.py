@@ -12,7 +12,7 @@ from typing import Any, Protocol
 import yaml
 
 from harness.config.errors import InputError
-from harness.config.machine import find_launcher
+from harness.config.machine import find_launcher, has_null_gpu
 from harness.config.spec import Spec
 from harness.estimate.memory import refuse_if_state_cannot_fit
 from harness.launch.elastic import Node
@@ -30,6 +30,7 @@ from harness.workloads.goodput.session import process_started_unix_s, supervise_
 from harness.workloads.inference_outcome import InferenceOutcome
 from harness.workloads.inputs import Inputs, prepare_inputs
 from harness.workloads.outcome import Outcome
+from harness.workloads.rehearsal.of_run import complete_as_rehearsal
 
 TRACE_FILE, FAULT_FILE = "trace.json", "fault-{}.json"
 _OWN_LAUNCHER = (
@@ -46,7 +47,13 @@ class Watcher(Protocol):
     def output(self, rank: int, line: str) -> None: ...
 
 
+def only_rehearses(spec: Spec) -> bool:
+    return spec.device == "cuda" and has_null_gpu(spec.env)
+
+
 def step_line(spec: Spec, step: Step) -> str:
+    if only_rehearses(spec):
+        return f"step {step.step}/{spec.train.steps}  rehearsed on the null GPU"
     phase = " (warm-up)" if step.step <= spec.train.warmup else ""
     rate = spec.tokens_per_step / step.time_s
     return (
@@ -83,7 +90,7 @@ def run_job(
         refuse_if_state_cannot_fit(spec)
     if spec.recovers and not folder and find_launcher():
         raise InputError(_OWN_LAUNCHER)
-    with _scratch_folder() as scratch:
+    with scratch_folder() as scratch:
         inputs, tokens = prepare_inputs(spec, scratch)
         result = begin_result(spec, bench, folder.path.name if folder else None)
         result.system = describe_host()
@@ -104,8 +111,12 @@ def run_job(
             ending = _launch(outcome, inputs, scratch, watcher, folder.path / LOG_FILE)
         if submitted and ending.crashes:
             note_fault(folder.path, 0, outcome.failures, ending.crashes, outcome.last_output)
-        outcome.complete(result, ending)
-        save_result(folder, result, outcome.write_series)
+        if only_rehearses(spec) or "stand_ins" in outcome.system:
+            complete_as_rehearsal(outcome, result, ending)
+            save_result(folder, result)
+        else:
+            outcome.complete(result, ending)
+            save_result(folder, result, outcome.write_series)
     return result
 
 
@@ -113,7 +124,7 @@ def follow_job(spec: Spec, watcher: Watcher, bench: bool = False, run_folder: Pa
     """Be a rank other than 0 under a launcher, which stores no result. True if the rank ended well."""
     if not bench:
         refuse_if_state_cannot_fit(spec)
-    with _scratch_folder() as scratch:
+    with scratch_folder() as scratch:
         if spec.recovers:
             if run_folder is None:
                 raise InputError(_OWN_LAUNCHER)
@@ -142,18 +153,18 @@ def note_fault(
         RunFolder(run_folder).write(FAULT_FILE.format(rank), json.dumps(fault) + "\n")
 
 
-def record_refusal(config: dict[str, Any], why: str, store: Store) -> Result:
+def record_refusal(config: dict[str, Any], why: str, store: Store, basis: str = "measured") -> Result:
     """Store a point of a sweep that could not start."""
     # What was refused may be a secret in env, or a number that JSON cannot hold.
     storable = json.loads(json.dumps(config | {"env": {}}), parse_constant=lambda _: None)
     result = Result.begin(storable)
-    result.status, result.error, result.system = "failed", why, describe_host()
+    result.status, result.error, result.basis, result.system = "failed", why, basis, describe_host()
     save_result(store.create(result.id), result)
     return result
 
 
 @contextlib.contextmanager
-def _scratch_folder() -> Iterator[Path]:
+def scratch_folder() -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="harness-", ignore_cleanup_errors=True) as name:
         yield Path(name)
 
