@@ -32,7 +32,7 @@ from gpu_cases.warmups import CompileCache, name_of, warm  # noqa: E402
 from peers.sides import MEGATRON_LM, point_at_megatron_lm  # noqa: E402
 
 from harness.config.errors import InputError  # noqa: E402
-from harness.config.machine import host_memory_bytes, probe  # noqa: E402
+from harness.config.machine import has_null_gpu, host_memory_bytes, probe  # noqa: E402
 
 STOP_GRACE_S = 5
 HOST_BYTES_A_CORE = 4 * 2**30  # assumed for a task's processes, with CUDA's libraries loaded
@@ -97,15 +97,12 @@ def unpack_wheels(wheels: Path, site: Path) -> dict[str, str]:
 
 
 def null_gpu_variables(arguments: argparse.Namespace) -> dict[str, str]:
-    from harness.measure.null_driver import on_null_gpu
-
     if not arguments.rehearse:
-        if on_null_gpu() and not arguments.cpu:
+        if not arguments.cpu and has_null_gpu({}):
             raise InputError("this process is on the null GPU, where nothing can be judged. Add --rehearse.")
         return {}
-    from harness.launch.null_gpu import null_gpu_environment
-
     from harness.config.compose import compose_spec
+    from harness.launch.null_gpu import null_gpu_environment
 
     hardware = compose_spec([f"hardware={arguments.rehearse}", "device=cuda", "precision=fp32"]).hardware
     return null_gpu_environment(hardware, arguments.gpus or REHEARSED_GPUS)

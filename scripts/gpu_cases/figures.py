@@ -25,8 +25,8 @@ class _Unknowns(dict[str, Any]):
 
 def with_unknowns(result: dict[str, Any]) -> dict[str, Any]:
     """A rehearsed result with NaN for what it lacks, so that a case's arithmetic on it still runs."""
-    metrics = _Unknowns({name: value for name, value in result["metrics"].items() if value is not None})
-    return result | {"metrics": _Unknowns(metrics | {"losses": [math.nan]})}
+    metrics = {name: value for name, value in result["metrics"].items() if value is not None}
+    return result | {"metrics": _Unknowns(metrics, losses=[math.nan]), "method": _Unknowns(result["method"])}
 
 
 def as_shared(figures: dict[str, Any]) -> dict[str, Any]:

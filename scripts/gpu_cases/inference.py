@@ -80,8 +80,8 @@ def _attention_error(node: Node, dim: int, cache: str) -> float:
     return error
 
 
-def _tokens(result: dict[str, Any]) -> str | None:
-    return None if result["basis"] == "rehearsed" else result["method"]["output_sha256"]
+def _tokens(result: dict[str, Any]) -> str:
+    return result["method"]["output_sha256"]
 
 
 def _figures(result: dict[str, Any]) -> Figures:

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import math
+import re
 import signal
 import subprocess
 import threading
@@ -121,9 +122,11 @@ def out_of_memory(node: Node) -> Figures:
 
 
 def interrupt(node: Node) -> Figures:
-    command = node.command("model=tiny", "train.compile=false", "train.steps=100000", "train.warmup=2")
+    warmup = 2
+    command = node.command("model=tiny", "train.compile=false", "train.steps=100000", f"train.warmup={warmup}")
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
-        next((row for row in process.stderr or () if row.startswith("step") and "warm-up" not in row), None)
+        steps = (re.match(r"step (\d+)/", row) for row in process.stderr or ())
+        next((step for step in steps if step and int(step[1]) > warmup), None)
         process.send_signal(signal.SIGTERM)
         result = node.read(process.communicate()[0])
     expect(result["status"] == "interrupted", f"it ended as {result['status']}: {result['error']}")

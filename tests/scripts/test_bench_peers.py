@@ -1,5 +1,6 @@
 import json
 import sys
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -28,6 +29,40 @@ def test_compiled_transformers_gets_causal_attention_and_bf16_experts(monkeypatc
     assert attention.kwargs["is_causal"] and attention.kwargs["attn_mask"] is None
     products = [node for node in nodes if node.op == "call_function" and "grouped_mm" in str(node.target)]
     assert [node.meta["example_value"].dtype for node in products] == [torch.bfloat16] * 2
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-5), ("bf16", 0.03)])
+def test_a_peer_accumulates_the_gradient_of_the_whole_batch(monkeypatch, precision, tolerance):
+    monkeypatch.syspath_prepend("scripts")
+    from peers import with_transformers
+
+    gradients = []
+
+    def note(parameters, *_, **__):
+        gradients.append(torch.cat([parameter.grad.flatten() for parameter in parameters]))
+
+    monkeypatch.setattr(torch.nn.utils, "clip_grad_norm_", note)
+    for micro_batch in (4, 1):
+        job = spec(f"precision={precision} train.micro_batch={micro_batch} train.global_batch=4 {' '.join(SMALL)}")
+        work = with_transformers.training(job, Device(), "eager")
+        work.call()
+        work.call()
+    for whole, accumulated in zip(gradients[:2], gradients[2:], strict=True):
+        assert (accumulated - whole).norm() < tolerance * whole.norm()
+
+
+def test_a_round_times_the_calls_that_were_asked_for_and_no_warmup(monkeypatch):
+    monkeypatch.syspath_prepend("scripts")
+    from peers import sides
+
+    calls, answers, asked = [], [], iter([2, 4, 0])
+    monkeypatch.setattr(sides, "time", SimpleNamespace(perf_counter=lambda: sum(calls)))
+    turns = sides.Turns(SimpleNamespace(send=answers.append, recv=asked.__next__), Device(), warmup_calls=3)
+    with pytest.raises(sides._Dismissed):
+        for takes_s in range(1, 99):
+            turns.before_call(parameters=7)
+            calls.append(takes_s)
+    assert answers[0] == {"parameters": 7} and [answer["time_s"] for answer in answers[1:]] == [4.5, 7.5]
 
 
 @pytest.mark.parametrize(("count", "ranks"), [(5, None), (6, [1, 6]), (17, [5, 13]), (100, [40, 61])])

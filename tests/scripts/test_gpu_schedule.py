@@ -87,7 +87,10 @@ def test_a_timed_case_is_alone_after_its_warmups_and_the_rest_share_within_bound
 
 
 def test_memory_bounds_the_crowd_and_a_task_that_is_too_large_still_runs():
-    tasks = [Task(name, 10, memory_bytes=lambda size=size: size * GIB) for name, size in zip("abcd", (50, 50, 20, 200))]
+    tasks = [
+        Task(name, 10, memory_bytes=lambda size=size: size * GIB)
+        for name, size in {"a": 50, "b": 50, "c": 20, "d": 200}.items()
+    ]
     spans, _ = simulate(tasks)
     assert {span.task.name: span.start for span in spans} == {"a": 0, "c": 0, "b": 10, "d": 20}
 
