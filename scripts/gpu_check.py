@@ -122,7 +122,7 @@ def line(name: str, verdict: Verdict) -> str:
 def run_task(arguments: argparse.Namespace) -> None:
     """In the task's own process."""
     end_with_the_check()
-    node = dataclasses.replace(find_node(arguments, {})[0], shared=arguments.shared)
+    node = dataclasses.replace(find_node(arguments, {})[0], shared=arguments.shared, cores=arguments.cores)
     name = arguments.case
     check = functools.partial(warm, WARMUPS[name]) if name in WARMUPS else CASES[name].check
     (arguments.out / VERDICT).write_text(json.dumps(run_here(check, node)))
@@ -161,12 +161,13 @@ def check(arguments: argparse.Namespace, scratch: Path) -> int:
     (scratch / "archive").mkdir()
     report = Report(arguments.out, scratch / "archive", node, CASES)
     mode = ["--cpu"] if arguments.cpu else ["--rehearse", node.null_gpu] if node.null_gpu else []
-    failed_warmups = []
+    cores, failed_warmups = arguments.cores or usable_cores(), []
 
     def start(task: Task) -> RunningTask:
         if cache and task.alone:
             cache.forget_tuning()
-        return RunningTask(task, [sys.executable, __file__, *mode], environment, scratch / task.name)
+        command = [sys.executable, __file__, *mode, "--cores", str(1 if task.alone else min(task.cores, cores))]
+        return RunningTask(task, command, environment, scratch / task.name)
 
     def record(task: Task, verdict: Verdict) -> None:
         report.keep(scratch / task.name)
@@ -184,7 +185,7 @@ def check(arguments: argparse.Namespace, scratch: Path) -> int:
 
     hurried = bool(node.gpu) and not node.null_gpu
     limit_s = TASK_LIMIT_S * (2 if node.null_gpu else 1)  # a login node's cores are slower, and shared
-    scheduler = Scheduler(start, record, arguments.cores or usable_cores(), memory_bytes, deadline, hurried, limit_s)
+    scheduler = Scheduler(start, record, cores, memory_bytes, deadline, hurried, limit_s)
     scheduler.run(due_tasks(arguments, node, report, cache))
 
     statuses = [report.cases[name]["status"] for name in arguments.names]

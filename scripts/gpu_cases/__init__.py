@@ -101,7 +101,7 @@ _FIRST = [
     _peer_row("llama_8b_fp8", 45),
     _peer_row("qwen3_moe", 45),
     _peer_row("megatron_fp8", 45),
-    Case("decode", "decode attention, and graphs that give the eager tokens", inference.decode, 100, cores=2),
+    Case("decode", "decode attention, and graphs that give the eager tokens", inference.decode, 110, cores=4),
     Case("oracle", "loss and gradients against transformers", kernels.oracle, 40, (_TRANSFORMERS,)),
     Case("products", "each real low-precision product against its emulation", kernels.products, 40),
 ]

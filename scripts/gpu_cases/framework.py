@@ -34,6 +34,7 @@ class Node:
     capability: float
     null_gpu: str | None = None  # in a rehearsal, the hardware that it stands in for
     shared: bool = False  # other cases may be on the GPU
+    cores: int = 1  # how many jobs the case may run at once
     not_judged: list[str] = field(default_factory=list)
 
     @property

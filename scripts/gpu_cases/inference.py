@@ -12,7 +12,8 @@ _RAGGED = "infer.input_len=70 infer.output_len=24 infer.output_spread=0.5 infer.
 LLAMA, LOADS = "model=llama31_8b infer.input_len=512 infer.output_len=500", (1, 50)
 SERVED_PROXIES = ("llama31_8b", "qwen3_30b_a3b")
 # Balanced routing makes the choice of experts independent of rounding.
-GRAPHED_MODELS = ("model=tiny", "model=tiny_next train.routing=balanced")
+_GRAPHED_MODELS = ("model=tiny_next train.routing=balanced", "model=tiny")
+_GRAPHED = f"precision=bf16 {_RAGGED}"
 _SHOWN = (
     "output_tokens_per_s",
     "ttft_ms",
@@ -24,19 +25,20 @@ _SHOWN = (
 
 
 def decode(node: Node) -> Figures:
+    with ThreadPoolExecutor(node.cores) as pool:  # these runs are mostly compiling
+        pairs = {
+            model: [
+                pool.submit(node.run, *f"{model} {_GRAPHED} {way}".split()) for way in ("", "infer.cuda_graph=false")
+            ]
+            for model in (_GRAPHED_MODELS if node.gpu else ())
+        }
+    for model, pair in pairs.items():
+        graphed, called = (run.result() for run in pair)
+        expect(graphed["config"]["infer"]["cuda_graph"], "the decode step was not captured")
+        node.judge("the tokens", _tokens(graphed) == _tokens(called), f"a CUDA graph changes the tokens of {model}")
     errors = {f"{dim}_{cache}": _attention_error(node, dim, cache) for dim in (64, 256) for cache in ("bf16", "fp8")}
     node.judge("attention's values", max(errors.values()) < MAX_ATTENTION_ERROR, f"decode attention is off by {errors}")
-    if node.gpu:
-        with ThreadPoolExecutor(len(GRAPHED_MODELS) if node.shared else 1) as pool:
-            list(pool.map(lambda model: _graph_keeps_the_tokens(node, model), GRAPHED_MODELS))
     return errors
-
-
-def _graph_keeps_the_tokens(node: Node, model: str) -> None:
-    job = f"{model} precision=bf16 {_RAGGED}".split()
-    graphed, called = node.run(*job), node.run(*job, "infer.cuda_graph=false")
-    expect(graphed["config"]["infer"]["cuda_graph"], "the decode step was not captured")
-    node.judge("the tokens", _tokens(graphed) == _tokens(called), f"a CUDA graph changes the tokens of {model}")
 
 
 def llama(node: Node) -> Figures:
