@@ -130,6 +130,12 @@ def run_task(arguments: argparse.Namespace) -> None:
 
 def due_tasks(arguments: argparse.Namespace, node: Node, report: Report, cache: CompileCache | None) -> list[Task]:
     """Marks in the report those that this node cannot run. What it lacked in an earlier call may be there now."""
+
+    def is_warm(name: str) -> bool:
+        """A rehearsal is there to run the code, whatever an earlier one left in the cache."""
+        rehearsed = not arguments.again and report.warmups.get(name, {}).get("status") == "rehearsed"
+        return rehearsed if node.null_gpu else bool(cache and cache.holds(name))
+
     tasks = []
     for case in (CASES[name] for name in arguments.names):
         earlier = report.cases[case.name]
@@ -143,7 +149,7 @@ def due_tasks(arguments: argparse.Namespace, node: Node, report: Report, cache: 
         if earlier["status"] == "skipped":
             report.cases[case.name] = {"status": "pending"}
         alone = arguments.alone or cache is None
-        cold = [each for each in case.warmups if cache and (node.null_gpu or not cache.holds(name_of(each)))]
+        cold = [each for each in case.warmups if not is_warm(name_of(each))]
         failed_before = earlier["status"] == "failed" and not arguments.again
         tasks.append(case_task(case, node, [] if alone else cold, alone, failed_before))
     report.save()

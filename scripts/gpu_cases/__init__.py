@@ -119,7 +119,7 @@ _LATER = [
     Case("compiled", "compiled, recomputed steps give the eager losses", runs.compiled_matches_eager, 150),
     Case("compiled_gradients", "compiling keeps every weight's gradient", kernels.compiled_gradients, 150),
     Case("sharded", "two ranks give the losses of one", runs.sharded, 150, (needs_gpus(2),), cores=2),
-    _timed("qwen3_next", "the DeltaNet against the CPU's, then a Qwen3-Next proxy", qwen3_next.check, 300),
+    _timed("qwen3_next", "a Qwen3-Next proxy, and the DeltaNet against the CPU's", qwen3_next.check, 300),
     _timed("goodput", "a kill, a hang and a preemption, with their energy", goodput.check, 330, (needs_gpu,)),
     _timed(
         "memory", "the memory estimate against the allocator's peak", memory.check, 200, (needs_gpu,), memory.WARMUPS

@@ -9,10 +9,11 @@ _PROXY = "model=qwen3_next_80b_a3b model.layers=4 model.experts=64 train.micro_b
 
 
 def check(node: Node) -> Figures:
+    # The timed job goes first, while this process is not yet on the GPU beside it.
+    result = node.run(*node.sized(_PROXY, "model=tiny_next train.seq_len=16 train.global_batch=4 train.steps=4"))
     figures = _rule_errors(node)
     close = all(error < MAX_RULE_ERROR for error in figures.values())
     node.judge("the delta rule's values", close, f"the delta rule is off by {figures}")
-    result = node.run(*node.sized(_PROXY, "model=tiny_next train.seq_len=16 train.global_batch=4 train.steps=4"))
     return figures | headline(node, result) | {"delta_rule_kernel": result["method"]["delta_rule_kernel"]}
 
 

@@ -11,6 +11,7 @@ Verdict = dict[str, Any]
 TASK_LIMIT_S = 900.0
 FIRST_SHARED_S = 130.0  # after this the first timed cases start, whatever has been compiled
 _LEAST_PATIENCE_S, _PATIENCE = 180.0, 4  # a first case that takes longer than both makes way for the others
+_UNHURRIED_START_S = 20  # stands in for an allowance
 _POLL_S = 0.05
 _OUT_OF_MEMORY = ("out of memory", "ended as oom", "ALLOC_FAILED")
 
@@ -60,8 +61,9 @@ class Scheduler:
 
     def run(self, tasks: Sequence[Task]) -> None:
         """Tasks that never ran come before those that failed, so that one slow failure cannot hold up the rest."""
-        self._queue = list(tasks)
+        self._queue, order = list(tasks), {task.name: place for place, task in enumerate(tasks)}
         while self._queue:
+            self._queue.sort(key=lambda task: order[task.name])  # a task that was put off keeps its place
             turn = min(map(_turn, self._queue))
             sharing = self._take(lambda task: _turn(task) == turn and not task.alone)  # noqa: B023
             timed = [task for task in self._queue if _turn(task) == turn]
@@ -103,8 +105,8 @@ class Scheduler:
 
     def _has_time(self, task: Task, end: float) -> bool:
         """A call's first case starts with any time at all, so that every slice tries something."""
-        needed_s = task.allow_s if self.hurried else 20
-        return end - self.now() > (needed_s if self._any_case_started or task.is_warmup else 0)
+        opens = end == self.deadline and not (self._any_case_started or task.is_warmup)
+        return end - self.now() > (0 if opens else task.allow_s if self.hurried else _UNHURRIED_START_S)
 
     def _has_room(self, task: Task, beside: list[Task]) -> bool:
         together = [task, *beside]

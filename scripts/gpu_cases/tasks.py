@@ -1,6 +1,5 @@
 """Cases and their warm-ups as the scheduler's tasks, and the process in which each one runs."""
 
-import dataclasses
 import functools
 import json
 import time
@@ -86,4 +85,4 @@ def flag_as_shared(folder: Path) -> None:
     for path in folder.glob("store/*/result.json"):
         result = Result.from_dict(json.loads(path.read_text()))
         result.flag([(Flag.SHARED_GPU, _SHARED)])
-        path.write_text(json.dumps(dataclasses.asdict(result), indent=2) + "\n")
+        path.write_text(json.dumps(result.to_dict(), indent=2) + "\n")

@@ -1,8 +1,8 @@
 """The update of a compiled job, which on a GPU is a kernel of our own."""
 
-from peers.sides import time_s
+from peers.sides import other_processes, time_s
 
-from gpu_cases.framework import Figures, Node
+from gpu_cases.framework import Figures, Node, expect
 from gpu_cases.kernels import relative_error
 
 _GROUP = {"lr": 1e-2, "betas": (0.9, 0.95), "eps": 1e-8, "weight_decay": 0.1}
@@ -34,4 +34,5 @@ def check(node: Node) -> Figures:
         rounded = torch.equal(copy, master.bfloat16())
         node.judge("the bf16 copy", rounded, f"the bf16 copy of a {shape} matrix is not the master, rounded")
     seconds = time_s(lambda: update(master, gradient, copy, state, scale, _GROUP), 20, device)
+    expect(not other_processes(device), "another process used the GPU")
     return figures | {"gb_per_s": _BYTES_A_PARAMETER * master.numel() / seconds / 1e9 if node.gpu else None}

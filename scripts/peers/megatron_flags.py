@@ -21,14 +21,21 @@ _ARGUMENTS = {
     "bucket_size": "ddp_bucket_size",
     "grad_reduce_in_fp32": "accumulate_allreduce_grads_in_fp32",
 }
-# These differ, and change no work on one GPU.
-_IDLE: set[str] = set()
+_IDLE = ("barrier_with_L1_time", "inference_sampling_seed")  # for timers that are off, and for serving
+# Megatron-LM spells out what a config that leaves these at None does anyway.
+_UNSET_MEANS = {
+    "tensor_parallel_num_weight_shards": 1,
+    "expert_tensor_parallel_num_weight_shards": 1,
+    "cp_comm_type": "p2p",
+    "fp8_recipe": "delayed",
+}
 
 
 def command_line(spec: Spec, configs: tuple[Any, ...], parser: argparse.ArgumentParser) -> list[str]:
     model, train = spec.model, spec.train
     wanted = {_ARGUMENTS.get(name, name): value for config in configs for name, value in _settings(config).items()}
     wanted |= {
+        "no_persist_layer_norm": not wanted["persist_layer_norm"],
         "seq_length": train.seq_len,
         "max_position_embeddings": max(train.seq_len, model.max_positions or 0),
         "micro_batch_size": train.micro_batch,
@@ -55,7 +62,7 @@ def differences(ours: tuple[Any, ...], theirs: tuple[Any, ...]) -> dict[str, tup
     for our_config, their_config in zip(ours, theirs, strict=True):
         their_settings = _settings(their_config)
         for name, value in _settings(our_config).items():
-            if name not in _IDLE and (value or None) != (their_settings.get(name) or None):
+            if name not in _IDLE and (value or None) != (their_settings.get(name) or None):  # off is None or False
                 found[name] = value, their_settings.get(name)
     return found
 
@@ -63,6 +70,7 @@ def differences(ours: tuple[Any, ...], theirs: tuple[Any, ...]) -> dict[str, tup
 def _settings(config: Any) -> dict[str, Any]:
     """Without the callbacks and initializers, which are made anew for each config."""
     values = {field.name: getattr(config, field.name) for field in dataclasses.fields(config)}
+    values |= {name: meant for name, meant in _UNSET_MEANS.items() if values.get(name, meant) is None}
     return {name: value for name, value in values.items() if not callable(value) or name == "activation_func"}
 
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import importlib
-import multiprocessing
+import multiprocessing.util
 import os
 import sys
 import time
@@ -84,9 +84,10 @@ def serve(pipe: Connection, side: str, variant: str, spec: Spec, warmup_calls: i
     except Exception as error:
         traceback.print_exc()
         with contextlib.suppress(OSError):
-            pipe.send({"error": f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:200]}"})
+            pipe.send({"error": f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:600]}"})
     for child in multiprocessing.active_children():
         child.kill()
+    multiprocessing.util._exit_function()  # type: ignore[attr-defined]  # gives back the libraries' semaphores
     sys.stdout.flush()
     os._exit(0)  # the next side waits for this one's memory, and an orderly exit takes seconds
 
@@ -106,9 +107,8 @@ def _load(side: str, spec: Spec) -> ModuleType:
 
 def _work(module: ModuleType, variant: str, spec: Spec, pipe: Connection, warmup_calls: int) -> None:
     from harness.backends.stand_ins import install_stand_ins
-    from harness.measure.null_driver import on_null_gpu
-
     from harness.measure.device import open_device
+    from harness.measure.null_driver import on_null_gpu
 
     device = open_device(spec.device, 0)
     if on_null_gpu():

@@ -1,6 +1,7 @@
 """Megatron-LM's pretrain_gpt.py, run as the program that it is: its arguments, data loader, step and loop."""
 
 import argparse
+import multiprocessing
 import os
 import runpy
 import sys
@@ -56,6 +57,7 @@ def own_loop(spec: Spec, device: Device, before_step: Callable[[int], None]) -> 
     def datasets(builder: Any) -> list[Any]:
         return [_OurTokens(spec, builder.sizes[0]), None, None]
 
+    multiprocessing.set_start_method("fork", force=True)  # its loader's workers cannot be spawned, as this process was
     # A group that is already there spares it a rendezvous, which would listen on every address.
     torch.distributed.init_process_group(device.collectives, store=torch.distributed.HashStore(), rank=0, world_size=1)
     with (

@@ -119,3 +119,8 @@ def test_warming_cannot_use_up_a_short_slice_and_failed_cases_come_last():
     assert [span.task.name for span in spans] == ["warm0", "warm1", "timed", "failed"]
     assert all(earlier.stop <= later.start for earlier, later in itertools.pairwise(spans))
     assert set(verdicts.values()) == {"passed"}
+
+
+def test_the_shortest_slice_goes_to_the_most_important_case(on_an_h100):
+    spans, _ = simulate(on_an_h100, deadline=50)
+    assert [span.task.name for span in spans] == ["default"]
