@@ -108,7 +108,8 @@ def sharded(node: Node) -> Figures:
     job = ["model=tiny_moe", "precision=bf16", *node.sized(SMALL, "train.steps=4")]
     two = node.run(*job, "gpus=2")
     gap = judge_losses(node, node.run(*job), two, 0.02)
-    expect(not node.gpu or len({rank["uuid"] for rank in two["system"]["ranks"]}) == 2, "both ranks used one GPU")
+    used = {rank["uuid"] for rank in two["system"]["ranks"]}
+    node.judge("each rank has its own GPU", not node.gpu or len(used) == 2, "both ranks used one GPU")
     return {"loss_gap": gap}
 
 
