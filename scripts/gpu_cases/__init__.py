@@ -71,6 +71,7 @@ def _on_backend(name: str, job: str, allow_s: float, *requirements: Requirement)
 
 def _peer_row(name: str, allow_s: float, quick: bool = True) -> Case:
     row = ROWS[name]
+    needed: tuple[Requirement, ...]
     needed = (needs_te, *_MEGATRON, _CHECKOUT) if "megatron_lm" in row.targets else (needs_gpu, _TRANSFORMERS)
     needed += (_FP8,) * ("fp8" in row.overrides)
     case = Case(f"peers_{name}", f"the {name} row of bench_peers.py", peers.row_case(name, quick), allow_s, needed)

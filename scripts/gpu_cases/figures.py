@@ -38,7 +38,7 @@ def as_shared(figures: dict[str, Any]) -> dict[str, Any]:
 
 def as_rehearsed(figures: dict[str, Any]) -> dict[str, Any]:
     """Only what is known to need no kernel, so that a new figure is left out until it is listed."""
-    kept = {}
+    kept: dict[str, Any] = {}
     for name, value in figures.items():
         if isinstance(value, dict):
             kept |= {name: inner} if (inner := as_rehearsed(value)) else {}

@@ -70,7 +70,8 @@ def default_job(node: Node) -> Figures:
         result = node.run()
         expect(result["metrics"]["power_w"] is None and "cpu" in result["flags"], "a CPU run must have no power")
         return headline(node, result)
-    with contextlib.nullcontext([]) if node.null_gpu else _nvidia_smi_power() as samples:
+    with contextlib.ExitStack() as stack:
+        samples = [] if node.null_gpu else stack.enter_context(_nvidia_smi_power())
         result = node.run()
     metrics, figures = result["metrics"], headline(node, result)
     node.judge("power is measured", metrics["power_w"], f"no power: {result['missing'].get('power_w')}")

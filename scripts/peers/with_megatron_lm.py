@@ -13,7 +13,7 @@ from unittest import mock
 import torch
 from megatron.core.datasets import utils as dataset_utils
 from megatron.core.datasets.blended_megatron_dataset_builder import BlendedMegatronDatasetBuilder
-from megatron.training import arguments, training
+from megatron.training import arguments, training  # type: ignore[import-not-found, unused-ignore]
 
 from harness.backends.megatron.configs import build_configs
 from harness.config.spec import Spec

@@ -1,5 +1,6 @@
 """The same model in transformers, with SDPA."""
 
+import importlib
 from typing import Any
 
 import torch
@@ -31,9 +32,7 @@ def training(spec: Spec, device: Device, variant: str) -> Work:
             for name in list(dict(experts.named_parameters())):
                 register_parametrization(experts, name, _InBf16(), unsafe=True)
     if "liger" in variant:
-        from liger_kernel.transformers import _apply_liger_kernel_to_instance
-
-        _apply_liger_kernel_to_instance(model)
+        importlib.import_module("liger_kernel.transformers")._apply_liger_kernel_to_instance(model)
 
     def loss_of(inputs: Any, targets: Any) -> Any:
         return model(inputs, labels=targets, shift_labels=targets, use_cache=False).loss
