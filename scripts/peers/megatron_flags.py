@@ -21,11 +21,13 @@ _ARGUMENTS = {
     "bucket_size": "ddp_bucket_size",
     "grad_reduce_in_fp32": "accumulate_allreduce_grads_in_fp32",
 }
-_IDLE = ("barrier_with_L1_time", "inference_sampling_seed")  # for timers that are off, and for serving
+# Details of what is off on both sides: timers, serving, packed sequences and hash routing.
+_IDLE = ("barrier_with_L1_time", "inference_sampling_seed", "max_seq_length_per_sample", "hash_moe_vocab_size")
 # Megatron-LM spells out what a config that leaves these at None does anyway.
 _UNSET_MEANS = {
     "tensor_parallel_num_weight_shards": 1,
     "expert_tensor_parallel_num_weight_shards": 1,
+    "tensor_parallel_num_sequence_shards": 1,
     "cp_comm_type": "p2p",
     "fp8_recipe": "delayed",
 }

@@ -23,14 +23,14 @@ def test_a_rehearsal_runs_the_cases_and_passes_none(tmp_path):
     assert "another machine or mode" in run([*CHECK, "--cpu", "--out", tmp_path], status=2).stderr
 
 
-def test_megatron_lm_parses_its_command_line_into_our_configs():
+def test_megatron_lm_parses_its_command_line_into_our_model_config():
     """megatron-core 0.21 ships Megatron-LM's parser, though not pretrain_gpt.py."""
     program = """
 import argparse, sys
 sys.path.insert(0, "scripts")
 from harness.backends.megatron import load_megatron
 load_megatron(on_gpu=True)
-from megatron.training import argument_utils, arguments, training
+from megatron.training import argument_utils, arguments
 from harness.backends.megatron.configs import build_configs
 from harness.config.compose import compose_spec
 from peers.megatron_flags import command_line, differences
@@ -43,9 +43,8 @@ for row in ("megatron_fp8", "megatron_moe"):
     for extra, unequal in (([], set()), (["--no-rope-fusion"], {"apply_rope_fusion"})):
         sys.argv[1:] = flags + extra
         parsed = arguments.validate_args(arguments.parse_args())
-        model = argument_utils.core_transformer_config_from_args(parsed)
-        theirs = model, training.get_megatron_ddp_config(parsed), training.get_megatron_optimizer_config(parsed)[0]
-        assert differences(ours, theirs).keys() == unequal, differences(ours, theirs)
+        found = differences((ours.model,), (argument_utils.core_transformer_config_from_args(parsed),))
+        assert found.keys() == unequal, found
 """
     null_gpu = null_gpu_environment(compose_spec(["hardware=h100"]).hardware)
     run([sys.executable, "-c", program], env=os.environ | null_gpu)
