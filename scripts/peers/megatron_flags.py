@@ -21,7 +21,7 @@ _ARGUMENTS = {
     "bucket_size": "ddp_bucket_size",
     "grad_reduce_in_fp32": "accumulate_allreduce_grads_in_fp32",
 }
-# Details of what is off on both sides: timers, serving, packed sequences and hash routing.
+# Details of what is off on both sides: timers, serving, NCCL's expert dispatcher and hash routing.
 _IDLE = ("barrier_with_L1_time", "inference_sampling_seed", "max_seq_length_per_sample", "hash_moe_vocab_size")
 # Megatron-LM spells out what a config that leaves these at None does anyway.
 _UNSET_MEANS = {
