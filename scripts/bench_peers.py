@@ -16,7 +16,6 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from harness.measure.null_driver import on_null_gpu
 from peers import sides
 from peers.contender import SPAWN, Contender
 from peers.rows import ROWS, Row, is_quick, variants
@@ -28,6 +27,7 @@ from harness.config.spec import Spec
 from harness.estimate.flops import flops_per_token
 from harness.estimate.serving import serving_bytes
 from harness.launch.environment import CPU_DEFAULTS
+from harness.measure.null_driver import on_null_gpu
 
 Rounds = dict[str, dict[str, list[dict[str, float]] | str]]  # side: variant: its rounds, or why it failed
 NOT_JUDGED = "not judged"

@@ -14,6 +14,7 @@ import subprocess
 import sys
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from importlib import metadata
 from typing import Any, NamedTuple
 
 from harness.config import library_probe
@@ -107,6 +108,7 @@ _FUSED_MLP = (NEEDS["cute_dsl"], NEEDS["cudnn_frontend"])
 
 def check_needs(spec: Spec, standing_in: Collection[str] = ()) -> None:
     """For a job that starts on this machine. With "deep_ep" in `standing_in`, that package is not looked for."""
+    _check_fla_on_hopper(spec)
     if spec.backend.name != "megatron" or spec.device != "cuda":
         return
     settings, env = megatron_settings(spec), {**os.environ, **spec.env}
@@ -120,6 +122,20 @@ def check_needs(spec: Spec, standing_in: Collection[str] = ()) -> None:
         needs += _grouped_mlp_needs(spec, settings, env)
     if refusals := _refusals(needs, env):
         raise InputError(" Also, ".join(refusals))
+
+
+def _check_fla_on_hopper(spec: Spec) -> None:
+    """fla would refuse in the first backward pass, on any backend."""
+    on_hopper = int(spec.hardware.compute_capability or 0) == 9 and spec.precision.dtype == "bfloat16"
+    if not (on_hopper and spec.model.gdn_layers) or spec.serves or not importlib.util.find_spec("fla"):
+        return
+    with contextlib.suppress(metadata.PackageNotFoundError):
+        triton = metadata.version("triton")
+        if [3, 4] <= _numbers(triton) < [3, 7, 1] and not importlib.util.find_spec("tilelang"):
+            raise InputError(
+                f"on Hopper, fla refuses Triton {triton}, which miscompiles its backward pass. "
+                "Use Triton 3.7.1 or later, or run `pip install tilelang`."
+            )
 
 
 def find_libraries(needs: Iterable[Need], env: Mapping[str, str]) -> dict[str, Found]:

@@ -102,7 +102,8 @@ class _Pipeline:
             kernels = replace(
                 kernels,
                 narrow=quantized_bytes(self.spec.precision.scaling),
-                fp8_attention=bool(settings.get("fp8_dot_product_attention")),
+                # MXFP8 attention keeps a copy scaled by rows and one by columns, and so saves nothing.
+                fp8_attention=bool(settings.get("fp8_dot_product_attention")) and self.spec.precision.scaling != "mx",
                 fp8_activation_input=bool(settings.get("activation_func_fp8_input_store")),
                 quantizes_output_again=self.spec.precision.scaling != "delayed",
             )
@@ -192,6 +193,8 @@ class _Pipeline:
             total += 2 * self.stream
         if self.kernels.sp > 1:
             total += whole_input * (1 + _OVERLAP_BUFFERS * bool(settings.get("tp_comm_overlap")))
+        if settings.get("moe_paged_stash"):  # the fixed buffers of a layer's forward pass and of a backward one
+            total += 2 * self.stream * model.top_k * (settings.get("moe_expert_rank_capacity_factor") or 1)
         if parallel.cp > 1:  # the ring holds every rank's keys and values for one layer, and their gradients in fp32
             total += self.tokens * 2 * model.kv_width / parallel.tp * (self.plain * parallel.cp + 8)
         return total

@@ -19,9 +19,9 @@ def relative_error(value: "Tensor", reference: "Tensor") -> float:
 def build_trainer(node: Node, *overrides: str) -> tuple[Any, "Tensor"]:
     """A trainer on this node, and a batch for it."""
     import torch
-    from harness.backends.stand_ins import install_stand_ins
 
     from harness.backends import make_trainer
+    from harness.backends.stand_ins import install_stand_ins
     from harness.config.compose import compose_spec
     from harness.measure.device import open_device
     from harness.models.weights import RandomWeights

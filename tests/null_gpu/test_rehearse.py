@@ -73,3 +73,7 @@ def test_each_rank_reports_for_itself_and_a_librarys_refusal_is_passed_on():
     ranks = result["method"]["rehearsal"]["ranks"]
     assert [(rank["rank"], rank["stage"], rank["status"]) for rank in ranks] == [(0, 0, "failed"), (4, 1, "failed")]
     assert "megatron.cuda_graph_impl=none" in result["error"] and result["metrics"]["fits"] is None
+
+
+def test_qwen3_next_on_hopper_is_refused_before_fla_would_refuse_this_triton():
+    assert "pip install tilelang" in run([*HARNESS, "rehearse", "model=tiny_next"], status=2).stderr
