@@ -39,10 +39,10 @@ def join_alone(rank: int, ranks: int) -> None:
     if ranks == 1:
         return
     dist.init_process_group("nccl", store=_STORE, rank=rank, world_size=ranks)
-    new_group = dist.new_group
+    new_group: Any = dist.new_group
 
     @functools.wraps(new_group)
     def without_gloo(*arguments: Any, backend: str | None = None, **options: Any) -> Any:
         return new_group(*arguments, backend="fake" if backend == "gloo" else backend, **options)
 
-    dist.new_group = without_gloo  # type: ignore[assignment]
+    dist.new_group = without_gloo
