@@ -2,7 +2,7 @@
 
 import argparse
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -20,7 +20,7 @@ from harness.launch.kubernetes.manifests import manifests
 from harness.launch.kubernetes.pod import NO_IMAGE
 from harness.launch.kubernetes.text import to_yaml
 from harness.launch.sbatch import batch_script
-from harness.launch.slurm import require_sbatch
+from harness.launch.slurm import UnknownSegmentOptionError, require_sbatch
 from harness.results.store import Store
 from harness.workloads.session import begin_result
 from harness.workloads.submission import job_document, submit
@@ -33,13 +33,20 @@ class _SlurmPoint:
     run_id: str
     job: dict[str, Any]
     script: str
+    script_without_segment: str | None  # unless the user chose the segment
 
     def send(self, arguments: argparse.Namespace) -> dict[str, Any]:
         document = {"job_id": None, "id": None, "folder": None, "script": self.script, "config": self.job["config"]}
         if arguments.dry_run:
             said = self.script
         else:
-            job_id = submit(self.store, self.run_id, _stamped(self.job), self.script)
+            try:
+                job_id = submit(self.store, self.run_id, _stamped(self.job), self.script)
+            except UnknownSegmentOptionError:
+                if self.script_without_segment is None:
+                    raise
+                note("This sbatch has no --segment, so the job's nodes may lie in several racks.")
+                return replace(self, script=self.script_without_segment, script_without_segment=None).send(arguments)
             folder = self.store.root / self.run_id
             document |= {"job_id": job_id, "id": self.run_id, "folder": str(folder)}
             said = f"Slurm job {job_id} is run {self.run_id}\n"
@@ -137,7 +144,9 @@ def _point(job: Job, arguments: argparse.Namespace) -> _SlurmPoint | _Kubernetes
         return _KubernetesPoint(job.overrides, job.spec, job.cluster, folder, document)
     store = Store(job.store or arguments.store)
     script = batch_script(job.spec, job.cluster, document, store.root / run_id)
-    return _SlurmPoint(job.overrides, store, run_id, document, script)
+    anywhere = replace(job.cluster, request_segment=False)
+    fallback = None if job.cluster.segment else batch_script(job.spec, anywhere, document, store.root / run_id)
+    return _SlurmPoint(job.overrides, store, run_id, document, script, fallback)
 
 
 def _stamped(job: dict[str, Any]) -> dict[str, Any]:

@@ -39,6 +39,10 @@ _WAYS_OUT = {
 }
 
 
+class UnknownSegmentOptionError(InputError):
+    """This Slurm is older than `--segment`."""
+
+
 def require_sbatch() -> None:
     if not shutil.which("sbatch"):
         raise InputError("sbatch is not on PATH. Submit from a Slurm login node, or print the script with --dry-run.")
@@ -53,7 +57,8 @@ def submit(script: Path, log: Path) -> str:
     if done.returncode or not (found := re.search(r"^(\d+)(;.*)?$", done.stdout, re.MULTILINE)):
         said = " ".join((done.stderr or done.stdout).split())
         ways_out = [way_out for sign, way_out in _WAYS_OUT.items() if re.search(sign, said, re.IGNORECASE)]
-        raise InputError(" ".join([f"sbatch refused the job: {said}", *ways_out]))
+        kind = UnknownSegmentOptionError if re.search(r"unrecognized option .--segment", said) else InputError
+        raise kind(" ".join([f"sbatch refused the job: {said}", *ways_out]))
     return found[1]
 
 

@@ -87,6 +87,13 @@ def test_a_job_that_cannot_start_says_why(slurm, overrides, why):
     assert result.status == "failed" and why in result.error
 
 
+def test_a_segment_that_the_user_chose_is_never_dropped(slurm):
+    if "--segment" in slurm.run("sbatch", "--help").stdout:
+        pytest.skip("this Slurm has --segment")
+    job = ["hardware=gb300", "gpus=2", "cluster.gpus_per_node=1", "cluster.segment=2"]
+    assert "cluster.request_segment=false" in slurm.run(*HARNESS, "submit", "slurm", *job, status=2).stderr
+
+
 def test_jobs_cancelled_in_the_queue_get_results_when_the_store_is_read(slurm, store):
     comment = 'a "b" \\ $(c) #d'
     options = f"cluster.options=['--hold','--comment={comment}']"

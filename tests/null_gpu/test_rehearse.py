@@ -68,11 +68,11 @@ def test_one_rank_stands_for_a_job_of_many(job):
 
 
 def test_each_rank_reports_for_itself_and_a_librarys_refusal_is_passed_on():
-    job = "backend=megatron model=tiny_moe gpus=8 parallel.pp=2 parallel.ep=4 megatron.cuda_graph_impl=full_iteration"
-    result = harness_json("rehearse", *job.split(), "env.TORCHDYNAMO_DISABLE=1", status=1)
+    job = ["backend=megatron", "model=tiny", "gpus=8", "parallel.pp=2", "train.attention=flash"]
+    result = harness_json("rehearse", *job, "env.TORCHDYNAMO_DISABLE=1", status=1)  # flash-attn is not installed
     ranks = result["method"]["rehearsal"]["ranks"]
     assert [(rank["rank"], rank["stage"], rank["status"]) for rank in ranks] == [(0, 0, "failed"), (4, 1, "failed")]
-    assert "megatron.cuda_graph_impl=none" in result["error"] and result["metrics"]["fits"] is None
+    assert "train.attention=auto" in result["error"] and result["metrics"]["fits"] is None
 
 
 def test_qwen3_next_on_hopper_is_refused_before_fla_would_refuse_this_triton():

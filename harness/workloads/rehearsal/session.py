@@ -32,7 +32,9 @@ from harness.workloads.session import new_outcome, save_result, scratch_folder
 _HOST_BYTES_PER_RANK = 4 * GIB
 _MOST_AT_ONCE = 4  # a login node is shared
 _WAYS_OUT = {
-    "No dot product attention backend": "Try a newer cuDNN, or megatron.fp8_dot_product_attention=false.",
+    "No dot product attention backend": (
+        "Try a newer cuDNN, train.attention=auto or megatron.fp8_dot_product_attention=false."
+    ),
     "captur": "Something in the step cannot be part of a CUDA graph: try megatron.cuda_graph_impl=none.",
 }
 
