@@ -9,8 +9,10 @@ from collections.abc import Sequence
 from harness.cli.garbage import kept_to_the_end
 from harness.cli.output import note
 from harness.config.errors import InputError
-from harness.results.query import is_filter, ordered, select, why_none_match
+from harness.results.fields import is_detail
+from harness.results.query import is_filter, key_filtered_by, ordered, select, why_none_match
 from harness.results.record import Result
+from harness.results.redaction import without_secrets
 from harness.results.store import SUBMITTED, Store
 
 BY_TIME = "started_at"
@@ -110,12 +112,20 @@ def selected_runs(arguments: argparse.Namespace, brief: bool = False) -> list[Re
         from harness.results.reference import published_results
 
         results += published_results()
-    results = results or stored_runs(store, brief)
+    keys = [arguments.sort, *filter(None, map(key_filtered_by, filters))]
+    results = results or stored_runs(store, brief and not any(map(is_detail, keys)))
     passing = select(ordered(results, arguments.sort, arguments.reverse), filters)
     if not passing:
         place = "the published results" if arguments.published else store.root
         note(f"no {'matching ' if results else ''}runs in {place}{why_none_match(results, filters)}")
     return passing[: arguments.limit]
+
+
+def runs_to_share(arguments: argparse.Namespace) -> list[Result]:
+    results, holders = without_secrets(selected_runs(arguments))
+    if holders:
+        note(f"left out what looks like a secret in {len(holders)} run(s), such as {holders[0]}. The store has it")
+    return results
 
 
 def _unquoted(text: str) -> str:

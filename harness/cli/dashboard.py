@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from harness.cli.arguments import BY_TIME, add_store_arguments, selected_runs, store_and_words
-from harness.cli.out_file import out_path, write_out
+from harness.cli.arguments import BY_TIME, add_store_arguments, runs_to_share, store_and_words
+from harness.cli.out_file import out_path, refuse_other_format, write_out
 from harness.cli.output import note, print_json, write
 from harness.config.budget import with_counts
 from harness.config.errors import InputError
@@ -30,10 +30,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     settings = [word for word in arguments.words if word.startswith("budget.") and "=" in word]
     budget, out = _budget(settings), out_path(arguments)
+    refuse_other_format(out, (".html", ".htm"), "End the name in .html. The page saves its charts as PNG.")
     if out is None and arguments.json:
         raise InputError("--json and --out - both want standard output. Name a file.")
     arguments.words = [word for word in arguments.words if word not in settings]
-    results = selected_runs(arguments)
+    results = runs_to_share(arguments)
     document = build_document(results, store_and_words(arguments)[0], budget)
     page = render_page(document)
     for problem in document["skipped"]:

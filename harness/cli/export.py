@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
-from harness.cli.arguments import add_selection_arguments, selected_runs
-from harness.cli.out_file import out_path, write_out
+from harness.cli.arguments import add_selection_arguments, runs_to_share
+from harness.cli.out_file import out_path, refuse_other_format, write_out
 from harness.cli.output import note, print_json, write
 from harness.config.errors import InputError
 from harness.results.export import FORMATS
@@ -26,9 +26,12 @@ def execute(arguments: argparse.Namespace) -> int:
     out = out_path(arguments)
     if arguments.json and arguments.format not in (None, "json"):
         raise InputError(f"--json contradicts --format {arguments.format}.")
+    if not (arguments.json or arguments.format):
+        way_out = "End the name in .csv, .json, .md or .jsonl, or say what it is to hold with --format."
+        refuse_other_format(out, [f".{suffix}" for suffix in _NAMES], way_out)
     suffix = out.suffix.lstrip(".").lower() if out else ""
     name = "json" if arguments.json else _NAMES.get(arguments.format or suffix, "csv")
-    results = selected_runs(arguments)
+    results = runs_to_share(arguments)
     text = FORMATS[name](results)
     if out is None:
         write(text)

@@ -17,10 +17,12 @@ from omegaconf import OmegaConf
 from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
 
 from harness.config.errors import InputError, first_line, suggestion
-from harness.config.loader import Loader
+from harness.config.interpolation import watched_interpolation
+from harness.config.loader import USER, Loader
 from harness.config.overrides import GROUPS, key_of
 from harness.config.paths import CONF_DIR
 from harness.config.schema import declared_types, hydra_schema, section_schema
+from harness.config.spec import Spec
 
 Values = dict[str, Any]
 
@@ -34,7 +36,7 @@ class Catalog:
             if not folder.is_dir():
                 raise InputError(f"--config-dir: {config_dir} is not a folder.")
             # First, so that a user's file named like one of ours is used and not dropped in silence.
-            search_path.prepend("command-line", f"file://{folder}", anchor="main")
+            search_path.prepend(USER, f"file://{folder}", anchor="main")
         self._loader, self._has_users_files = Loader(search_path), config_dir is not None
 
     def options(self, group: str) -> list[str]:
@@ -45,10 +47,13 @@ class Catalog:
         _store_schema()
         name = "config"
         if base is not None:
+            if unknown := base.keys() - Spec.__dataclass_fields__.keys():  # `defaults` or `store` would steer this run
+                raise InputError(f"the stored job has a setting {min(unknown)[:60]} that this harness does not know.")
             replaced = {key_of(override) for override in overrides}
             kept = {key: _escaped(value) for key, value in base.items() if key not in replaced & set(GROUPS)}
             name = "stored"
-            ConfigStore.instance().store(name=name, node={"defaults": ["config", "_self_"], **kept})
+            with _explained("the stored job"):
+                ConfigStore.instance().store(name=name, node={"defaults": ["config", "_self_"], **kept})
         with _explained():
             config, chosen = self._loader.compose(name, overrides, with_hydra=self._has_users_files)
             if "hydra" in config:
@@ -88,6 +93,8 @@ def _escaped(value: Any) -> Any:
     """Stored text is final, so `${` in it must not be read as an interpolation again."""
     if isinstance(value, dict):
         return {key: _escaped(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_escaped(item) for item in value]
     return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
 
 
@@ -95,13 +102,11 @@ def _escaped(value: Any) -> Any:
 def _explained(place: str = "config") -> Iterator[None]:
     """Turn Hydra's and YAML's errors into one short message."""
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), watched_interpolation():
             warnings.filterwarnings("ignore", message=".*Defaults list is missing `_self_`")
             yield
     except RecursionError:
         raise InputError(f"{place}: a file includes itself, or is nested too deeply.") from None
-    except UnicodeError:
-        raise InputError(f"{place}: a YAML file is not UTF-8. Save it as UTF-8.") from None
     except yaml.YAMLError as error:
         raise InputError(f"{place}: invalid YAML: {' '.join(str(error).split())}") from None
     except (HydraException, OmegaConfBaseException, OSError, ValueError) as error:

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from harness.config.errors import InputError
 from harness.config.megatron import hybridep_domain_ranks
+from harness.config.secrets import refuse_secrets
 from harness.config.spec import Spec
 
 
@@ -140,17 +141,10 @@ def check_scheduler(cluster: Cluster, scheduler: str, typed: Collection[str]) ->
 
 
 def check_cluster(cluster: Cluster, scheduler: str = "slurm") -> None:
-    from harness.config.validate import looks_secret  # it imports the schema, which imports this module
-
+    refuse_secrets({"cluster": vars(cluster)}, on_kubernetes=scheduler == "k8s")
     for name in cluster.env:
         if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
             raise InputError(f"cluster.env.{name}: that is not the name of a variable.")
-        if looks_secret(name) and scheduler == "k8s":
-            raise InputError(f"cluster.env.{name} would be stored in the manifest. Name a Secret in cluster.secrets.")
-        if looks_secret(name):
-            raise InputError(
-                f"cluster.env.{name} would be stored with the script. Export secrets in the shell instead."
-            )
     for option in cluster.options:
         if not re.fullmatch(r"--[a-z][a-z-]*(=.*)?", option, re.DOTALL):
             raise InputError(f"cluster.options: write {option!r} as --NAME or --NAME=VALUE.")

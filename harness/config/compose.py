@@ -7,12 +7,13 @@ from typing import Any
 from harness.config.catalog import Catalog, Values
 from harness.config.cluster import Cluster, aim_at_cluster
 from harness.config.errors import InputError
-from harness.config.overrides import expand, key_of
+from harness.config.overrides import check_run_count, expand, key_of
 from harness.config.rehearsal import DEFAULT_HARDWARE, Rehearsal
 from harness.config.resolve import resolve
 from harness.config.schema import OUTSIDE_SPEC
+from harness.config.secrets import refuse_secrets
 from harness.config.server import ServerSpec, check_no_secret, resolve_server
-from harness.config.spec import Spec, from_dict
+from harness.config.spec import Spec, from_dict, without
 from harness.config.workloads import with_workload
 
 
@@ -48,7 +49,13 @@ def compose_jobs(
     """A misspelling anywhere raises InputError; a point whose settings do not go together is only refused."""
     catalog = Catalog(config_dir)
     points = expand(overrides, catalog.options, sweep)
-    composed = [_composed(point, catalog, base) for point in points]
+    composed, runs = [], len(points)
+    for point in points:
+        composed.append(values := _composed(point, catalog, base))
+        check_no_secret(values["infer"], here)
+        refuse_secrets(without(values, ("cluster",)))  # the cluster's is stored only by `submit`, which checks it
+        runs += max(values["repeats"] or 1, 1) - 1
+        check_run_count(runs)
     if rehearsing:
         composed = [_on_null_gpu(values, catalog) for values in composed]
     return [_job(point, values, catalog, here, submitting) for point, values in zip(points, composed, strict=True)]
@@ -92,7 +99,6 @@ def _job(overrides: list[str], values: Values, catalog: Catalog, here: bool, sub
         if "gpus" not in typed and not values["smoke_changes"]:
             values = values | {"gpus": None, "recipe_gpus": values["gpus"]}
         typed |= {"hardware", "device", "gpus"}
-    check_no_secret(values["infer"], here)
     try:
         values = with_workload(values, typed)
         if values["workload"]["name"] == "inference" and values["infer"]["endpoint"] is not None:

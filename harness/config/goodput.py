@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from harness.config.errors import InputError, suggestion
+from harness.config.paths import check_folder
 from harness.config.spec import Spec
 
 Kind = Literal["kill", "hang", "preempt", "slow", "kill_in_save"]
@@ -47,6 +48,8 @@ def parse_fault(text: str) -> Fault:
 
 def with_whole_paths(checkpoint: dict[str, Any]) -> dict[str, Any]:
     paths = {name: checkpoint[name] for name in ("dir", "local_dir", "resume") if checkpoint[name]}
+    for name, path in paths.items():
+        check_folder(f"checkpoint.{name}", path)
     return checkpoint | {name: str(Path(path).expanduser().absolute()) for name, path in paths.items()}
 
 

@@ -14,8 +14,16 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
+from harness.config.user_yaml import UserFiles
+
+USER = "command-line"  # the provider of --config-dir
+
 
 class _SharedRepository(ConfigRepository):
+    def initialize_sources(self, config_search_path: ConfigSearchPath) -> None:
+        super().initialize_sources(config_search_path)
+        self.sources = [UserFiles(USER, each.path) if each.provider == USER else each for each in self.sources]
+
     def __deepcopy__(self, memo: object) -> "_SharedRepository":
         return self  # Hydra copies it in case `hydra.searchpath` changes it, which no override here can
 

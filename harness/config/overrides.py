@@ -7,17 +7,21 @@ import re
 from collections.abc import Callable, Sequence
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Glob, Quote, QuotedString
+from hydra.core.override_parser.types import Glob, Quote, QuotedString, RangeSweep
 from hydra.errors import HydraException
 
 from harness.config.errors import InputError, suggestion
 from harness.config.schema import declared_types, is_section, is_text, key_named
+from harness.config.spec import MAX_RUNS
 
 GROUPS = ("workload", "backend", "model", "precision", "hardware", "recipe", "usecase", "cluster")
 OPEN_SECTIONS = ("env.", "megatron.", "cluster.env.")  # their keys are not in the schema
 _OPTIONAL_GROUPS = ("model", "precision", "cluster")
-MAX_SWEEP_POINTS = 1000
+MAX_SWEEP_POINTS = MAX_RUNS
+MAX_PARSED = 32_768  # characters of a value that is not plain text
 _OVERRIDE = re.compile(r"(?P<prefix>\+{0,2}|~)(?P<key>[\w.]+)(=(?P<value>.*))?", re.DOTALL)
+_IN_QUOTES = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
+_QUOTED = re.compile(rf"{_IN_QUOTES}\s*(?:,.*)?", re.DOTALL)  # as Hydra quotes a value, or the first of a sweep
 
 Options = Callable[[str], list[str]]
 
@@ -32,7 +36,19 @@ def expand(overrides: Sequence[str], options: Options, sweep: bool) -> list[list
     points = math.prod(len(axis) for axis in axes)
     if not 0 < points <= MAX_SWEEP_POINTS:
         raise InputError(f"a sweep takes 1 to {MAX_SWEEP_POINTS} points, and this one has {points}.")
-    return [list(point) for point in itertools.product(*axes)]
+    expanded = [list(point) for point in itertools.product(*axes)]
+    check_run_count(sum(map(_typed_repeats, expanded)))  # composing them all would take a minute
+    return expanded
+
+
+def check_run_count(runs: int) -> None:
+    if runs > MAX_RUNS:
+        raise InputError(f"a sweep's points times their repeats come to {runs} or more, past the limit of {MAX_RUNS}.")
+
+
+def _typed_repeats(point: Sequence[str]) -> int:
+    typed = (re.fullmatch(r"repeats=(\d{1,30})", override) for override in reversed(point))
+    return next((int(match[1]) for match in typed if match), 1)
 
 
 def _choices(override: str, options: Options, sweep: bool) -> list[str]:
@@ -47,7 +63,7 @@ def _choices(override: str, options: Options, sweep: bool) -> list[str]:
         return [override]
     # Every key is known by now, so Hydra's + would only get in the way, except that the open sections need it.
     target = f"++{key}" if key.startswith(OPEN_SECTIONS) else key
-    if is_text(key) and value != "null" and not value.startswith(("'", '"')):
+    if is_text(key) and value != "null" and not _QUOTED.fullmatch(value):
         whole = not sweep or os.path.exists(value)  # noqa: PTH110 (it takes any text without raising)
         return [f"{target}={_quoted(part)}" for part in ([value] if whole else value.split(","))]
     values = _parsed_values(key, value, options, sweep)
@@ -65,6 +81,8 @@ def _check_key(key: str) -> None:
 
 
 def _parsed_values(key: str, value: str, options: Options, sweep: bool) -> list[str]:
+    if len(value) > MAX_PARSED:
+        raise InputError(f"{key}: the value is longer than the limit of {MAX_PARSED:,} characters.")
     try:
         parsed = OverridesParser.create().parse_overrides([f"{key}={value}"])[0]
     except (HydraException, RecursionError):
@@ -81,6 +99,10 @@ def _parsed_values(key: str, value: str, options: Options, sweep: bool) -> list[
         return pattern.filter(options(key))
     if not parsed.is_discrete_sweep():
         raise InputError(f"{key}={value} has no fixed points. List them, or use range().")
+    if isinstance(pattern, RangeSweep):  # a shuffled range is written out before its first value is given
+        size = (pattern.stop - pattern.start) / pattern.step if pattern.step else math.inf
+        if not size <= MAX_SWEEP_POINTS:
+            raise InputError(f"a sweep takes 1 to {MAX_SWEEP_POINTS} points, and {key}={value[:80]} has more.")
     return list(itertools.islice(parsed.sweep_string_iterator(), MAX_SWEEP_POINTS + 1))
 
 

@@ -1,14 +1,18 @@
 """The Spec: everything that decides what a run does, resolved and frozen.
 
 These classes are also the Hydra schema. A field with no default is filled in by a group file or by `resolve`.
+A new field's default must be what the harness did before it, since stored configs get that default.
 """
 
 import dataclasses
 import typing
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, NewType, TypeVar
+from typing import Annotated, Any, Literal, NewType, TypeVar
 
+from harness.config.bounds import OR_ZERO, UNLIMITED, Bounds
+
+MAX_RUNS = 1000  # of one command: the points of its sweep, with their repeats
 T = TypeVar("T")
 Count = NewType("Count", int)  # may be typed as 15T or 15e12
 
@@ -27,7 +31,7 @@ class BackendSpec:
 class ModelSpec:
     name: str
     family: Literal["llama", "qwen3", "qwen3_moe", "qwen3_next", "gpt3"]
-    layers: int
+    layers: Annotated[int, Bounds(most=2048)]
     hidden: int
     heads: int
     kv_heads: int
@@ -42,7 +46,7 @@ class ModelSpec:
     bias: bool = False
     position: Literal["rope", "learned"] = "rope"
     max_positions: int | None = None
-    rope_theta: float = 10_000.0
+    rope_theta: Annotated[float, UNLIMITED] = 10_000.0
     rope_scaling_factor: float | None = None  # Llama 3's frequency scaling, with the three fields below
     rope_low_freq_factor: float = 1.0
     rope_high_freq_factor: float = 4.0
@@ -62,8 +66,8 @@ class ModelSpec:
     gdn_key_head_dim: int = 0
     gdn_value_head_dim: int = 0
     gdn_conv_kernel: int = 0
-    mtp_layers: int = 0
-    mtp_loss_scale: float = 0.1
+    mtp_layers: Annotated[int, Bounds(zero=True, most=64)] = 0
+    mtp_loss_scale: Annotated[float, OR_ZERO] = 0.1
 
     bench_seq_len: int = 4096
     bench_micro_batch: int = 1
@@ -174,13 +178,13 @@ class TrainSpec:
     micro_batch: int = 1
     global_batch: int = 1
     compile: bool = False
-    lr: float = 0.0
+    lr: Annotated[float, Bounds(zero=False)] = 0.0
     recompute: Literal["none", "selective", "full"] = "none"
     routing: Literal["learned", "balanced"] = "learned"
     attention: Literal["auto", "cudnn", "flash"] = "auto"
-    lr_warmup_steps: int = 5
-    weight_decay: float = 0.1
-    clip_norm: float = 1.0
+    lr_warmup_steps: Annotated[int, OR_ZERO] = 5
+    weight_decay: Annotated[float, OR_ZERO] = 0.1
+    clip_norm: Annotated[float, OR_ZERO] = 1.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -204,7 +208,7 @@ class InferSpec:
     served_model: str | None = None
     api: Literal["completions", "chat"] = "completions"
     api_key_env: str = "OPENAI_API_KEY"
-    warmup: int = 1
+    warmup: Annotated[int, OR_ZERO] = 1
     timeout_s: float = 120.0
     local_gpus: tuple[str, ...] = ()
 
@@ -238,7 +242,7 @@ class HeartbeatSpec:
 
 @dataclass(frozen=True, kw_only=True)
 class RecoverySpec:
-    max_restarts: int = 20
+    max_restarts: Annotated[int, OR_ZERO] = 20
     grace_s: float = 25.0  # from SIGTERM to SIGKILL; Slurm and Kubernetes give 30 s
 
 
@@ -253,8 +257,8 @@ GOODPUT_SECTIONS = ("checkpoint", "faults", "slow", "heartbeat", "recovery")
 
 @dataclass(frozen=True, kw_only=True)
 class BudgetSpec:
-    tokens: Count | None = None
-    max_batch_tokens: Count | None = None  # as the cluster grows; without it the batch grows in step
+    tokens: Annotated[Count | None, UNLIMITED] = None
+    max_batch_tokens: Annotated[Count | None, UNLIMITED] = None  # without it the batch grows with the cluster
     usd_per_gpu_hour: float | None = None
     prices: str | None = None  # a sheet of your own, whose rows replace the shipped ones
     gpu_hours_between_failures: float = 50_700.0  # Llama 3's 419 stops in 54 days on 16,384 H100s (arXiv:2407.21783)
@@ -301,8 +305,8 @@ class Spec:
     usecase: str | None = None
     smoke: bool = False
     smoke_changes: tuple[str, ...] = ()  # filled in by `smoke`
-    seed: int = 1234
-    repeats: int = 1
+    seed: Annotated[int, OR_ZERO] = 1234
+    repeats: Annotated[int, Bounds(most=MAX_RUNS)] = 1
     label: str | None = None
     provider: str | None = None
 
@@ -340,12 +344,16 @@ class Spec:
         return self.gpus // self.parallel.replicas if self.parallel.fsdp else 1
 
     def to_dict(self) -> dict[str, Any]:
-        """The settings that bear on its workload."""
-        values = without(plain_values(self), () if self.recovers else GOODPUT_SECTIONS)
-        if not self.serves:
-            return without(values, ("infer", "usecase"))
-        train = {name: values["train"][name] for name in TRAIN_FOR_INFERENCE}
-        return values | {"train": train, "infer": without(values["infer"], SERVER_ONLY)}
+        return for_workload(plain_values(self), self.workload.name)
+
+
+def for_workload(values: Mapping[str, Any], workload: str) -> dict[str, Any]:
+    """The settings that bear on it."""
+    kept = without(values, () if workload == "goodput" else GOODPUT_SECTIONS)
+    if workload != "inference":
+        return without(kept, ("infer", "usecase"))
+    train = {name: kept["train"][name] for name in TRAIN_FOR_INFERENCE}
+    return kept | {"train": train, "infer": without(kept["infer"], SERVER_ONLY)}
 
 
 def plain_values(section: Any) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from harness.config.errors import InputError, suggestion
 from harness.config.machine import Gpu, Launcher
 
 DEVICES = ("auto", "cuda", "cpu")
+CPU_RANK_BYTES = 300 << 20  # an interpreter with torch loaded
 
 
 def resolve_target(values: Values, catalog: Catalog, here: bool) -> dict[str, Any]:
@@ -27,9 +28,8 @@ def resolve_target(values: Values, catalog: Catalog, here: bool) -> dict[str, An
             raise InputError(f"gpus={ranks}, but the launcher started {launcher.world_size} ranks. Make them equal.")
         ranks = launcher.world_size
 
-    on_cpu = {"device": "cpu", "hardware": {"name": "cpu"}, "gpus": ranks or 1}
     if "cpu" in (device, hardware["name"]):
-        return on_cpu
+        return _on_cpu(ranks or 1, launcher, here)
     if names_gpu and not here:
         return {"device": "cuda", "hardware": hardware, "gpus": ranks or 1}
 
@@ -44,7 +44,7 @@ def resolve_target(values: Values, catalog: Catalog, here: bool) -> dict[str, An
             if values["recipe"] and not values["smoke"]:
                 way_out += ", or add smoke=true to try it on a tiny model"
             raise InputError(f"{asker} needs a GPU, but {found.why_no_gpu}. {way_out}.")
-        return on_cpu
+        return _on_cpu(ranks or 1, launcher, here)
 
     ranks = ranks or len(found.gpus)
     gpu = _local_gpu(found.gpus, ranks, launcher) if here else found.gpus[0]
@@ -65,6 +65,16 @@ def identify(gpu: Gpu, catalog: Catalog) -> Values:
         if gpu.name in (option["device_names"] or ()):
             return option
     return {"name": "unknown", "device_names": [gpu.name], "memory_gb": round(gpu.memory_bytes / 2**30, 1)}
+
+
+def _on_cpu(ranks: int, launcher: Launcher | None, here: bool) -> dict[str, Any]:
+    most = max(machine.host_memory_bytes() // CPU_RANK_BYTES, 1)
+    if here and not launcher and ranks > most:
+        raise InputError(
+            f"gpus={ranks} with no GPU starts {ranks} processes of about {CPU_RANK_BYTES >> 20} MiB each before any "
+            f"tensor, and this host has memory for {most}. Try gpus=2, or `harness rehearse` for the full size."
+        )
+    return {"device": "cpu", "hardware": {"name": "cpu"}, "gpus": ranks}
 
 
 def _local_gpu(gpus: Sequence[Gpu], ranks: int, launcher: Launcher | None) -> Gpu:

@@ -1,67 +1,42 @@
 """Refuses what cannot run, naming the setting, the numbers and the way out."""
 
-import math
+import dataclasses
 import re
-import typing
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any
 
-from harness.config.errors import InputError, suggestion
+from harness.config.bounds import MAX_COUNT
+from harness.config.errors import InputError
+from harness.config.fields import MAX_TEXT, check_fields
 from harness.config.goodput import check_goodput
 from harness.config.inference import check_inference
-from harness.config.schema import declared_types
+from harness.config.paths import check_folder
+from harness.config.schema import OUTSIDE_SPEC
+from harness.config.secrets import looks_secret
 from harness.config.spec import Spec
 from harness.config.support import check_precision
 from harness.config.validate_layout import batch_multiple, check_layout
 from harness.config.validate_megatron import check_megatron, check_megatron_values
 from harness.config.validate_model import check_model
 
-MAX_COUNT = 2**31 - 1
-MAX_TEXT = 4096
-_MAY_BE_ZERO = {
-    "seed", "train.warmup", "train.lr_warmup_steps", "train.weight_decay", "train.clip_norm", "profile.steps",
-    "model.shared_expert_ffn", "model.gdn_key_heads", "model.gdn_value_heads", "model.gdn_key_head_dim",
-    "model.gdn_value_head_dim", "model.gdn_conv_kernel", "model.mtp_layers", "model.mtp_loss_scale",
-    "model.experts", "model.top_k", "model.expert_ffn", "model.aux_loss_coeff",
-    "precision.first_layers_bf16", "precision.last_layers_bf16", "infer.output_spread", "infer.warmup",
-    "recovery.max_restarts",
-}  # fmt: skip
-_UNLIMITED = {"model.rope_theta", "budget.tokens", "budget.max_batch_tokens"}
-_SECRET = re.compile(r"(^|_)(TOKEN|SECRET|PASSWORD|API_KEY|ACCESS_KEY)(_|$)", re.IGNORECASE)
+__all__ = ["MAX_COUNT", "MAX_TEXT", "check_values", "looks_secret", "validate"]
 _SET_BY_LAUNCHER = {"RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"}
-
-
-def looks_secret(variable: str) -> bool:
-    return bool(_SECRET.search(variable))
 
 
 def check_values(values: Mapping[str, Any]) -> None:
     """Check each value by itself, before anything is derived from it."""
-    for key, kind in declared_types().items():
-        section, _, name = key.rpartition(".")
-        value = (values[section] if section else values).get(name)
-        if value is not None and key != "device":
-            _check_value(key, kind, value)
+    check_fields(Spec, values)
+    for name, section in OUTSIDE_SPEC.items():
+        if dataclasses.is_dataclass(section):
+            check_fields(section, values.get(name) or {}, f"{name}.")
+    if (store := values.get("store")) is not None:
+        check_folder("store", store)
     check_megatron_values(values["megatron"])
     for name, value in values["env"].items():
         if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) or name in _SET_BY_LAUNCHER:
             raise InputError(f"env.{name}: that variable cannot be set here.")
-        if looks_secret(name):
-            raise InputError(f"env.{name} would be stored with the result. Export secrets in the shell instead.")
-        if "\0" in value:
+        if "\0" in str(value):
             raise InputError(f"env.{name} holds a NUL character.")
-
-
-def _check_value(key: str, kind: Any, value: Any) -> None:
-    if typing.get_origin(kind) is Literal and value not in typing.get_args(kind):
-        raise InputError(f"{key}: unknown value {value!r}. {suggestion(str(value), typing.get_args(kind))}")
-    if isinstance(value, str) and not (0 < len(value) <= MAX_TEXT and "\0" not in value):
-        raise InputError(f"{key} must be 1 to {MAX_TEXT} characters of text.")
-    if isinstance(value, int | float) and not isinstance(value, bool):
-        if value > MAX_COUNT and key not in _UNLIMITED:
-            raise InputError(f"{key}={value} is past the limit of {MAX_COUNT}.")
-        if value < 0 or not math.isfinite(value) or (value == 0 and key not in _MAY_BE_ZERO):
-            raise InputError(f"{key}={value} must be {'0 or more' if key in _MAY_BE_ZERO else 'above 0'}.")
 
 
 def validate(spec: Spec) -> None:

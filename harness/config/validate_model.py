@@ -1,6 +1,7 @@
 """Refuses a model whose shape does not hold together."""
 
 from harness.config.errors import InputError
+from harness.config.fields import check_fields
 from harness.config.spec import ModelSpec
 
 _DELTA_NET_SIZES = ("gdn_key_heads", "gdn_value_heads", "gdn_key_head_dim", "gdn_value_head_dim", "gdn_conv_kernel")
@@ -11,6 +12,7 @@ _NEXT_ONLY = (
 
 
 def check_model(model: ModelSpec) -> None:
+    check_fields(ModelSpec, vars(model), "model.")
     if model.heads % model.kv_heads:
         raise InputError(f"model: heads={model.heads} must be a multiple of kv_heads={model.kv_heads}.")
     if model.position == "rope" and model.head_dim % 2:

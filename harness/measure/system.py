@@ -8,7 +8,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from harness.config.validate import looks_secret
+from harness.config.secrets import Secrets
 
 _LIBRARIES = ("torch", "triton", "transformer-engine", "megatron-core", "nvidia-ml-py", "hydra-core")
 _TUNING_PREFIXES = ("NCCL_", "CUDA_", "CUBLAS", "CUDNN_", "TORCH_", "TORCHINDUCTOR_", "PYTORCH_", "NVTE_", "OMP_")
@@ -31,8 +31,8 @@ def library_version(name: str) -> str | None:
 
 def tuning_environment(environment: Mapping[str, str]) -> dict[str, str]:
     """Variables that can change speed, whoever set them."""
-    names = sorted(name for name in environment if name.startswith(_TUNING_PREFIXES) and not looks_secret(name))
-    return {name: environment[name] for name in names}
+    secrets, names = Secrets(), sorted(name for name in environment if name.startswith(_TUNING_PREFIXES))
+    return {name: environment[name] for name in names if not secrets.are_in(environment[name], name)}
 
 
 def describe_host() -> dict[str, Any]:

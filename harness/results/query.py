@@ -1,49 +1,24 @@
 """Filtering and sorting results by any field, metric or setting."""
 
 import fnmatch
-import functools
 import operator
 import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from harness.config.errors import InputError, suggestion
+from harness.config.errors import InputError
+from harness.results.fields import check_key, reader_of, value_of
 from harness.results.flags import Flag
+from harness.results.periods import Period, moment_of, period_named
 from harness.results.record import Result
 
-_FIELDS = ("id", "workload", "started_at", "status", "error", "basis", "flags", "harness_version")
-_FILTER = re.compile(r"([\w.]+)(!=|>=|<=|=|>|<)(.*)", re.DOTALL)
-# A store may lack one of these for a time, and a script that asks for it has made no mistake.
-_USUAL_METRICS = (
-    "tokens_per_s", "tokens_per_s_per_gpu", "step_time_s", "model_tflops_per_gpu", "mfu", "mfu_bf16",
-    "peak_memory_bytes", "power_w", "energy_j", "tokens_per_joule", "output_tokens_per_s",
-    "output_tokens_per_s_per_gpu", "goodput", "restarts",
-    *(f"{name}_ms{part}" for name in ("ttft", "tpot", "e2e") for part in ("", ".mean", ".p50", ".p90", ".p99")),
-)  # fmt: skip
+__all__ = [
+    "flat_config", "is_filter", "key_filtered_by", "ordered", "reader_of", "select", "value_of", "why_none_match",
+]  # fmt: skip
+_FILTER = re.compile(r"(\w[\w.-]*)(!=|>=|<=|=|>|<)(.*)", re.DOTALL)
+_VERSION = re.compile(r"\d{1,9}(\.\d{1,9})*")
 _MAX_VALUES_SHOWN = 12
 _ORDERINGS = {">": operator.gt, "<": operator.lt, ">=": operator.ge, "<=": operator.le}
-
-
-def value_of(result: Result, key: str) -> Any:
-    return reader_of(key)(result)
-
-
-@functools.cache
-def reader_of(key: str) -> Callable[[Result], Any]:
-    """What gives a field, metric or setting of any result. The key is taken apart once for a whole store."""
-    if key in _FIELDS:
-        return operator.attrgetter(key)
-    metric, setting = key.removeprefix("metrics."), key.removeprefix("config.")
-    name, _, statistic = metric.partition(".")  # such as ttft_ms.p99
-
-    def read(result: Result) -> Any:
-        if metric in result.metrics:
-            return result.metrics[metric]
-        if statistic and isinstance(spread := result.metrics.get(name), dict):
-            return spread.get(statistic)
-        return result.setting(setting)
-
-    return read
 
 
 def flat_config(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -82,7 +57,7 @@ def select(results: Sequence[Result], filters: Sequence[str]) -> list[Result]:
 
 def ordered(results: Sequence[Result], key: str, descending: bool) -> list[Result]:
     """Results without the value come last in either direction. So do emulated ones, whose metrics are not ranked."""
-    _check_key(key, results)
+    check_key(key, results)
     metric = key.removeprefix("metrics.").partition(".")[0]
     pairs = [
         (None if Flag.EMULATED in result.flags and metric in result.metrics else _ranked(result, key), result)
@@ -99,29 +74,27 @@ def _ranked(result: Result, key: str) -> Any:
     return value["p50"] if type(value) is dict and "p50" in value else value
 
 
-def _check_key(key: str, results: Sequence[Result]) -> None:
-    bare = key.removeprefix("metrics.").removeprefix("config.")
-    known = {*_FIELDS, *_USUAL_METRICS}
-    for result in results:
-        known.update(result.metrics, flat_config(result.metrics), result.config, flat_config(result.config))
-        if bare in known:
-            return
-    if results and not bare.startswith("env."):
-        raise InputError(
-            f"no result has a field {key}. {suggestion(bare, known, '`harness show RUN --json` has them.')}"
-        )
-
-
 def _test(text: str, results: Sequence[Result]) -> Callable[[Result], bool]:
     match = _FILTER.fullmatch(text)
     if not match:
         raise InputError(f"{text!r} is not a filter. Write KEY=VALUE, KEY!=VALUE, KEY>VALUE or KEY<VALUE.")
     key, comparison, wanted = match.groups()
-    _check_key(key, results)
+    check_key(key, results)
+    if key == "started_at" and (comparison in _ORDERINGS or not set(wanted) & set("*?[")):
+        periods = [period_named(each) for each in ([wanted] if comparison in _ORDERINGS else wanted.split(","))]
+        return lambda result: _started(result, comparison.lstrip("!"), periods) != (comparison == "!=")
     if comparison in _ORDERINGS:
         return lambda result: _in_order(_ranked(result, key), comparison, wanted, text)
     choices = {wanted, *wanted.split(",")}
-    return lambda result: any(_equals(value_of(result, key), choice) for choice in choices) == (comparison == "=")
+    return lambda result: any(_equals(_ranked(result, key), choice) for choice in choices) == (comparison == "=")
+
+
+def _started(result: Result, comparison: str, periods: Sequence[Period]) -> bool:
+    try:
+        moment = moment_of(result.started_at)
+    except ValueError:
+        return False
+    return any(period.admits(moment, comparison) for period in periods)
 
 
 def _is_number(value: Any) -> bool:
@@ -146,6 +119,13 @@ def _equals(value: Any, wanted: str) -> bool:
 
 
 def _in_order(value: Any, comparison: str, wanted: str, text: str) -> bool:
+    if isinstance(value, list):
+        return any(_in_order(item, comparison, wanted, text) for item in value)
+    if isinstance(value, dict) and value:
+        raise InputError(f"{text}: that holds several values. Name one, such as {key_filtered_by(text)}.{min(value)}.")
+    if isinstance(value, str) and (version := _VERSION.match(value)) and _VERSION.fullmatch(wanted):
+        bound = [int(part) for part in wanted.split(".")]  # as text, 2.13 would come before 2.9
+        return bool(_ORDERINGS[comparison]([int(part) for part in version[0].split(".")], bound))
     if not _is_number(value):
         return isinstance(value, str) and _ORDERINGS[comparison](value, wanted)
     if (number := _as_number(wanted)) is None:

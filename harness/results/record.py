@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from harness import __version__
+from harness.config.stored import up_to_date
 from harness.metrics.readings import Readings, split_missing
 from harness.results.flags import Flag
 
@@ -39,6 +40,9 @@ class Result:
     config: dict[str, Any]
     system: dict[str, Any] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        self._stored_config: dict[str, Any] | None = None  # if it lacks the settings that came after it
+
     @classmethod
     def begin(cls, config: dict[str, Any]) -> "Result":
         """A result for a job that starts now. Ids sort by time, and the random end keeps hosts apart."""
@@ -63,10 +67,17 @@ class Result:
                 raise UnreadableResult(f"its {name} field is missing or damaged")
         if not all(isinstance(flag, str) for flag in document["flags"]):
             raise UnreadableResult("its flags field is damaged")
-        return cls(**{name: document.get(name) for name in _FIELD_TYPES})  # type: ignore[arg-type]
+        result = cls(**{name: document.get(name) for name in _FIELD_TYPES})  # type: ignore[arg-type]
+        if result.basis not in ("imported", "published") and (updated := up_to_date(result.config)) != result.config:
+            result._stored_config, result.config = result.config, updated
+        return result
 
     def to_dict(self) -> dict[str, Any]:
-        return dict(vars(self))
+        """A result that was read is written as it was, without the defaults that brought its config up to date."""
+        document = {name: getattr(self, name) for name in _FIELD_TYPES}
+        if self._stored_config is not None and up_to_date(self._stored_config) == self.config:
+            document["config"] = self._stored_config
+        return document
 
     def record(self, readings: Readings) -> None:
         self.metrics, self.missing = split_missing(readings)

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.config.errors import InputError, suggestion
+from harness.config.paths import check_folder
 from harness.results import fast_json
 from harness.results.record import Result, UnreadableResult
 
@@ -77,7 +78,9 @@ class Listing:
 
 class Store:
     def __init__(self, root: str | Path | None = None) -> None:
-        self.root = Path(root or os.environ.get("HARNESS_STORE") or "results").expanduser().absolute()
+        folder = str(root or os.environ.get("HARNESS_STORE") or "results")
+        check_folder("store" if root else "HARNESS_STORE", folder)
+        self.root = Path(folder).expanduser().absolute()
 
     def create(self, run_id: str) -> RunFolder:
         try:
@@ -119,6 +122,15 @@ class Store:
             return read_result(path)
         except UnreadableResult as error:
             raise InputError(f"cannot read {path}: {error}.") from None
+
+    def ran(self, result: Result) -> bool:
+        """Whether it is the store's own run. An import leaves a result and a config; a run leaves its log too."""
+        folder = self.root / result.id
+        try:
+            logged = any((folder / name).exists() for name in (LOG_FILE, "job.json", "ranks.json"))
+            return logged and folder.parent == self.root and read_result(folder / RESULT_FILE) == result
+        except (OSError, ValueError, UnreadableResult):
+            return False
 
     def _read(self, names: Sequence[str], problems: MutableSequence[str]) -> Iterator[Result]:
         for name in names:

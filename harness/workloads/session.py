@@ -13,6 +13,7 @@ import yaml
 
 from harness.config.errors import InputError
 from harness.config.machine import find_launcher, has_null_gpu
+from harness.config.secrets import Secrets
 from harness.config.spec import Spec
 from harness.estimate.memory import refuse_if_state_cannot_fit
 from harness.launch.elastic import Node
@@ -220,6 +221,7 @@ def _write_config(folder: RunFolder, result: Result) -> None:
 
 def save_result(folder: RunFolder, result: Result, write_series: Callable[[RunFolder], None] | None = None) -> None:
     """If the disk is full the run fails, but its figures stay in the Result for the caller to print."""
+    result.error = result.error and Secrets().hidden(result.error)  # a library may quote a proxy's address
     try:
         _write_config(folder, result)
         if write_series is not None:

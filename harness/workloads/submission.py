@@ -15,6 +15,7 @@ from typing import Any
 
 from harness.config.errors import InputError
 from harness.config.spec import Spec, from_dict
+from harness.config.stored import up_to_date
 from harness.launch import slurm
 from harness.launch.ranks import Ending
 from harness.launch.sbatch import EXIT_FILE, JOB_FILE, SLURM_LOG
@@ -36,10 +37,11 @@ class Submission:
     def open(cls, path: Path) -> "Submission":
         try:
             job = json.loads((path / JOB_FILE).read_text())
-            spec, bench = from_dict(Spec, job["config"]), job["bench"]
-        except (OSError, ValueError, LookupError, TypeError) as error:
+            config = up_to_date(job["config"])
+            spec, bench = from_dict(Spec, config), job["bench"]
+        except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
             raise InputError(f"cannot read the job in {path}: {error}. Every node needs the store.") from None
-        if spec.to_dict() != job["config"]:
+        if spec.to_dict() != config:
             raise InputError("the job was submitted from a harness with other settings. Use one version for both.")
         return cls(RunFolder(path), spec, bench)
 

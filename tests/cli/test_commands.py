@@ -5,21 +5,9 @@ import sys
 import pytest
 import yaml
 
-from harness.cli.main import main
 from harness.results.store import Store
 from tests.support.programs import harness_json, run
 from tests.support.specs import result
-
-
-@pytest.fixture
-def cli(capsys, monkeypatch):
-    monkeypatch.setattr("signal.signal", lambda *_: None)
-
-    def call(*arguments, status=0):
-        assert main(list(map(str, arguments))) == status
-        return capsys.readouterr()
-
-    return call
 
 
 @pytest.fixture

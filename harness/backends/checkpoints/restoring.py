@@ -9,6 +9,8 @@ from harness.backends.checkpoints.files import Manifest, Unusable
 from harness.backends.checkpoints.pieces import State
 from harness.backends.checkpoints.team import Team
 from harness.config.errors import InputError, first_line
+from harness.config.spec import ModelSpec
+from harness.config.stored import section_defaults
 
 
 def spares_folder(rank: int) -> str:
@@ -94,6 +96,7 @@ class Restoring:
 def _require_same(folder: Path, manifest: Manifest, backend: str, model: dict[str, Any]) -> None:
     if manifest.backend != backend:
         raise InputError(f"{folder} was saved by backend={manifest.backend}, but this run has backend={backend}.")
+    saved_model = section_defaults(ModelSpec) | manifest.model
     for name, value in model.items():
-        if (saved := manifest.model.get(name, value)) != value:
+        if (saved := saved_model.get(name, value)) != value:
             raise InputError(f"{folder} is of another model: it has model.{name}={saved}, and this run {value}.")

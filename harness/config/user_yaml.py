@@ -1,0 +1,123 @@
+"""Reads the YAML under --config-dir as its author meant it, and within limits.
+
+Hydra's own reader takes `NCCL_DEBUG: OFF` for false and `0755` for 493, and expands aliases without end.
+"""
+
+import re
+import typing
+from pathlib import Path
+from typing import Any
+
+import yaml
+from hydra._internal.core_plugins.file_config_source import FileConfigSource
+from hydra.plugins.config_source import ConfigResult
+from omegaconf import OmegaConf
+from omegaconf._utils import get_yaml_loader
+
+from harness.config.errors import InputError
+from harness.config.schema import declared_types, is_text
+from harness.config.text_files import read_text
+
+MAX_CHARACTERS, MAX_VALUES, MAX_DEPTH, MAX_INTERPOLATIONS = 100_000, 5_000, 16, 500
+_PREAMBLE = re.compile(r"(?:[ \t]*(?:#.*|---.*|%.*)?\n)*")
+_PACKAGE = re.compile(r"#[ \t]*@package[ \t]+(\S+)")
+_NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
+
+
+class UserFiles(FileConfigSource):
+    def load_config(self, config_path: str) -> ConfigResult:
+        name = self._normalize_file_name(config_path)
+        text = "\n".join(re.split(r"\r\n?|\n", read_text(Path(self.path, name), max_mib=1))) + "\n"
+        stated = _PACKAGE.search(match[0] if (match := _PREAMBLE.match(text)) else "")
+        package = stated[1] if stated else None
+        section = {"_global_": "", None: name.partition("/")[0] if "/" in name else ""}.get(package, package)
+        try:
+            values = _read(text, section or "")
+        except InputError as error:
+            raise InputError(f"{name}: {error}") from None
+        except yaml.YAMLError as error:
+            said = " ".join(str(error).replace('in "<unicode string>", ', "at ").split())
+            raise InputError(f"{name}: invalid YAML: {said[:400]}") from None
+        return ConfigResult(self.provider, self.full_path(), OmegaConf.create(values), {"package": package})
+
+
+def _read(text: str, section: str) -> dict[Any, Any]:
+    if len(text) > MAX_CHARACTERS:
+        raise InputError(f"it is longer than the limit of {MAX_CHARACTERS:,} characters.")
+    if text.count("${") > MAX_INTERPOLATIONS:
+        raise InputError(f"it has more than the limit of {MAX_INTERPOLATIONS} interpolations.")
+    _check_size(text)
+    loader = get_yaml_loader()(text)
+    root = loader.get_single_node()
+    values = None if root is None else _value(loader, root, section)
+    if not isinstance(values, dict | None):
+        raise InputError("it must hold settings, one `KEY: VALUE` a line.")
+    return values or {}
+
+
+def _check_size(text: str) -> None:
+    """From the parser's events, so that an alias is counted at its full size before anything is built."""
+    count, sizes, opened = 0, dict[str | None, int](), list[tuple[str | None, int]]()
+    for event in yaml.parse(text, yaml.SafeLoader):
+        if isinstance(event, yaml.AliasEvent):
+            inside_itself = any(anchor == event.anchor for anchor, _ in opened)
+            count += MAX_VALUES if inside_itself else sizes.get(event.anchor, 1)
+        elif isinstance(event, yaml.ScalarEvent):
+            sizes[event.anchor] = 1 + len(event.value) // 200 + 10 * event.value.count("${")
+            count += sizes[event.anchor]
+        elif isinstance(event, yaml.CollectionStartEvent):
+            opened.append((event.anchor, count))
+            count += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before = opened.pop()
+            sizes[anchor] = count - before
+        if count > MAX_VALUES:
+            raise InputError(f"with its aliases written out, it is past the limit of {MAX_VALUES:,} values.")
+        if len(opened) > MAX_DEPTH:
+            raise InputError(f"it is nested deeper than the limit of {MAX_DEPTH} levels.")
+
+
+def _value(loader: Any, node: yaml.Node, key: str) -> Any:
+    if isinstance(node, yaml.MappingNode):
+        return _mapping(loader, node, key)
+    if isinstance(node, yaml.SequenceNode):
+        return [_value(loader, item, key) for item in node.value]
+    if node.tag != _NULL and (is_text(key) or typing.get_origin(declared_types().get(key)) is tuple):
+        return node.value
+    if node.tag.endswith((":int", ":float")):
+        if ":" in node.value:  # YAML 1.1 reads 1:30 as 90
+            return node.value
+        if re.fullmatch(r"[-+]?0\d+", node.value):  # and 010 as 8
+            return int(node.value)
+    return loader.construct_object(node)
+
+
+def _mapping(loader: Any, node: yaml.MappingNode, key: str) -> dict[Any, Any]:
+    own: dict[Any, Any] = {}
+    merged: dict[Any, Any] = {}
+    for name, item in node.value:
+        if not isinstance(name, yaml.ScalarNode):
+            raise InputError(f"the key on line {name.start_mark.line + 1} must be a name.")
+        if name.tag == _MERGE:
+            for source in item.value if isinstance(item, yaml.SequenceNode) else [item]:
+                if not isinstance(source, yaml.MappingNode):
+                    raise InputError(f"the << on line {name.start_mark.line + 1} takes settings to merge.")
+                merged = _mapping(loader, source, key) | merged
+            continue
+        full = f"{key}.{name.value}" if key else name.value
+        value = _value(loader, item, full)
+        first, *inner = [name.value] if "defaults" in full.split(".") else name.value.split(".")
+        for part in reversed(inner):  # `train.steps: 40`, as an override spells it
+            value = {part: value}
+        _put(own, first, value, f"{key}.{first}" if key else first)
+    return merged | own
+
+
+def _put(values: dict[Any, Any], name: str, value: Any, key: str) -> None:
+    if name not in values:
+        values[name] = value
+    elif isinstance(values[name], dict) and isinstance(value, dict):
+        for inner, item in value.items():
+            _put(values[name], inner, item, f"{key}.{inner}")
+    else:
+        raise InputError(f"duplicate key {key}.")
