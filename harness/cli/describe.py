@@ -144,5 +144,5 @@ def _metric_lines(result: Result, lines: dict[str, tuple[str, ...]]) -> Iterator
 def _filled(clause: str, values: dict[str, Any]) -> str | None:
     try:
         return clause.format_map(values)
-    except (LookupError, TypeError, ValueError):
+    except (LookupError, TypeError, ValueError, OverflowError):
         return None

@@ -24,7 +24,9 @@ REQUIRED = ("id", "started_at", "status", "basis", "flags", "workload")
 _GROUPS = ("workload", "model", "precision", "backend", "hardware")
 _NOT_METRICS = (*REQUIRED, "error", "last_loss", "tokens_per_s_ci95_low", "tokens_per_s_ci95_high")
 _TEXTS = tuple[str, ...]  # a cell alone cannot tell a list of texts from a text
-_TEXT_METRICS = {"energy_method": str, "throttle_reasons": _TEXTS, "extrapolations": _TEXTS, "fits": bool}
+_TEXT_METRICS = {"energy_method": str, "fits": bool} | dict.fromkeys(
+    ("throttle_reasons", "extrapolations", "outliers"), _TEXTS
+)
 _METHOD_LISTS = ("extensions_sent", "declared", "skipped_checkpoints", "not_restored")
 _AMOUNT = re.compile(r"_(s|ms|w|j|bytes|gpu|joule|token|tokens|mean|share)$|^mfu|goodput$|^restarts$")
 _TRAINING = ("step_time_s", "tokens_per_s", "tokens_per_s_per_gpu", "model_tflops_per_gpu", "mfu", "mfu_bf16")

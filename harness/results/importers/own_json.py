@@ -9,6 +9,7 @@ from harness.config.declared import Declared
 from harness.config.errors import InputError
 from harness.results.importers.source import Source
 from harness.results.record import STATUSES, Result, UnreadableResult
+from harness.results.shapes import misfit
 
 _ID = re.compile(r"[A-Za-z0-9][\w.-]{0,199}", re.ASCII)
 
@@ -36,6 +37,8 @@ def restored(document: dict[str, Any], where: str) -> Result:
         raise InputError(f"{where}: {error}.") from None
     except ValueError:
         raise InputError(f"{where}: it holds a number that is not finite.") from None
+    if problem := misfit(result):
+        raise InputError(f"{where}: {problem}.")
     if not _ID.fullmatch(result.id):
         raise InputError(f"{where}: the id {result.id[:60]!r} cannot name a folder in the store.")
     if result.status not in STATUSES:
