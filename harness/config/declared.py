@@ -10,6 +10,7 @@ from typing import Any
 
 from harness.config.catalog import Catalog
 from harness.config.errors import InputError, suggestion
+from harness.config.hardware_names import hardware_named
 from harness.config.hf_config import read_model
 from harness.config.spec import HardwareSpec, ModelSpec, PrecisionSpec, from_dict, plain_values
 from harness.config.validate import MAX_COUNT, MAX_TEXT
@@ -133,8 +134,11 @@ def checked(key: str, value: Any, where: str = "") -> Any:
 
 def _option_named(config_dir: str | None, group: str, text: str) -> str | None:
     """Our name for it, however it is spelled: `Llama 3.1 8B` is llama31_8b."""
-    options = {_letters(option): option for option in _options(config_dir, group)}
-    name = text if text in _options(config_dir, group) else options.get(_letters(text))
+    if group == "hardware":
+        name = hardware_named(text, config_dir)
+    else:
+        options = {_letters(option): option for option in _options(config_dir, group)}
+        name = text if text in _options(config_dir, group) else options.get(_letters(text))
     if name is None or name in (_UNSPECIFIED_FP8, "hf"):
         return name
     return _option(config_dir, group, name)["name"]
