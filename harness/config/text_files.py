@@ -1,25 +1,40 @@
-"""Opening text as people save it: UTF-8, or UTF-16 or UTF-32 with a byte-order mark, and any line ending."""
+"""Opening text as people save it: UTF-8, UTF-16 or UTF-32 with a byte-order mark, or Excel's Windows-1252."""
 
-import codecs
 import contextlib
 import gzip
 import json
+import math
 import zlib
 from collections.abc import Iterator
 from io import BufferedIOBase
 from pathlib import Path
 from typing import Any
 
+from charset_normalizer import from_bytes
+from charset_normalizer.utils import identify_sig_or_bom
+
 from harness.config.errors import InputError
+
+_WIDE = ("utf_32", "utf_16")
+_ENCODINGS = [*_WIDE, "utf_8", "cp1252"]  # in order of preference
+
+
+def text_of(data: bytes) -> str:
+    """Raises UnicodeError for what is not text."""
+    # Tables and logs are not prose, so how much a reading looks like a language must not count.
+    readings = from_bytes(
+        data, steps=1, chunk_size=64, threshold=math.inf, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+    )
+    reading = min(readings, key=lambda match: _ENCODINGS.index(match.encoding), default=None)
+    if reading is None or "\0" in str(reading):
+        raise UnicodeError("not text in a known encoding")
+    return str(reading)
 
 
 def encoding_of(start: bytes) -> str:
-    """The encoding of a file that begins with these four bytes."""
-    if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    return "utf-8-sig"
+    """The encoding of a stream. Its start may end inside a character, so only the byte-order mark can tell."""
+    marked, _ = identify_sig_or_bom(start)
+    return marked.replace("_", "-") if marked in _WIDE else "utf-8-sig"
 
 
 @contextlib.contextmanager
@@ -35,30 +50,22 @@ def open_bytes(path: Path) -> Iterator[BufferedIOBase]:
 
 
 def read_text(path: Path, max_mib: int) -> str:
-    """A whole file, plain or gzipped. What is not Unicode is taken for Windows-1252, which Excel writes."""
+    """A whole file, plain or gzipped."""
     with open_bytes(path) as file:
         raw = file.read((max_mib << 20) + 1)
     if len(raw) > max_mib << 20:
         raise InputError(f"{path} is larger than the limit of {max_mib} MiB.")
     if raw.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise InputError(f"{path} is a workbook or an archive. Save it as CSV, or unpack it.")
-    for encoding in (encoding_of(raw[:4]), "cp1252"):
-        with contextlib.suppress(UnicodeError):
-            if "\0" not in (text := raw.decode(encoding)):
-                return text
-    raise InputError(f"{path} is not text in a known encoding. Save it as UTF-8.")
+    try:
+        return text_of(raw)
+    except UnicodeError:
+        raise InputError(f"{path} is not text in a known encoding. Save it as UTF-8.") from None
 
 
 def read_json_object(path: Path, max_mib: int) -> dict[str, Any]:
     try:
-        if path.stat().st_size > max_mib << 20:
-            raise InputError(f"{path} is larger than the limit of {max_mib} MiB.")
-        raw = path.read_bytes()
-        document = json.loads(raw.decode(encoding_of(raw[:4])))
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}.") from None
-    except UnicodeError:
-        raise InputError(f"{path} is not UTF-8 text.") from None
+        document = json.loads(read_text(path, max_mib))
     except RecursionError:
         raise InputError(f"{path} is nested too deeply.") from None
     except ValueError as error:

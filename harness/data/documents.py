@@ -27,7 +27,7 @@ def read_pieces(path: Path, text_key: str) -> Iterator[Piece]:
     try:
         with path.open("rb") as raw:
             stream = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
-            text = io.TextIOWrapper(stream, encoding=encoding_of(stream.peek(4)[:4]))
+            text = io.TextIOWrapper(stream, encoding=encoding_of(stream.peek(4)))
             if _JSON_SUFFIXES & {suffix.lower() for suffix in path.suffixes[-2:]}:
                 yield from _json_lines(text, path, text_key)
             else:

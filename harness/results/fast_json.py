@@ -8,8 +8,6 @@ import json
 import re
 from typing import Any
 
-from harness.config.text_files import encoding_of
-
 try:
     import orjson
 except ImportError:
@@ -20,7 +18,7 @@ def loads(raw: bytes) -> Any:
     if orjson is not None:
         with contextlib.suppress(orjson.JSONDecodeError):
             return orjson.loads(raw)
-    return json.loads(raw.decode(encoding_of(raw[:4])), parse_constant=_refuse_constant)
+    return json.loads(raw, parse_constant=_refuse_constant)
 
 
 def dumps(document: Any) -> str:

@@ -12,7 +12,7 @@ import pytest
 from tests.support.programs import ROOT, require_program, run
 
 pytestmark = pytest.mark.slow
-OURS_TO_CARRY = ("hydra", "omegaconf", "antlr4", "yaml", "_yaml", "pyyaml", "pynvml", "nvidia_ml_py", "rich")
+OURS_TO_CARRY = ("hydra", "omegaconf", "antlr4", "yaml", "_yaml", "pyyaml", "pynvml", "nvidia_ml_py", "rich", "charset")
 
 
 def bare_python(tmp_path, without):
