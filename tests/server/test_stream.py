@@ -78,3 +78,24 @@ def test_events_that_arrive_together_give_no_pace():
 def test_a_broken_stream_fails_by_its_cause(stream, said):
     with pytest.raises(Failure, match=said):
         read(stream)
+
+
+@pytest.mark.parametrize(
+    ("part", "parts_taken", "said"),
+    [
+        (text("a"), 160, "limit of 160 tokens, with 24 tokens asked for"),
+        (text("a" * 1024), 10, "10,240 characters"),
+        (usage(8, 161), 0, "160 tokens"),
+        (text(""), 2240, "4,096 lines"),
+        (b"\n", 4480, "4,096 lines"),
+        (b"data:" + b"x" * 4091 + b"\n", 1024, "an event is longer than 4 MiB"),
+        (b"x" * 256, 16384, "a line is longer than 4 MiB"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_an_endless_stream_fails_at_its_limit(part, parts_taken, said):
+    answer = Answer(Timing(0.0, 24))
+    for _ in range(parts_taken):
+        answer.feed(part, 1.0)
+    with pytest.raises(Failure, match=f"too_large: .*{said}"):
+        answer.feed(part, 1.0)

@@ -9,6 +9,9 @@ from harness.workloads.server.failures import Cause, Failure, message_in
 
 MAX_EVENT_BYTES = 4 << 20
 MAX_BYTES_A_TOKEN = 4096
+MAX_OVERRUN, SPARE_TOKENS = 4, 64  # an answer may have this many times the tokens asked for, and these more
+MAX_CHARACTERS_A_TOKEN = 64
+MAX_LINES_A_TOKEN, SPARE_LINES = 16, 4096  # the spare ones are for keep-alive comments
 _MIN_SILENCE_S = 0.005
 _BROKEN_FINISHES = ("error", "abort")
 
@@ -23,11 +26,14 @@ class Answer:
         self._keep_text = keep_text
         timing.chunks_s = self._chunks_s = array("d")
         self._room = MAX_EVENT_BYTES + MAX_BYTES_A_TOKEN * timing.asked_tokens
-        self._rest = b""
+        self._lines_left = SPARE_LINES + MAX_LINES_A_TOKEN * timing.asked_tokens
+        self._most_tokens = SPARE_TOKENS + MAX_OVERRUN * timing.asked_tokens
+        self._characters_left = MAX_CHARACTERS_A_TOKEN * self._most_tokens
+        self._rest = bytearray()
         self._data: list[bytes] = []
         self._after_cr = self._is_error = self._reasoned = self._answered = self._had_event = False
         self._stray = b""  # the start of whatever was no event, for the message
-        self._texts = 0
+        self._texts = self._data_bytes = 0
         self._finished_s: float | None = None
 
     @property
@@ -38,22 +44,32 @@ class Answer:
     def feed(self, received: bytes, now_s: float) -> None:
         self._room -= len(received)
         if self._room < 0:
-            raise Failure(Cause.TOO_LARGE, f"the stream is far too long for {self.timing.asked_tokens} tokens")
+            raise self._past(f"{MAX_EVENT_BYTES >> 20} MiB and {MAX_BYTES_A_TOKEN >> 10} KiB a token")
         if self._after_cr:
             received = received.removeprefix(b"\n")
         self._after_cr = received.endswith(b"\r")
         if b"\r" in received:
             received = received.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-        *lines, self._rest = (self._rest + received).split(b"\n")
+        *lines, rest = received.split(b"\n")
+        if lines and self._rest:
+            lines[0] = bytes(self._rest) + lines[0]
+            self._rest.clear()
+        self._rest += rest  # in place, or a line that comes in small pieces would be copied for each
         if len(self._rest) > MAX_EVENT_BYTES:
             raise Failure(Cause.TOO_LARGE, f"a line is longer than {MAX_EVENT_BYTES >> 20} MiB")
         for line in lines:
             if line.startswith(b"data:"):
                 self._data.append(line[5:])
+                self._data_bytes += len(line)
             elif not line:
                 self._dispatch(now_s)
             else:
                 self._other_line(line)
+        if self._data_bytes > MAX_EVENT_BYTES:
+            raise Failure(Cause.TOO_LARGE, f"an event is longer than {MAX_EVENT_BYTES >> 20} MiB")
+        self._lines_left -= len(lines)
+        if self._lines_left < 0:
+            raise self._past(f"{SPARE_LINES:,} lines and {MAX_LINES_A_TOKEN} a token")
 
     def close(self, now_s: float) -> None:
         """At the end of the body, or after [DONE]."""
@@ -71,6 +87,10 @@ class Answer:
             raise Failure(Cause.NO_TEXT, "the answer held no text")
         self._add_silent_ending()
 
+    def _past(self, limit: str) -> Failure:
+        asked = self.timing.asked_tokens
+        return Failure(Cause.TOO_LARGE, f"the stream ran past the limit of {limit}, with {asked:,} tokens asked for")
+
     def _other_line(self, line: bytes) -> None:
         if line.startswith(b"error:"):  # older llama.cpp
             raise Failure(Cause.STREAM_ERROR, message_in(line[6:]))
@@ -84,6 +104,7 @@ class Answer:
     def _dispatch(self, now_s: float) -> None:
         data = b"\n".join(self._data).strip()
         self._data.clear()
+        self._data_bytes = 0
         if self.done:
             return
         if self._is_error:
@@ -110,6 +131,11 @@ class Answer:
             text, thought = choice.get("text") or "", ""
         if piece := thought + text:
             self._texts += 1
+            self._characters_left -= len(piece)
+            if self._texts > self._most_tokens:
+                raise self._past(f"{self._most_tokens:,} tokens")
+            if self._characters_left < 0:
+                raise self._past(f"{MAX_CHARACTERS_A_TOKEN * self._most_tokens:,} characters")
             if not self._chunks_s or self._chunks_s[-1] != now_s:  # events that arrive together are one chunk
                 self._chunks_s.append(now_s)
             if self._keep_text:
@@ -128,6 +154,8 @@ class Answer:
         timing.input_tokens = _count(usage.get("prompt_tokens")) or None  # a 0 is a server that does not count
         timing.output_tokens = _count(usage.get("completion_tokens")) or None
         timing.cached_tokens = _count((usage.get("prompt_tokens_details") or {}).get("cached_tokens"))
+        if (timing.output_tokens or 0) > self._most_tokens:
+            raise self._past(f"{self._most_tokens:,} tokens")
 
     def _add_silent_ending(self) -> None:
         """Special tokens are counted but have no text. Where an answer ends in them, it ends at its finish chunk."""
