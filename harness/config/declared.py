@@ -12,8 +12,11 @@ from harness.config.catalog import Catalog
 from harness.config.errors import InputError, suggestion
 from harness.config.hardware_names import hardware_named
 from harness.config.hf_config import read_model
+from harness.config.hf_quantization import checkpoint_format
+from harness.config.hub import ModelFiles
 from harness.config.spec import HardwareSpec, ModelSpec, PrecisionSpec, from_dict, plain_values
 from harness.config.validate import MAX_COUNT, MAX_TEXT
+from harness.config.validate_model import check_model
 
 GROUPS = ("model", "precision", "hardware")
 KEYS: dict[str, type] = {
@@ -74,7 +77,8 @@ class Declared:
         if source := self.get("model.source"):
             if self.get("model") not in (None, "hf"):
                 raise InputError(f"model.source does not go with model={self.get('model')}. Write model=hf.")
-            values = {"name": "hf"} | read_model(source, None, None)
+            quantized = checkpoint_format(ModelFiles("model.source", source))  # an import needs only the shape
+            values = read_model(source, None, "random" if quantized else None)
         elif self.get("model") == "hf":
             raise InputError("model=hf needs model.source, a folder or a Hugging Face id.")
         elif not (values := self._section("model")):
@@ -84,7 +88,9 @@ class Declared:
         except TypeError:
             raise InputError(f"model={self.get('model')} does not set its whole shape.") from None
         layers = self.get("model.layers") or model.layers
-        return dataclasses.replace(model, layers=layers, proxy=model.proxy or layers != model.layers)
+        model = dataclasses.replace(model, layers=layers, proxy=model.proxy or layers != model.layers)
+        check_model(model)
+        return model
 
     @functools.cached_property
     def hardware(self) -> HardwareSpec | None:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from harness.config.errors import InputError
+from harness.config.hf_quantization import checkpoint_format, precision_advice
 from harness.config.hub import ModelFiles
 from harness.config.text_files import read_json_object
 
@@ -30,8 +31,11 @@ def read_model(source: str, revision: str | None, weights: str | None) -> dict[s
         raise InputError(f"{path}: {error}") from None
     weights = weights or ("pretrained" if files.has_weights() else "random")
     if weights == "pretrained":
-        if config.get("quantization_config"):
-            raise InputError(f"model.source: {source} holds quantized weights. Add model.weights=random.")
+        if quantized := checkpoint_format(files):
+            raise InputError(
+                f"model.source: {source} holds quantized weights ({quantized}), which cannot be loaded. "
+                f"Add model.weights=random, and {precision_advice(quantized)}."
+            )
         shape["bench_lr"] = _FINE_TUNING_LR
     folder = files.folder
     commit = None if folder else path.parent.name  # the Hub's cache names a snapshot after its commit

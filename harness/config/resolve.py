@@ -11,6 +11,8 @@ from harness.config.catalog import Catalog, Values
 from harness.config.errors import InputError
 from harness.config.goodput import with_whole_paths
 from harness.config.hf_config import read_model
+from harness.config.hf_quantization import checkpoint_format, precision_advice
+from harness.config.hub import ModelFiles
 from harness.config.inference import with_serving_ranks, with_traffic
 from harness.config.smoke import shrink, without_target
 from harness.config.spec import ModelSpec, ParallelSpec, Spec, from_dict
@@ -109,7 +111,15 @@ def _named(values: Values, group: str, catalog: Catalog) -> Values:
 
 def _precision(values: Values, catalog: Catalog, default: str) -> Values:
     precision = _named(values, "precision", catalog)
-    return precision if precision["name"] else catalog.option("precision", default) | _stated(precision)
+    if precision["name"]:
+        return precision
+    source, revision = values["model"].get("source"), values["model"].get("revision")
+    if source and (quantized := checkpoint_format(ModelFiles("model.source", source, revision))):
+        raise InputError(
+            f"model.source: the checkpoint in {source} is {quantized} by its quantization_config, "
+            f"and the default precision is {default}. Add {precision_advice(quantized)}."
+        )
+    return catalog.option("precision", default) | _stated(precision)
 
 
 def _model(values: Values, catalog: Catalog, default: str) -> Values:

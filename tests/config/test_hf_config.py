@@ -3,6 +3,8 @@ import json
 import pytest
 
 from harness.config.compose import compose_spec
+from harness.config.declared import Declared
+from harness.config.errors import InputError
 from tests.support.specs import refusal
 
 LLAMA = {
@@ -38,3 +40,38 @@ def test_a_config_without_weights_is_a_random_model(tmp_path, encoding):
 def test_what_we_would_compute_differently_is_refused(tmp_path, text, said):
     (tmp_path / "config.json").write_text(text)
     assert said in refusal("model=hf", f"model.source={tmp_path}")
+
+
+@pytest.mark.parametrize(
+    ("stated", "number_format", "precision"),
+    [
+        ({"quant_method": "fbgemm_fp8"}, "FP8", "fp8"),
+        ({"quant_method": "modelopt", "quant_algo": "NVFP4"}, "NVFP4", "nvfp4"),
+        ({"config_groups": {"group_0": {"weights": {"type": "float", "num_bits": 8}}}}, "FP8", "fp8"),
+        ({"quant_method": "awq", "bits": 4}, "4-bit awq", "bf16"),
+    ],
+)
+def test_a_quantized_checkpoint_has_no_default_precision(tmp_path, stated, number_format, precision):
+    (tmp_path / "config.json").write_text(json.dumps(LLAMA | {"quantization_config": stated}))
+    said = refusal("model=hf", f"model.source={tmp_path}", "hardware=h100")
+    assert f"is {number_format} by" in said and f"Add precision={precision}" in said
+
+
+def test_the_shape_of_a_quantized_checkpoint_can_be_planned_and_imported(tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps(LLAMA))
+    (tmp_path / "hf_quant_config.json").write_text('{"quantization": {"quant_algo": "FP8"}}')
+    (tmp_path / "model.safetensors").touch()
+    source = f"model.source={tmp_path}"
+    assert "(FP8), which cannot be loaded. Add model.weights=random, and precision=fp8" in refusal(source)
+    assert compose_spec([source, "model.weights=random", "precision=fp8"]).precision.name == "fp8cs"
+    assert Declared.parse([source]).model.layers == 3
+
+
+def test_an_import_refuses_a_model_as_a_plan_does(tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps(LLAMA | {"num_key_value_heads": 3}))
+    (tmp_path / "model").mkdir()
+    (tmp_path / "model/both.yaml").write_text("defaults: [tiny_moe, _self_]\nffn: 64\n")
+    for override in ("model=both", f"model.source={tmp_path}"):
+        with pytest.raises(InputError) as caught:
+            Declared.parse([override], str(tmp_path)).config("pretrain")
+        assert str(caught.value) == refusal(override, config_dir=str(tmp_path))
