@@ -1,6 +1,7 @@
 """Results go to standard output; everything else goes to standard error."""
 
 import contextlib
+import functools
 import json
 import re
 import sys
@@ -15,6 +16,12 @@ _NUMERIC = re.compile(r"-|[-+]?[\d,.]+[%x]?")
 def note(message: str) -> None:
     with contextlib.suppress(OSError):  # a closed terminal or a full disk must not lose a run
         print(printable(message), file=sys.stderr, flush=True)
+
+
+@functools.cache
+def warn_once(message: str) -> None:
+    """Each point of a sweep would repeat it."""
+    note(f"warning: {message}")
 
 
 def write(text: str) -> None:

@@ -21,7 +21,7 @@ from harness.explorer.projections import add_projections
 from harness.explorer.runs import Run, read_run
 from harness.explorer.values import Shared, natural
 from harness.results.flags import Flag
-from harness.results.prices import price_list
+from harness.results.prices import Warn, price_list
 from harness.results.record import Result
 from harness.results.reference import published_results
 from harness.results.store import Store
@@ -35,9 +35,11 @@ _USE_CASES = {
 }
 
 
-def build_document(results: Sequence[Result], store: Store, budget: BudgetSpec) -> dict[str, Any]:
+def build_document(
+    results: Sequence[Result], store: Store, budget: BudgetSpec, warn: Warn | None = None
+) -> dict[str, Any]:
     """`results` come oldest first. One that cannot be read is named in `skipped`."""
-    prices, shared, catalog = price_list(budget.prices), Shared(), Catalog()
+    shared, catalog = Shared(), Catalog()
     runs, skipped = [], []
     for result in {result.id: result for result in (*results, *published_results())}.values():
         try:
@@ -48,7 +50,9 @@ def build_document(results: Sequence[Result], store: Store, budget: BudgetSpec) 
     add_projections(training)
     sizes = {point.row["gpus"] for point in training}
     sizes |= {size[0] for point in training for size in point.row.get("larger", ())}
-    hardware = {run.row["hardware"] for run in runs} | {price.hardware for price in prices}
+    hardware = {run.row["hardware"] for run in runs}
+    prices = price_list(budget.prices, warn, hardware)
+    hardware |= {price.hardware for price in prices}
     return {
         "version": __version__,
         "built": datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC"),

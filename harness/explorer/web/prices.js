@@ -12,8 +12,8 @@ function offersFor(hardware) {
   return (LISTED.get(hardware) ?? []).map((price) => {
     const edit = editedPrices.get(priceKey(hardware, price.provider));
     const source = price.indicative ? `list price${price.date ? `, ${price.date}` : ""}` : price.source;
-    const offer = { usd: price.usd_per_gpu_hour, provider: price.provider, source, own: !price.indicative };
-    return edit ? { ...offer, usd: edit, source: "your price", own: true } : offer;
+    const offer = { usd: price.usd_per_gpu_hour, provider: price.provider, source, own: !price.indicative, plan: price.plan };
+    return edit ? { ...offer, usd: edit, source: "your price", own: true, plan: null } : offer;
   });
 }
 
@@ -30,6 +30,7 @@ function priceOf({ hardware, provider, price: stated }) {
     offers = named.length ? named : offers.filter((offer) => !offer.provider);
   }
   if (offers.some((offer) => offer.own)) offers = offers.filter((offer) => offer.own);
+  if (offers.some((offer) => !offer.plan)) offers = offers.filter((offer) => !offer.plan);
   const middle = offers.sort((a, b) => a.usd - b.usd)[(offers.length - 1) >> 1];
   if (!middle) return null;
   const whose = offers.length > 1 ? `${offers.length === 2 ? "lower" : "median"} of ${offers.length} ${middle.own ? "of your" : "list"} prices` : null;
