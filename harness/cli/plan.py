@@ -9,7 +9,7 @@ from harness.cli.describe import print_result
 from harness.cli.describe_plan import print_scaling, print_search, print_side_by_side
 from harness.cli.jobs import jobs_from, print_configs, swept_keys
 from harness.cli.main import EXIT_BAD_INPUT
-from harness.cli.output import note, print_json, write
+from harness.cli.output import note, print_json, warn_once, write
 from harness.cli.own_runs import FAILURE_COSTS, failure_costs, measured_runs, step_times
 from harness.config.compose import Job
 from harness.config.errors import InputError
@@ -68,7 +68,7 @@ def _plan(job: Job, spec: Spec, arguments: argparse.Namespace) -> Result:
         origins |= {name: f"measured in {costs[name][1]}" for name in measured}
         spec = dataclasses.replace(spec, budget=dataclasses.replace(spec.budget, **measured))
 
-    price = price_for(spec)
+    price = price_for(spec, arguments.config_dir, warn_once)
     usd = price.usd_per_gpu_hour if price else None
     readings = plan_metrics(spec, usd, calibration)
     if arguments.search:
