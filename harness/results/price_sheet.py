@@ -52,9 +52,9 @@ def read_offers(path: Path) -> list[Offer]:
         row, cell = dict(zip(names, cells, strict=True)), cells[price_at]
         name = _first(row, _HARDWARE_COLUMNS)
         where = f"{path}: the price of {name[:40] or 'a row with no hardware'}"
-        amount, beside = _split_amount(cell, where)
-        units = [headers[price_at], beside, *(row.get(column, "") for column in _UNIT_COLUMNS)]
-        words = _unit_words(units, where)
+        amount, cell_words = _split_amount(cell, where)
+        units = [headers[price_at], *(row.get(column, "") for column in _UNIT_COLUMNS)]
+        words = cell_words | _unit_words(units, where)
         if mentioned and not words & _DOLLARS:
             raise InputError(f"{path} mentions {mentioned[0]}, {_CONVERT}")
         if not name or not 0 < amount < 1e6:
@@ -89,7 +89,7 @@ def _words(text: str) -> set[str]:
 def _price_column(path: Path, headers: Sequence[str]) -> int:
     """Of several, the one in dollars an hour, and then the one for a single GPU."""
     ranks = {
-        index: (bool(_foreign(header)), "gpu" not in words, not words & _DOLLARS)
+        index: (_foreign(header), "gpu" not in words, not words & _DOLLARS)
         for index, header in enumerate(headers)
         if ((words := _words(header)) & (_PRICE | _DOLLARS | _HOUR) or _OTHER_CURRENCY.search(header))
         and column_name(header) not in (*_UNIT_COLUMNS, *_PLAN_COLUMNS)
@@ -104,25 +104,25 @@ def _price_column(path: Path, headers: Sequence[str]) -> int:
     return best
 
 
-def _split_amount(cell: str, where: str) -> tuple[float, str]:
-    """The number, and what stands around it, as in `$2.50/hr`."""
+def _split_amount(cell: str, where: str) -> tuple[float, set[str]]:
+    """The number, and the words around it, as in `$2.50/hr`."""
     if len(cell) > _MAX_CELL_CHARACTERS or not (found := _AMOUNT.search(cell)):
         raise InputError(f"{where}: {cell[:40]!r} is not a number. Leave a price that is unknown empty.")
+    if _foreign(around := f"{cell[: found.start()]} {cell[found.end() :]}"):
+        raise InputError(f"{where} is {cell[:60]!r}, which is not one amount in US dollars per hour.")
     number = Cell(found[0])
     number.decimal_mark = getattr(cell, "decimal_mark", None)
-    return parse_number(number, where) or 0, f"{cell[: found.start()]} {cell[found.end() :]}"
+    return parse_number(number, where) or 0, _words(around)
 
 
-def _foreign(unit: str) -> str | None:
-    """What makes it something other than dollars an hour."""
-    currency = _OTHER_CURRENCY.search(unit)
-    return currency[0] if currency else min(_words(unit) - _UNDERSTOOD, default=None)
+def _foreign(unit: str) -> bool:
+    """Whether it says anything other than dollars an hour."""
+    return bool(_OTHER_CURRENCY.search(unit) or _words(unit) - _UNDERSTOOD)
 
 
 def _unit_words(units: Sequence[str], where: str) -> set[str]:
-    for unit in units:
-        if foreign := _foreign(unit):
-            raise InputError(f"{where} says {foreign[:40]!r} in {unit.strip()[:60]!r}, {_CONVERT}")
+    if foreign := next(filter(_foreign, units), None):
+        raise InputError(f"{where} is given as {foreign[:60]!r}, {_CONVERT}")
     return _words(" ".join(units))
 
 

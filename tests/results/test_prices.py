@@ -63,7 +63,7 @@ def test_rows_that_disagree_give_their_median_and_a_warning(priced):
         ("gpu,price / h200,CA$3", r"CA\$"),
         ("All prices in EUR / gpu,price / h200,3", "EUR"),
         ("gpu,price per month / h200,2100", "month"),
-        ("gpu,price / h200,2-3", "'3'"),
+        ("gpu,price / h200,2-3", "'2-3', which is not one amount"),
         ("gpu,gpus,price / h200,8,26", "one GPU or for all 8"),
         ("gpu,price per node / h200,26", "gpus_per_node"),
         ("gpu,price,cost / h200,3,2", "both 'price' and 'cost'"),
