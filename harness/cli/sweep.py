@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from statistics import fmean
 
-from harness.cli.compare import print_precision_table
+from harness.cli.describe_comparison import print_precision_table
 from harness.cli.output import print_table, write
 from harness.metrics.latency import SHARE_TO_KEEP_LIMITS
 from harness.metrics.stats import variation

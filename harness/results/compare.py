@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import zip_longest
 from statistics import fmean
 from typing import Any
 
@@ -12,7 +11,9 @@ from harness.metrics.readings import Missing, Readings
 from harness.results.flags import Flag
 from harness.results.query import flat_config, value_of
 from harness.results.record import REHEARSED, Result
+from harness.results.work import other_work, unknown_settings, why_not_repeats, work_of
 
+FINISHED = ("ok", "interrupted")  # the statuses that leave figures to compare
 _RATIOS = {
     "speed_ratio": "tokens_per_s",
     "speed_per_gpu_ratio": "tokens_per_s_per_gpu",
@@ -32,9 +33,6 @@ _DECIDE_LOSSES = (
     "model.", "seed", "device", "data.text_key", "train.seq_len", "train.global_batch", "train.routing", "train.lr",
     "train.weight_decay", "train.clip_norm",
 )  # fmt: skip
-_DECIDE_WORK = ("workload.", "model.", "train.seq_len", "train.routing", "infer.input_len", "infer.output_len")
-_NO_WORK = ("model.bench_", "model.weights", "model.revision", "model.source")
-_MAY_VARY = ("seed", "label", "repeats", "system.")
 _DOUBTFUL = (
     Flag.UNSTEADY, Flag.THROTTLED, Flag.SHARED_GPU, Flag.POWER_LIMITED, Flag.STRAGGLER, Flag.PARTIAL, Flag.ABOVE_PEAK,
     Flag.NO_WARMUP, Flag.RECOMPILED, Flag.SHORT_OUTPUT, Flag.FAILED_REQUESTS, Flag.CLIENT_LIMITED, Flag.PREFIX_CACHE,
@@ -51,6 +49,22 @@ class Comparison:
     differences: dict[str, list[Any]]  # setting: [baseline's, other's]
     changes: dict[str, Change] = field(default_factory=dict)  # the ratios among the figures, with their intervals
     warnings: list[str] = field(default_factory=list)
+    other_work: str | None = None  # a setting that makes their work differ; there is then no verdict
+    unknown: dict[str, list[str]] = field(default_factory=dict)  # the settings that `a` and `b` do not state
+
+    @property
+    def per_gpu(self) -> bool:
+        """Whether speed is judged per GPU. The totals stand in only where nothing shows that the counts differ."""
+        return "speed_per_gpu_ratio" in self.changes or None not in self.differences.get("gpus", [None])
+
+    @property
+    def speed_figure(self) -> str:
+        return "speed_per_gpu_ratio" if self.per_gpu else "speed_ratio"
+
+    @property
+    def speed(self) -> Change | None:
+        """The change that a verdict rests on."""
+        return self.changes.get(self.speed_figure)
 
 
 def compare(baseline: Result, other: Result) -> Comparison:
@@ -58,19 +72,22 @@ def compare(baseline: Result, other: Result) -> Comparison:
 
 
 def compare_groups(baselines: Sequence[Result], others: Sequence[Result]) -> Comparison:
-    """Each side holds repeats of one job. Its first stands for its settings and losses."""
+    """Each side holds repeats of one job, and its first stands for its settings and losses. `pair_up` sorts others."""
     baseline, other = baselines[0], others[0]
-    differences = _differences(baseline, other)
-    unranked = next(
-        filter(None, (_why_unranked(a, b) for a, b in zip_longest(baselines, others, fillvalue=baseline))), None
-    )
+    differences, apart = _differences(baseline, other), other_work(work_of(baseline), work_of(other))
+    reasons = [_why_unranked(run, other) for run in baselines]
+    reasons += [*(_why_unranked(baseline, run) for run in others), _why_mixed("A", baselines), _why_mixed("B", others)]
+    unranked = next(filter(None, reasons), None)
     found = {name: unranked or _change(baselines, others, metric) for name, metric in _ratios(baseline).items()}
     changes = {name: change for name, change in found.items() if isinstance(change, Change)}
     figures: Readings = found | {name: change.ratio for name, change in changes.items()}
-    interval = changes["speed_ratio"].interval if "speed_ratio" in changes else None
+    unknown = {"a": unknown_settings(baseline), "b": unknown_settings(other)}
+    warnings = list(_warnings(baselines, others, apart))
+    comparison = Comparison(baseline, other, figures, differences, changes, warnings, apart, unknown)
+    interval = comparison.speed.interval if comparison.speed else None
     noisy = interval[0] <= 1 <= interval[1] if interval else Missing("a run has no 95% interval")
     figures |= {"speed_within_noise": unranked or noisy} | _loss_gaps(baseline, other, differences)
-    return Comparison(baseline, other, figures, differences, changes, list(_warnings(baselines, others, differences)))
+    return comparison
 
 
 def speed_metric(result: Result) -> str:
@@ -108,7 +125,7 @@ def _why_unranked(baseline: Result, other: Result) -> Missing | None:
     for result in (baseline, other):
         if result.basis == REHEARSED:
             return Missing(f"{result.id} is a rehearsal, in which no kernel ran")
-        if result.status not in ("ok", "interrupted"):
+        if result.status not in FINISHED:
             return Missing(f"{result.id} ended as {result.status}")
         if Flag.EMULATED in result.flags:
             return Missing(f"{result.setting('precision')} was emulated")
@@ -119,6 +136,11 @@ def _why_unranked(baseline: Result, other: Result) -> Missing | None:
     if "published" in (baseline.basis, other.basis) and Flag.PROXY in (*baseline.flags, *other.flags):
         return Missing("a proxy is not the published model")
     return None
+
+
+def _why_mixed(side: str, runs: Sequence[Result]) -> Missing | None:
+    apart = next(filter(None, (why_not_repeats(runs[0], run) for run in runs[1:])), None)
+    return Missing(f"the runs of {side} are not repeats of one job: they differ in {apart}") if apart else None
 
 
 def _change(baselines: Sequence[Result], others: Sequence[Result], metric: str) -> Change | Missing:
@@ -132,21 +154,22 @@ def _change(baselines: Sequence[Result], others: Sequence[Result], metric: str) 
     return change
 
 
-def _warnings(
-    baselines: Sequence[Result], others: Sequence[Result], differences: dict[str, list[Any]]
-) -> Iterator[str]:
-    if work := [key for key in differences if key.startswith(_DECIDE_WORK) and not key.startswith(_NO_WORK)]:
-        yield f"the runs do different work, and are not comparable token for token: they differ in {work[0]}"
+def _warnings(baselines: Sequence[Result], others: Sequence[Result], apart: str | None) -> Iterator[str]:
+    if apart:
+        yield f"the runs do different work, and are not comparable token for token: they differ in {apart}"
     if shared := {run.id for run in baselines} & {run.id for run in others}:
         yield f"{min(shared)} is on both sides, which hides a difference"
     for side, runs in (("A", baselines), ("B", others)):
-        apart = {key for run in runs[1:] for key in _differences(runs[0], run) if not key.startswith(_MAY_VARY)}
-        if apart:
-            yield f"the runs of {side} are not repeats of one job: they differ in {min(apart)}"
+        if mixed := _why_mixed(side, runs):
+            yield mixed.reason
+        elif software := {key for run in runs[1:] for key in _differences(runs[0], run) if key.startswith("system.")}:
+            yield f"the repeats of {side} differ in {min(software)}"
         if doubts := sorted({flag for run in runs for flag in run.flags if flag in _DOUBTFUL}):
             yield f"{side} is flagged {', '.join(doubts)}"
         if runs[0].basis not in ("measured", REHEARSED):
             yield f"{side} is {runs[0].basis}: the settings that it does not state are unknown, and may differ too"
+        if unknown := unknown_settings(runs[0]):
+            yield f"unknown for {side}: {', '.join(unknown)}"
 
 
 def _loss_gaps(baseline: Result, other: Result, differences: dict[str, list[Any]]) -> Readings:

@@ -1,0 +1,171 @@
+"""The lines and tables that describe a comparison."""
+
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any
+
+from harness.cli.output import print_pairs, print_table, write
+from harness.estimate.capacity import GIB
+from harness.metrics.change import Change
+from harness.metrics.readings import Missing
+from harness.results.compare import Comparison, describe_speed
+from harness.results.gate import Verdict
+from harness.results.pairing import LeftOut, Pair, Pairing
+from harness.results.query import value_of
+from harness.results.record import Result
+from harness.results.table import UNKNOWN, job_title, number, printable, text
+
+_METRIC_ROWS = {
+    "tokens/s": ("tokens_per_s", number("{:,.0f}"), "speed_ratio"),
+    "tokens/s per GPU": ("tokens_per_s_per_gpu", number("{:,.0f}"), "speed_per_gpu_ratio"),
+    "peak memory, GiB": ("peak_memory_bytes", number("{:.2f}", GIB), "memory_ratio"),
+    "power per GPU, W": ("power_w", number("{:.0f}"), "power_ratio"),
+    "tokens/J": ("tokens_per_joule", number("{:,.2f}"), "tokens_per_joule_ratio"),
+    "quantized products": ("quantized_gemms", number("{:,.0f}"), None),
+}
+_INFERENCE_ROWS = {
+    "tokens/s": ("output_tokens_per_s", number("{:,.0f}"), "speed_ratio"),
+    "tokens/s per GPU": ("output_tokens_per_s_per_gpu", number("{:,.0f}"), "speed_per_gpu_ratio"),
+    "median TTFT, ms": ("ttft_ms.p50", number("{:,.1f}"), "ttft_ratio"),
+    "median TPOT, ms": ("tpot_ms.p50", number("{:,.2f}"), "tpot_ratio"),
+}
+_GOODPUT_ROWS = {"goodput": ("goodput", number("{:.1%}"), "goodput_ratio")}
+_NOISE = {
+    "between runs": "the intervals come from the spread between the repeats",
+    "within runs": "the interval covers step-to-step noise alone; repeats also show what varies between runs",
+    "unknown": "unknown: compare groups of repeats to get an interval",
+}
+_WORK_SHOWN = ("train.seq_len", "infer.input_len", "infer.output_len", "infer.concurrency", "infer.rate")
+_GROUPS = ("model", "precision", "hardware")
+_times, _signed_percent, _percent = number("{:.2f}x"), number("{:+.2%}"), number("{:.2%}")
+
+
+def print_pairing(pairing: Pairing, verdicts: Sequence[Verdict | Missing | None]) -> None:
+    """A verdict is None where no gate was asked for."""
+    if len(pairing.pairs) == 1:
+        _print_comparison(pairing.pairs[0], verdicts[0])
+    else:
+        _print_pairs_in_brief(pairing.pairs, verdicts)
+    for title, left_out in (("failed", pairing.failed), ("no partner", pairing.unpartnered)):
+        if left_out:
+            print_pairs([(title, left_out_text(each)) for each in left_out])
+
+
+def left_out_text(left_out: LeftOut) -> str:
+    return printable(f"{left_out.side}'s {_ids(left_out.runs)}: {left_out.reason}")
+
+
+def _ids(runs: Sequence[Result]) -> str:
+    return ",".join(run.id for run in runs)
+
+
+def _print_pairs_in_brief(pairs: Sequence[Pair], verdicts: Sequence[Verdict | Missing | None]) -> None:
+    write(f"{len(pairs)} pairs of jobs did the same work. `harness compare A B` gives all the figures of one.\n")
+    for (baselines, others, comparison), verdict in zip(pairs, verdicts, strict=True):
+        work = ((key, others[0].setting(key)) for key in _WORK_SHOWN)
+        title = ", ".join([job_title(others[0]), *(f"{key}={value}" for key, value in work if value)])
+        write(f"\n{printable(title)}\n")
+        differences = (f"{key} ({text(a)}, {text(b)})" for key, (a, b) in _main_differences(comparison).items())
+        lines = [("A", _ids(baselines)), ("B", _ids(others)), ("they differ in", ", ".join(differences))]
+        lines += [("speed", _speed_verdict(comparison))]
+        ratios = {"ratio": comparison.speed, "goodput": comparison.changes.get("goodput_ratio")}
+        lines += [(name, change_text(change)) for name, change in ratios.items() if change]
+        print_pairs([line for line in lines if line[1]] + _closing_lines(comparison, verdict))
+    write("\n")
+
+
+def _main_differences(comparison: Comparison) -> dict[str, list[Any]]:
+    """Where two models or presets differ by name, their fields would only repeat that."""
+    renamed = tuple(f"{group}." for group in _GROUPS if f"{group}.name" in comparison.differences)
+    return {
+        key.removesuffix(".name"): values
+        for key, values in comparison.differences.items()
+        if key.endswith((".name", "_layers_bf16", ".layers")) or not key.startswith(renamed)
+    }
+
+
+def _closing_lines(comparison: Comparison, verdict: Verdict | Missing | None) -> list[tuple[str, str]]:
+    lines = [("warning", warning) for warning in comparison.warnings]
+    if isinstance(verdict, Missing):
+        return [*lines, ("verdict", f"none: {verdict.reason}")]
+    advice = ": it fell past the threshold, and more repeats would settle it" * (verdict == Verdict.WITHIN_NOISE)
+    basis = ", per GPU" * _on_unlike_gpu_counts(comparison)
+    return [*lines, ("verdict", f"{verdict}{basis}{advice}")] if verdict else lines
+
+
+def change_text(change: Change | None) -> str:
+    if change is None:
+        return UNKNOWN
+    return _times(change.ratio) + (" ({:.3f} to {:.3f})".format(*change.interval) if change.interval else "")
+
+
+def _mean(runs: Sequence[Result], metric: str) -> float | None:
+    values = [value_of(run, metric) for run in runs]
+    return fmean(values) if all(isinstance(value, int | float) for value in values) else None
+
+
+def print_precision_table(comparisons: Sequence[Comparison]) -> None:
+    if not comparisons:
+        return
+    rows = [["run", "model", "precision", "speed", "memory", "tokens/J", "last loss", "largest gap", "flags"]]
+    for each in comparisons:
+        run, figures = each.other, each.figures
+        names = [text(run.id), text(run.setting("model")), text(run.setting("precision"))]
+        ratios = [_times(figures[name]) for name in ("speed_ratio", "memory_ratio", "tokens_per_joule_ratio")]
+        gaps = [_signed_percent(figures["last_loss_gap"]), _percent(figures["max_loss_gap"])]
+        rows.append([*names, *ratios, *gaps, text(run.flags)])
+    write("\nAgainst bf16. An emulated run has no ratios: only its loss is that of the format.\n")
+    print_table(rows)
+
+
+def _print_comparison(pair: Pair, verdict: Verdict | Missing | None) -> None:
+    *sides, comparison = pair
+    runs, figures = (comparison.baseline, comparison.other), comparison.figures
+    rows = [["", "A", "B", "B against A (95% interval)"]]
+    rows += [[name, *(text(getattr(run, name)) for run in runs), ""] for name in ("id", "basis", "status", "flags")]
+    rows.append(["runs", *(str(len(side)) for side in sides), ""])
+    own_rows = {"inference": _INFERENCE_ROWS, "goodput": _GOODPUT_ROWS}.get(comparison.baseline.workload, {})
+    for name, (metric, show, ratio) in (_METRIC_ROWS | own_rows).items():
+        name = f"output {name}" if metric.startswith("output_") else name
+        change = change_text(comparison.changes.get(ratio)) if ratio else ""
+        rows.append([name, *(show(_mean(side, metric)) for side in sides), change])
+    if trains := comparison.baseline.workload != "inference":
+        rows.append(["last loss", *(number("{:.4f}")(_last_loss(run)) for run in runs), ""])
+    rows += [[text(key), *map(text, values), "differs"] for key, values in _main_differences(comparison).items()]
+    print_table(rows)
+    write("\n")
+    verdicts = [("speed", _speed_verdict(comparison)), *([("loss", _loss_verdict(figures))] if trains else [])]
+    if speed := comparison.speed:
+        verdicts.append(("noise", _NOISE[speed.noise]))
+    print_pairs([*verdicts, *_closing_lines(comparison, verdict)])
+
+
+def _speed_verdict(comparison: Comparison) -> str:
+    figures = comparison.figures
+    if isinstance(ratio := figures[comparison.speed_figure], Missing):
+        return f"not compared: {ratio.reason}"
+    if comparison.other_work:
+        return f"no verdict: the runs did different work ({comparison.other_work})"
+    same_price = not {"gpus", "hardware.name", "provider"} & comparison.differences.keys()
+    verdict = describe_speed(ratio) + (" and cost" if ratio >= 1 and same_price else "")
+    if _on_unlike_gpu_counts(comparison):
+        first, second = (run.setting("gpus") or "unknown" for run in (comparison.baseline, comparison.other))
+        verdict = f"{ratio - 1:+.1%} per GPU, since the GPU counts are {first} and {second}"
+    verdict += "; within the runs' noise" if figures["speed_within_noise"] is True else ""
+    return verdict + (" (on a CPU)" if "cpu" in comparison.other.flags else "")
+
+
+def _on_unlike_gpu_counts(comparison: Comparison) -> bool:
+    first, second = (run.setting("gpus") for run in (comparison.baseline, comparison.other))
+    return comparison.per_gpu and (first != second or first is None)
+
+
+def _loss_verdict(figures: dict[str, Any]) -> str:
+    if isinstance(last := figures["last_loss_gap"], Missing):
+        return f"not compared: {last.reason}"
+    mean, largest = figures["mean_loss_gap"], figures["max_loss_gap"]
+    return f"{last:+.2%} at the last step that both took; the gap averages {mean:.2%} and reaches {largest:.2%}"
+
+
+def _last_loss(result: Result) -> float | None:
+    return (result.metrics.get("losses") or [None])[-1]
