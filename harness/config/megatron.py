@@ -23,6 +23,8 @@ _FP8_RECIPES = {"current": "tensorwise", "delayed": "delayed", "block": "blockwi
 def megatron_settings(spec: Spec) -> dict[str, Any]:
     """Plain values for TransformerConfig, DistributedDataParallelConfig and OptimizerConfig."""
     settings = _layout(spec) | _recompute(spec) | _precision(spec)
+    if not _shards_optimizer(spec):
+        settings |= {"use_distributed_optimizer": False, "overlap_param_gather": False}
     if spec.model.experts:
         settings["moe_router_dtype"] = "fp32"  # as in our decoder
     if spec.train.routing == "balanced":
@@ -46,14 +48,21 @@ def conditions(spec: Spec) -> dict[str, tuple[bool, str]]:
     overlap = parallel.ep > 1 and (parallel.pp == 1 or parallel.vp > 1) and precision.dtype == "bfloat16"
     tp_overlap = parallel.tp > 1 and asked.get("sequence_parallel", True)
     sums_only = parallel.fsdp or asked.get("nccl_ub") or asked.get("calculate_per_token_loss")
+    sharded = _shards_optimizer(spec)
     return {
         "average_in_collective": (not sums_only, "no FSDP, no registered NCCL buffers and no per-token loss"),
         "fp8_dot_product_attention": fp8,
-        "fp8_param_gather": fp8,
-        "fp4_param_gather": (precision.scaling == "nvfp4", "precision=nvfp4"),
-        "use_precision_aware_optimizer": (precision.number_format == "bf16", "precision=bf16"),
+        "fp8_param_gather": (fp8[0] and sharded, f"{fp8[1]}, and the distributed optimizer"),
+        "fp4_param_gather": (precision.scaling == "nvfp4" and sharded, "precision=nvfp4 and the distributed optimizer"),
+        "use_precision_aware_optimizer": (
+            precision.number_format == "bf16" and sharded and asked.get("optimizer", "adam") == "adam",
+            "precision=bf16 and a distributed Adam",
+        ),
         "tp_comm_overlap": (tp_overlap and precision.scaling != "nvfp4", "parallel.tp above 1, and no NVFP4"),
-        "overlap_param_gather_with_optimizer_step": (parallel.vp > 1, "parallel.vp above 1"),
+        "overlap_param_gather_with_optimizer_step": (
+            parallel.vp > 1 and sharded,
+            "parallel.vp above 1 and the distributed optimizer",
+        ),
         "overlap_moe_expert_parallel_comm": (overlap, "parallel.ep above 1, vp above 1 in a pipeline, and no fp32"),
         "delay_wgrad_compute": (
             overlap and bool(asked.get("overlap_moe_expert_parallel_comm")),
@@ -99,6 +108,12 @@ def pauses_garbage_collection(spec: Spec) -> bool:
     """In the measured window, where one rank's collection holds up all. A long one could fill memory with cycles."""
     measured_steps = spec.train.steps - spec.train.warmup
     return spec.backend.name == "megatron" and not spec.recovers and measured_steps <= _STEPS_WITHOUT_COLLECTING
+
+
+def _shards_optimizer(spec: Spec) -> bool:
+    """Megatron's distributed optimizer refuses SGD, unless the CPU offload wraps it."""
+    plain_sgd = spec.megatron.get("optimizer") == "sgd" and not spec.megatron.get("optimizer_cpu_offload")
+    return spec.megatron.get("use_distributed_optimizer", not plain_sgd)
 
 
 def _layout(spec: Spec) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from typing import Any
 
 from harness.config.errors import InputError, suggestion
 from harness.config.megatron import AUTO, conditions, megatron_settings
-from harness.config.megatron_versions import known_fields
+from harness.config.megatron_versions import known_choices, known_fields
 from harness.config.spec import Spec
 
 # A result reports these from the harness's own settings, which an override here would make untrue.
@@ -19,8 +19,7 @@ _SET_THROUGH = {
     "parallel.split": "pipeline_model_parallel_layout account_for_embedding_in_pipeline_split "
     "account_for_loss_in_pipeline_split num_layers_in_first_pipeline_stage num_layers_in_last_pipeline_stage",
     "parallel.fsdp": "use_megatron_fsdp use_custom_fsdp",
-    "precision": "fp8 fp8_recipe fp4 fp4_recipe bf16 fp16 params_dtype pipeline_dtype quant_recipe use_kitchen "
-    "fp8_quantizer_factory fp4_quantizer_factory enable_autocast autocast_dtype fp8_wgrad",
+    "precision": "fp8 fp8_recipe fp4 fp4_recipe bf16 params_dtype pipeline_dtype",
     "precision.amax_history": "fp8_amax_history_len",
     "precision.first_layers_bf16": "first_last_layers_bf16 num_layers_at_start_in_bf16",
     "precision.last_layers_bf16": "num_layers_at_end_in_bf16",
@@ -36,10 +35,19 @@ _SET_THROUGH = {
     "model.shared_expert_ffn": "moe_shared_expert_intermediate_size",
     "model.mtp_layers": "mtp_num_layers",
     "model.mtp_loss_scale": "mtp_loss_scaling_factor",
-    "model": "gated_linear_unit activation_func normalization add_bias_linear add_qkv_bias qk_layernorm window_size "
-    "moe_layer_freq moe_latent_size multi_latent_attention attention_output_gate experimental_attention_variant "
-    "linear_attention_freq linear_conv_kernel_dim linear_key_head_dim linear_value_head_dim linear_num_key_heads "
-    "linear_num_value_heads moe_shared_expert_gate layernorm_zero_centered_gamma layernorm_epsilon",
+    "model.activation": "gated_linear_unit activation_func",
+    "model.norm": "normalization",
+    "model.norm_eps": "layernorm_epsilon",
+    "model.zero_centered_norm": "layernorm_zero_centered_gamma",
+    "model.bias": "add_bias_linear add_qkv_bias",
+    "model.qk_norm": "qk_layernorm",
+    "model.attention_output_gate": "attention_output_gate",
+    "model.full_attention_interval": "experimental_attention_variant linear_attention_freq",
+    "model.gdn_conv_kernel": "linear_conv_kernel_dim",
+    "model.gdn_key_head_dim": "linear_key_head_dim",
+    "model.gdn_value_head_dim": "linear_value_head_dim",
+    "model.gdn_key_heads": "linear_num_key_heads",
+    "model.gdn_value_heads": "linear_num_value_heads",
     "train.recompute": "recompute_granularity",
     "train.routing": "moe_router_force_load_balancing",
     "train.attention": "attention_backend",
@@ -52,24 +60,20 @@ _SET_THROUGH = {
     "megatron.moe_flex_dispatcher_backend": "moe_enable_deepep",
     "megatron.moe_flex_dispatcher_num_sms": "moe_deepep_num_sms moe_hybridep_num_sms",
 }
-_DTYPES = ("float32", "bfloat16", "float16", "uint8")
-_CHOICES = {
-    "cuda_graph_impl": ("none", "local", "transformer_engine", "full_iteration"),
-    "cuda_graph_modules": ("attn", "mlp", "moe", "moe_router", "moe_preprocess", "mamba"),
-    "moe_token_dispatcher_type": ("allgather", "alltoall", "flex"),
-    "moe_flex_dispatcher_backend": ("deepep", "deepepv2", "hybridep", "ncclep"),
-    "moe_router_dtype": ("fp32", "fp64", "none"),
-    "moe_router_score_function": ("softmax", "sigmoid", "sqrtsoftplus"),
-    "moe_token_drop_policy": ("probs", "position"),
-    "cross_entropy_fusion_impl": ("native", "te", "liger"),
-    "recompute_method": ("uniform", "block"),
-    "fp8_amax_compute_algo": ("most_recent", "max"),
-    "cp_comm_type": ("p2p", "all_gather", "a2a", "a2a+p2p"),
-    "data_parallel_sharding_strategy": ("no_shard", "optim", "optim_grads", "optim_grads_params"),
-    "transformer_impl": ("local", "transformer_engine"),
-    **dict.fromkeys(("main_params_dtype", "main_grads_dtype", "exp_avg_dtype", "exp_avg_sq_dtype"), _DTYPES),
+# These would make a result untrue in the same way, and the harness has no setting in their place.
+_UNSUPPORTED = {
+    "the model, whose parameters and FLOPs would then be miscounted": "window_size window_attn_skip_freq "
+    "moe_layer_freq moe_latent_size multi_latent_attention moe_shared_expert_gate",
+    "the precision that the result states": "fp16 quant_recipe use_kitchen fp8_quantizer_factory "
+    "fp4_quantizer_factory enable_autocast autocast_dtype fp8_wgrad",
 }
-_LISTS = ("cuda_graph_modules", "recompute_modules", "offload_modules")
+# Where the harness takes other values than Megatron does.
+_OWN_CHOICES = {"moe_router_dtype": ("fp32", "fp64", "none"), "transformer_impl": ("local", "transformer_engine")}
+_LISTS = (
+    "cuda_graph_modules", "recompute_modules", "offload_modules", "gtp_remat_opt_in_modules", "gtp_remat_nccl_ub",
+    "gtp_expert_remat_nccl_ub",
+)  # fmt: skip
+_MAY_BE_LISTS = (*_LISTS, "cp_comm_type", "moe_router_load_balancing_type")
 _KINDS = {"bool": ((bool,), "true or false"), "int": ((int,), "a whole number"), "float": ((int, float), "a number")}
 # Megatron takes these where `auto` would leave them off.
 _MAY_BE_FORCED = ("use_precision_aware_optimizer", "tp_comm_overlap", "fp8_param_gather", "average_in_collective")
@@ -81,16 +85,23 @@ def check_megatron_values(asked: Mapping[str, Any]) -> None:
     for name, value in asked.items():
         if name not in fields:
             raise InputError(f"megatron.{name} is not a Megatron config field. {suggestion(name, fields)}")
-        if setting := next((setting for setting, names in _SET_THROUGH.items() if name in names.split()), None):
+        if changed := _listed_under(_UNSUPPORTED, name):
+            raise InputError(f"megatron.{name} is not supported: it changes {changed}. Leave it out.")
+        if setting := _listed_under(_SET_THROUGH, name):
             raise InputError(f"megatron.{name} is set through {setting}, so that the result states it. Use that.")
         types, described = _KINDS.get(fields[name].kind, ((type(value),), ""))
         if type(value) not in types and not (value == AUTO and types == (bool,)):
             raise InputError(f"megatron.{name}={value} must be {described}.")
         if name in _LISTS and not isinstance(value, list):
             raise InputError(f"megatron.{name} is a list. Write 'megatron.{name}=[{value}]'.")
-        for item in value if name in (*_LISTS, "cp_comm_type") and isinstance(value, list) else [value]:
-            if name in _CHOICES and item not in _CHOICES[name]:
-                raise InputError(f"megatron.{name}: unknown value {item!r}. {suggestion(str(item), _CHOICES[name])}")
+        choices = list(_OWN_CHOICES.get(name) or known_choices().get(name, ()))
+        for item in value if name in _MAY_BE_LISTS and isinstance(value, list) else [value]:
+            if choices and item not in choices:
+                raise InputError(f"megatron.{name}: unknown value {item!r}. {suggestion(str(item), map(str, choices))}")
+
+
+def _listed_under(table: Mapping[str, str], name: str) -> str | None:
+    return next((heading for heading, names in table.items() if name in names.split()), None)
 
 
 def check_megatron(spec: Spec) -> None:
@@ -129,6 +140,7 @@ def _conflicts(spec: Spec, settings: dict[str, Any]) -> Iterator[tuple[Any, str]
         on("fp8_param_gather") and precision.number_format != "fp8",
         f"megatron.fp8_param_gather=true needs an FP8 precision, not {precision.name}. Try auto.",
     )
+    yield from _optimizer_conflicts(spec, settings)
     yield (
         on("tp_comm_overlap") and not on("sequence_parallel"),
         "megatron.tp_comm_overlap=true needs parallel.tp above 1 with sequence parallelism. Try auto.",
@@ -194,6 +206,20 @@ def _conflicts(spec: Spec, settings: dict[str, Any]) -> Iterator[tuple[Any, str]
     )
     needing = [f"megatron.{name}={settings[name]}" for name in needing_te(settings)]
     yield spec.device == "cpu" and needing, f"{', '.join(needing)}: that needs a GPU. smoke=true leaves it out."
+
+
+def _optimizer_conflicts(spec: Spec, settings: dict[str, Any]) -> Iterator[tuple[Any, str]]:
+    on, optimizer = settings.get, settings.get("optimizer", "adam")
+    yield (
+        on("use_precision_aware_optimizer") and optimizer != "adam",
+        f"megatron.use_precision_aware_optimizer is for Adam, not megatron.optimizer={optimizer}. Try auto.",
+    )
+    if optimizer != "sgd" or on("optimizer_cpu_offload"):
+        return
+    cause = "needs Megatron's distributed optimizer, which does not take megatron.optimizer=sgd"
+    yield spec.parallel.fsdp, f"parallel.fsdp=true {cause}. Set parallel.fsdp=false."
+    for name in ("use_distributed_optimizer", "overlap_param_gather", "fp8_param_gather"):
+        yield on(name), f"megatron.{name}=true {cause}. Set it to null."
 
 
 _TE_SWITCHES = (

@@ -34,10 +34,19 @@ def gradient_bytes(spec: Spec, settings: Mapping[str, Any]) -> int:
     return 4 if settings.get("grad_reduce_in_fp32", True) else DTYPE_BYTES[spec.precision.dtype]
 
 
+def _moment_bytes(settings: Mapping[str, Any], held: Held) -> float:
+    """Of one parameter. Muon keeps one moment for the layers, and leaves the tables to Adam."""
+    first, second = (DTYPE_BYTES[settings.get(name, "float32")] for name in ("exp_avg_dtype", "exp_avg_sq_dtype"))
+    optimizer = settings.get("optimizer", "adam")
+    if optimizer in ("muon", "dist_muon"):
+        return first + second * held.tables / max(held.layers + held.tables, 1)
+    return first if optimizer in ("sgd", "lion") else first + second
+
+
 def least_state(spec: Spec, settings: Mapping[str, Any], held: Held) -> Footprint:
     """Without the copies that quantization and FSDP add."""
     weight = 1 if settings.get("fp8_param") or settings.get("fp4_param") else DTYPE_BYTES[spec.precision.dtype]
-    optimizer = sum(DTYPE_BYTES[settings.get(name, "float32")] for name in ("exp_avg_dtype", "exp_avg_sq_dtype"))
+    optimizer = _moment_bytes(settings, held)
     if spec.precision.dtype != "float32":  # the master weights, or only the half of them that bf16 lacks
         halved = settings.get("use_precision_aware_optimizer") and settings.get("store_param_remainders", True)
         master = DTYPE_BYTES[settings.get("main_params_dtype", "float32")]

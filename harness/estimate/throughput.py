@@ -112,6 +112,8 @@ def _unmodelled(spec: Spec) -> Iterator[str]:
         yield "Megatron's local layers are much slower than the fitted ones"
     if settings.get("optimizer_cpu_offload"):
         yield "the time of an optimizer on the CPU is left out"
+    if (optimizer := settings.get("optimizer", "adam")) not in ("adam", "sgd", "lion"):
+        yield f"the time and memory that {optimizer} takes to precondition its updates are left out"
 
 
 def _unseen(spec: Spec) -> Iterator[str]:
@@ -122,6 +124,8 @@ def _unseen(spec: Spec) -> Iterator[str]:
         yield f"the shipped fit is to Megatron-Bridge and NeMo, not to backend={spec.backend.name}{scaled}"
     elif not spec.megatron:
         yield "the fitted rows use a recipe's tuned megatron. settings, and this job has none"
+    if (optimizer := spec.megatron.get("optimizer", "adam")) != "adam":
+        yield f"the fitted rows use Adam, and {optimizer}'s update is given Adam's time for each parameter"
     if spec.hardware.name not in seen["hardware"]:
         yield f"no fitted row ran on {spec.hardware.name}"
     if spec.precision.name not in seen["precision"]:

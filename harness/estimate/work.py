@@ -233,7 +233,8 @@ class _Counter:
                 sharding = sharding.plus(self.fabric.gather(gathers * weights * weight_bytes + gradients, shards, cut))
                 reduction = reduction.plus(self.fabric.gather(2 * gradients / shards, parallel.replicas, shards))
             else:  # Megatron shards the optimizer and gathers new weights; the others all-reduce the gradients
-                shards, back = (copies, weights * weight_bytes) if self.on_megatron else (1, gradients)
+                sharded = self.on_megatron and self.settings.get("use_distributed_optimizer", True)
+                shards, back = (copies, weights * weight_bytes) if sharded else (1, gradients)
                 reduction = reduction.plus(self.fabric.gather(gradients + back, copies, cut))
             updated += weights / shards
         return sharding, reduction, updated * _OPTIMIZER_BYTES / self.bandwidth

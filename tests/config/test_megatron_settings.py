@@ -1,13 +1,21 @@
+import ast
 import dataclasses
+import re
 from importlib import metadata
+from pathlib import Path
 
 import pytest
 
+from harness.config import validate_megatron
 from harness.config.errors import InputError
 from harness.config.megatron import megatron_settings, settings_for_version
+from harness.config.megatron_versions import known_fields
+from harness.config.schema import declared_types
 from harness.config.support import check_installed
 from harness.config.validate import validate
 from harness.config.validate_megatron import check_megatron_values
+from harness.estimate.memory import memory_plan
+from harness.estimate.parameters import total_parameters
 from tests.support.specs import refusal, spec
 
 ON_GPU = "backend=megatron hardware=gb300 model=tiny_moe gpus=2 parallel.ep=2"
@@ -25,6 +33,11 @@ ON_GPU = "backend=megatron hardware=gb300 model=tiny_moe gpus=2 parallel.ep=2"
         ({"cuda_graph_modules": "attn"}, "is a list"),
         ({"moe_grouped_gemm": "no"}, "must be true or false"),
         ({"bucket_size": 1.5}, "must be a whole number"),
+        ({"optimizer": "adamw"}, "Did you mean adam?"),
+        ({"recompute_modules": ["mlp", "attention"]}, "unknown value 'attention'"),
+        ({"flash_attention_version": 5}, "Choose from: 2, 3, 4."),
+        ({"window_size": [128, 0]}, "is not supported: it changes the model"),
+        ({"qk_layernorm": True}, "set through model.qk_norm"),
     ],
 )
 def test_nonsense_that_megatron_would_take_is_refused(asked, said):
@@ -38,6 +51,8 @@ def test_nonsense_that_megatron_would_take_is_refused(asked, said):
     [
         ({"fp8_dot_product_attention": True}, "needs precision fp8cs"),
         ({"moe_grouped_gemm": "auto"}, "not auto"),
+        ({"optimizer": "sgd", "use_distributed_optimizer": True}, "does not take megatron.optimizer=sgd"),
+        ({"optimizer": "lion", "use_precision_aware_optimizer": True}, "is for Adam"),
         ({"moe_paged_stash": True}, "needs megatron.moe_expert_rank_capacity_factor"),
         ({"cuda_graph_impl": "full_iteration"}, "needs fixed shapes"),
         ({"cuda_graph_impl": "local", "cuda_graph_warmup_steps": 10}, "Raise train.warmup"),
@@ -60,6 +75,41 @@ def test_settings_that_do_not_go_together_are_refused(asked, said):
 )
 def test_what_would_not_run_as_asked_is_refused(overrides, said):
     assert said in refusal(*overrides.split())
+
+
+def test_any_word_passes_only_where_the_values_are_no_closed_set():
+    def passes(name):
+        try:
+            check_megatron_values({name: "banana"})
+        except InputError:
+            return False
+        return True
+
+    functions = {name for name in known_fields() if name.endswith(("_func", "init_method"))} | {"timers"}
+    assert set(filter(passes, known_fields())) - functions == {
+        "config_logger_dir", "csa_compress_ratios", "fp4_recipe_attrs", "fp8_recipe_attrs", "mrope_section",
+        "hierarchical_context_parallel_sizes", "moe_aux_loss_coeff", "moe_megakernel_backend_config", "no_rope_freq",
+        "mtp_hybrid_override_pattern", "muon_coefficient_type", "pad_packed_seq_alignment", "wide_residual",
+        "param_name_patterns_for_fp32_local_accumulation",
+    }  # fmt: skip
+
+
+def test_every_setting_that_a_message_names_exists():
+    real = declared_types().keys() | {f"megatron.{name}" for name in known_fields()}
+    assert {hint for hint in validate_megatron._SET_THROUGH if hint not in real or "." not in hint} == {"precision"}
+    dotted = re.compile(rf"(?<![\w./])(?:{'|'.join({key.partition('.')[0] for key in real if '.' in key})})\.[a-z]\w*")
+    package = Path(validate_megatron.__file__).parents[1]
+    files = [file for folder in ("config", "estimate", "cli") for file in (package / folder).glob("*.py")]
+    nodes = (node for file in files for node in ast.walk(ast.parse(file.read_text())))
+    texts = (node.value for node in nodes if isinstance(node, ast.Constant) and " " in str(node.value))
+    assert {key for text in texts for key in dotted.findall(str(text))} - real <= {"model.safetensors"}
+
+
+@pytest.mark.parametrize(("optimizer", "bytes_each"), [("adam", 12 / 4), ("lion", 8 / 4), ("sgd", 8)])
+def test_an_optimizer_is_planned_with_its_own_state_and_sgds_is_not_sharded(optimizer, bytes_each):
+    job = dataclasses.replace(spec("backend=megatron hardware=h100 gpus=4"), megatron={"optimizer": optimizer})
+    validate(job)
+    assert memory_plan(job).parts["optimizer"] == pytest.approx(bytes_each * total_parameters(job.model))
 
 
 def test_missing_libraries_are_named(monkeypatch):
@@ -96,6 +146,8 @@ def test_older_releases_get_their_own_spelling():
         ({"moe_paged_stash": True}, "0.17.1", "moe_paged_stash needs megatron-core 0.18 or later; but 0.17.1"),
         ({"moe_flex_dispatcher_backend": "ncclep"}, "0.18.0", "0.19 or later"),
         ({"moe_extended_tp": True}, "0.21.0", "0.16 or earlier"),
+        ({"optimizer": "muon"}, "0.16.1", "0.18 or later"),
+        ({"recompute_modules": ["mlp", "gdn"]}, "0.20.1", "0.21 or later"),
         ({}, "0.15.3", "0.16 or later"),
     ],
 )
