@@ -13,6 +13,14 @@ SIZES = ("tp", "pp", "vp", "cp", "ep", "etp")
 _MAX_SIZE_OFFERED = 1024
 
 
+class LayoutError(InputError):
+    """The layout does not divide the ranks, the model or the batch. A search can start from `spec` all the same."""
+
+    def __init__(self, spec: Spec, problem: str, way_out: str = "") -> None:
+        super().__init__(f"{problem} {way_out}".strip())
+        self.spec, self.problem = spec, problem
+
+
 def check_layout(spec: Spec) -> None:
     parallel = spec.parallel
     if spec.backend.name != "megatron":
@@ -20,7 +28,8 @@ def check_layout(spec: Spec) -> None:
     elif parallel.replicas > 1:
         raise InputError("parallel.replicas is for the torch and te backends. Set parallel.replicas=1.")
     elif problem := layout_problem(spec):
-        raise InputError(f"{problem} Try {', or '.join(_ways_out(spec))}.")
+        raise LayoutError(spec, problem, f"Try {', or '.join(_ways_out(spec))}.")
+    _check_batch(spec)
 
 
 def layout_problem(spec: Spec) -> str | None:
@@ -59,9 +68,22 @@ def _check_data_parallel(spec: Spec) -> None:
                 "only by data. Use backend=megatron, or parallel.fsdp and parallel.replicas."
             )
     if spec.gpus % parallel.replicas:
-        raise InputError(f"parallel.replicas={parallel.replicas} must divide gpus={spec.gpus}.")
+        raise LayoutError(spec, f"parallel.replicas={parallel.replicas} must divide gpus={spec.gpus}.")
     if parallel.replicas > 1 and not parallel.fsdp:
         raise InputError(f"parallel.replicas={parallel.replicas} needs parallel.fsdp=true.")
+
+
+def _check_batch(spec: Spec) -> None:
+    train, one_pass = spec.train, batch_multiple(spec)
+    if train.global_batch % one_pass:
+        ranks = f"gpus={spec.gpus}" if spec.data_ranks == spec.gpus else f"{spec.data_ranks} data-parallel ranks"
+        ranks += f" x pp={spec.parallel.pp} (for vp={spec.parallel.vp})" if spec.parallel.vp > 1 else ""
+        raise LayoutError(
+            spec,
+            f"train.global_batch={train.global_batch} must be a multiple of micro_batch={train.micro_batch} x "
+            f"{ranks} = {one_pass}.",
+            f"Try train.global_batch={-(-train.global_batch // one_pass) * one_pass}.",
+        )
 
 
 def _product(parallel: ParallelSpec, names: tuple[str, ...]) -> str:
