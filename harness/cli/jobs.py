@@ -23,6 +23,7 @@ def jobs_from(
     base: Mapping[str, Any] | None = None,
     submitting: bool = False,
     rehearsing: bool = False,
+    searching: bool = False,
 ) -> list[Job]:
     """If no point can run, the input is at fault, and nothing is started or stored."""
     for word in overrides:
@@ -42,7 +43,7 @@ def jobs_from(
     )
     if not here and any(job.server for job in jobs):
         raise InputError("infer.endpoint names a server that already runs: benchmark it with `harness run`.")
-    refusals = [job.refusal for job in jobs if job.refusal]
+    refusals = [job.refusal for job in jobs if job.refusal and not (searching and job.misfit)]
     if len(refusals) == len(jobs) or (refusals and arguments.cfg):
         raise InputError(refusals[0])
     return jobs

@@ -13,6 +13,7 @@ from harness.config.resolve import resolve
 from harness.config.schema import OUTSIDE_SPEC
 from harness.config.server import ServerSpec, check_no_secret, resolve_server
 from harness.config.spec import Spec, from_dict
+from harness.config.validate_layout import LayoutError
 from harness.config.workloads import with_workload
 
 
@@ -28,6 +29,7 @@ class Job:
     cluster: Cluster | None = None  # set for a job that is to be submitted
     server: ServerSpec | None = None
     rehearsal: Rehearsal | None = None
+    misfit: LayoutError | None = None  # set where the refusal is of the layout, which a search can replace
 
     @property
     def repeats(self) -> int:
@@ -101,7 +103,8 @@ def _job(overrides: list[str], values: Values, catalog: Catalog, here: bool, sub
         spec = resolve(aim_at_cluster(values) if submitting else values, catalog, here, typed)
     except InputError as error:
         asked = {key: value for key, value in values.items() if key not in (*OUTSIDE_SPEC, "chosen", "recipe_gpus")}
-        return Job(tuple(overrides), asked, values["store"], refusal=str(error))
+        misfit = error if isinstance(error, LayoutError) else None
+        return Job(tuple(overrides), asked, values["store"], refusal=str(error), misfit=misfit)
     cluster = from_dict(Cluster, values["cluster"]) if submitting else None
     rehearsal = from_dict(Rehearsal, values["rehearse"])
     return Job(tuple(overrides), spec.to_dict(), values["store"], spec, cluster=cluster, rehearsal=rehearsal)
