@@ -13,7 +13,7 @@ from harness.config.pipeline import uneven_layout
 from harness.config.published import training_rows
 from harness.config.spec import ModelSpec, Spec, from_dict
 from harness.estimate.fit import Sample, error, fit, held_out_errors
-from harness.estimate.throughput import FITTED_FILE, generation_of
+from harness.estimate.throughput import FITTED_FILE, KINDS, generation_of, kind_of
 from harness.estimate.work import count_work
 
 Row = Mapping[str, str]
@@ -134,6 +134,11 @@ def sample_of(row: Row) -> Sample:
     return Sample(count_work(spec), step_s, generation_of(spec.hardware), f"{row['model']} on {row['hardware']}")
 
 
+def seen_in(rows: Sequence[Row]) -> dict[str, Any]:
+    names = {column: sorted({row[column] for row in rows}) for column in ("hardware", "precision")}
+    return names | {"largest": {name: max(int(row[name] or 1) for row in rows) for name in ("tp", "cp", "ep")}}
+
+
 def summary(errors: Sequence[float]) -> dict[str, float]:
     sizes = [abs(value) for value in errors]
     return {"rows": len(sizes), "median": round(statistics.median(sizes), 3), "worst": round(max(sizes), 3)}
@@ -167,8 +172,7 @@ def main() -> None:
         "constants": constants,
         "torch_speed": round(1 / (1 + statistics.fmean(errors([sample_of(row) for row in torch_rows()]))), 2),
         "band": round(band, 2),
-        "seen": {column: sorted({row[column] for row in rows}) for column in ("hardware", "precision")},
-        "largest": {name: max(int(row[name] or 1) for row in rows) for name in ("tp", "cp", "ep")},
+        "seen": {kind: seen_in([row for row in rows if kind_of(spec_of(row).model) == kind]) for kind in KINDS},
         "most_gpus": max(int(row["gpus"]) for row in rows),
         "errors": {
             "in sample": summary(errors(samples)),

@@ -2,14 +2,16 @@
 
 import argparse
 import dataclasses
+import json
 from typing import Any
 
 from harness.cli.arguments import add_job_arguments
 from harness.cli.describe import print_result
-from harness.cli.describe_plan import print_scaling, print_search, print_side_by_side
+from harness.cli.describe_plan import print_scaling, print_search
+from harness.cli.describe_plan_sweep import print_side_by_side
 from harness.cli.jobs import jobs_from, print_configs, swept_keys
 from harness.cli.main import EXIT_BAD_INPUT
-from harness.cli.output import note, print_json, write
+from harness.cli.output import note, print_json
 from harness.cli.own_runs import FAILURE_COSTS, failure_costs, measured_runs, step_times
 from harness.config.compose import Job
 from harness.config.errors import InputError
@@ -18,7 +20,7 @@ from harness.config.spec import BudgetSpec, Spec
 from harness.estimate.calibrate import calibrate
 from harness.estimate.flops import FLOP_CONVENTION
 from harness.estimate.plan import plan_metrics, training_outlook
-from harness.estimate.search import Candidate, search
+from harness.estimate.search import Candidate, search, why_none_found
 from harness.estimate.throughput import Calibration
 from harness.measure.audit import audit_config
 from harness.metrics.readings import split_missing
@@ -38,23 +40,38 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     if arguments.limit < 1:
         raise InputError(f"--limit {arguments.limit} must be 1 or more.")
-    jobs = jobs_from(arguments, arguments.words, here=False)
+    jobs = jobs_from(arguments, arguments.words, here=False, searching=arguments.search and not arguments.cfg)
     if arguments.cfg:
         return print_configs(arguments, jobs)
-    plans = [_plan(job, job.spec, arguments) for job in jobs if job.spec]
-    for job in jobs:
-        if job.refusal:
-            note(f"error: {' '.join(job.overrides)}: {job.refusal}")
+    plans = [_plan_or_refusal(job, arguments) for job in jobs]
+    refused = [(job, plan.error) for job, plan in zip(jobs, plans, strict=True) if plan.error]
+    if len(refused) == len(jobs):
+        raise InputError(refused[0][1])
+    for job, reason in refused:
+        note(f"error: {' '.join(job.overrides)}: {reason}")
     if arguments.json:
         print_json([plan.to_dict() for plan in plans] if arguments.multirun else plans[0].to_dict())
+    elif len(plans) > 1:
+        swept = swept_keys(jobs)
+        typed = ({key_of(word): word.partition("=")[2] for word in job.overrides} for job in jobs)
+        print_side_by_side(plans, swept, [[values[key] for key in swept] for values in typed])
     else:
-        for plan in plans:
-            print_result(plan)
-            (print_search if arguments.search else print_scaling)(plan)
-            write("\n" * (len(plans) > 1))
-        if len(plans) > 1:
-            print_side_by_side(plans, swept_keys(jobs))
-    return 0 if len(plans) == len(jobs) else EXIT_BAD_INPUT
+        print_result(plans[0])
+        (print_search if arguments.search else print_scaling)(plans[0])
+    return EXIT_BAD_INPUT if refused else 0
+
+
+def _plan_or_refusal(job: Job, arguments: argparse.Namespace) -> Result:
+    reason = job.refusal
+    if spec := job.misfit.spec if job.misfit and arguments.search else job.spec:
+        try:
+            return _plan(job, spec, arguments)
+        except InputError as error:
+            reason = str(error)
+    # What was refused may be a secret in env, or a number that JSON cannot hold.
+    result = Result.begin(json.loads(json.dumps(job.config | {"env": {}}), parse_constant=lambda _: None))
+    result.status, result.error, result.basis = "failed", reason, "projected"
+    return result
 
 
 def _plan(job: Job, spec: Spec, arguments: argparse.Namespace) -> Result:
@@ -70,15 +87,19 @@ def _plan(job: Job, spec: Spec, arguments: argparse.Namespace) -> Result:
 
     price = price_for(spec)
     usd = price.usd_per_gpu_hour if price else None
-    readings = plan_metrics(spec, usd, calibration)
+    layouts = {}
     if arguments.search:
         try_megatron = not typed & {"backend", "train.compile"}
         found = search(spec, arguments.limit, try_megatron, calibration)
-        readings["layouts"] = [_layout_row(candidate, usd, calibration) for candidate in found]
+        layouts = {"layouts": [_layout_row(candidate, usd, calibration) for candidate in found]}
+        if job.misfit and not found:
+            raise InputError(f"{job.misfit.problem} And {why_none_found(spec, try_megatron)}")
+        spec = found[0].spec if job.misfit else spec
 
     result = Result.begin(spec.to_dict())
     result.basis, result.method = "projected", {"flop_convention": FLOP_CONVENTION}
-    result.record(readings)
+    result.method |= {"layout_replaced": job.misfit.problem} if job.misfit else {}
+    result.record(plan_metrics(spec, usd, calibration) | layouts)
     result.flag(audit_config(spec))
     result.method |= {name: dataclasses.asdict(v) for name, v in (("price", price), ("calibration", calibration)) if v}
     if not spec.serves:
@@ -103,4 +124,5 @@ def _from_store(spec: Spec, store: Store) -> tuple[Calibration | None, dict[str,
 def _layout_row(candidate: Candidate, usd: float | None, calibration: Calibration | None) -> dict[str, Any]:
     outlook, _ = split_missing(training_outlook(candidate.spec, usd, calibration))
     memory = {"memory_bytes_per_gpu": candidate.memory.total, "memory_verdict": candidate.memory.verdict}
-    return {"overrides": candidate.overrides, **memory, **outlook}
+    flags = list(dict.fromkeys(flag.value for flag, _ in audit_config(candidate.spec)))
+    return {"overrides": candidate.overrides, "flags": flags, **memory, **outlook}

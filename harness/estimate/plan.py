@@ -7,7 +7,7 @@ from harness.estimate.cost import bill, goodput_at
 from harness.estimate.flops import flops_per_token
 from harness.estimate.memory import capacity_bytes, memory_plan, state_bytes_per_gpu
 from harness.estimate.parameters import active_parameters, total_parameters
-from harness.estimate.roofline import serving_bounds
+from harness.estimate.roofline import limits_out_of_reach, serving_bounds
 from harness.estimate.scaling import larger_jobs
 from harness.estimate.serving import max_concurrency, serving_bytes
 from harness.estimate.throughput import Calibration, Projection, project
@@ -120,6 +120,7 @@ def _serving(spec: Spec, usd_per_gpu_hour: float | None) -> Readings:
     elif usd_per_gpu_hour:
         usd = bill(1e6, rate / spec.gpus, spec.gpus).gpu_hours * usd_per_gpu_hour
     return bounds | {
+        "limits_out_of_reach": limits_out_of_reach(spec, bounds),
         "usd_per_million_tokens_bound": usd,
         "weight_bytes_per_gpu": round(held.weights),
         "cache_bytes_per_gpu": held.a_slot * spec.infer.concurrency,

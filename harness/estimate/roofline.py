@@ -1,6 +1,7 @@
 """What serving cannot beat: its FLOPs at the GPU's peak, or its reads at the memory's. A bound, not a forecast."""
 
 import dataclasses
+from collections.abc import Iterator
 
 from harness.config.spec import Spec
 from harness.estimate.flops import flops_per_token
@@ -18,7 +19,7 @@ def serving_bounds(spec: Spec) -> Readings:
     model = dataclasses.replace(spec.model, mtp_layers=0)
     peak = (spec.hardware.peak_tflops(spec.precision.number_format) or 0) * 1e12 * spec.gpus
     bandwidth = (spec.hardware.memory_gb_per_s or 0) * 1e9
-    batch, outputs = min(infer.concurrency, infer.requests), infer.output_len * (1 - infer.output_spread / 2)
+    batch, outputs = min(infer.concurrency, infer.requests), _mean_outputs(spec)
     steps, context = max(outputs - 1, 0), infer.input_len + outputs / 2
 
     def weights_read(tokens: float) -> float:
@@ -45,3 +46,27 @@ def serving_bounds(spec: Spec) -> Readings:
         "ttft_ms_bound": 1e3 * max(prefill_s, weights_read(infer.input_len) / bandwidth),
         "tpot_ms_bound": 1e3 * step_s,
     }
+
+
+def limits_out_of_reach(spec: Spec, bounds: Readings) -> list[str] | Missing:
+    """The limits, and the rate, that the job misses even at its bounds."""
+    return bounds["tpot_ms_bound"] if isinstance(bounds["tpot_ms_bound"], Missing) else list(_missed(spec, bounds))
+
+
+def _missed(spec: Spec, bounds: Readings) -> Iterator[str]:
+    infer, ttft_ms, tpot_ms = spec.infer, bounds["ttft_ms_bound"], bounds["tpot_ms_bound"]
+    outputs = _mean_outputs(spec)
+    least = {"ttft": ttft_ms, "tpot": tpot_ms * (outputs > 1), "e2e": ttft_ms + max(outputs - 1, 0) * tpot_ms}
+    for name, bound in least.items():
+        if (limit := getattr(infer, f"{name}_limit_ms")) and limit < bound:
+            yield (
+                f"infer.{name}_limit_ms={limit:g} is below the bound of {bound:,.2f} ms. "
+                "Try more or faster GPUs, a narrower precision or less load"
+            )
+    if infer.rate and bounds["bound_by"] != "infer.rate":
+        most = bounds["output_tokens_per_s_bound"] / outputs
+        yield f"infer.rate={infer.rate:g} is above the bound of {most:,.2f} requests a second, so the queue would grow"
+
+
+def _mean_outputs(spec: Spec) -> float:
+    return spec.infer.output_len * (1 - spec.infer.output_spread / 2)

@@ -3,6 +3,8 @@
 import dataclasses
 import heapq
 import itertools
+import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -48,11 +50,7 @@ def search(
     def entry(job: Spec) -> tuple[float, int, Spec]:
         return step_time_s(count_work(job), constants_for(job, calibration)), next(order), job
 
-    bases = [spec]
-    if try_megatron and spec.backend.name != "megatron":
-        train = dataclasses.replace(spec.train, compile=False)
-        bases.append(dataclasses.replace(spec, backend=dataclasses.replace(spec.backend, name="megatron"), train=train))
-    queue = sorted(entry(job) for base in bases for job in _jobs(base, capacity))
+    queue = sorted(entry(job) for base in _bases(spec, try_megatron) for job in _jobs(base, capacity))
     found: dict[tuple[Any, ...], Candidate] = {}
     while queue and len(found) < count:
         job = heapq.heappop(queue)[2]
@@ -61,12 +59,32 @@ def search(
         if (memory := memory_plan(job)).verdict == "does not fit":
             if more := _MORE_RECOMPUTE.get(job.train.recompute):
                 heapq.heappush(queue, entry(_with_train(job, recompute=more)))
-        elif _valid(job) and isinstance(projection := project(job, calibration), Projection):
+        elif not _refusal(job) and isinstance(projection := project(job, calibration), Projection):
             found[cut] = Candidate(job, _overrides(spec, job), projection, memory)
     return list(found.values())
 
 
-def _jobs(spec: Spec, capacity: int) -> Iterator[Spec]:
+def why_none_found(spec: Spec, try_megatron: bool = False) -> str:
+    """For a search that gave nothing."""
+    refusals = []
+    for job in (job for base in _bases(spec, try_megatron) for job in _jobs(base, math.inf)):
+        if not (refusal := _refusal(job)):
+            return f"no valid layout of {spec.gpus} GPUs fits in their memory. Try more GPUs."
+        refusals.append(refusal)
+    if refusals:
+        return f"every other layout is refused too: {Counter(refusals).most_common(1)[0][0]}"
+    batch = f"train.global_batch={spec.train.global_batch}"
+    return f"no layout divides gpus={spec.gpus}, the model and {batch}. Try another count or batch."
+
+
+def _bases(spec: Spec, try_megatron: bool) -> Iterator[Spec]:
+    yield spec
+    if try_megatron and spec.backend.name != "megatron":
+        backend = dataclasses.replace(spec.backend, name="megatron")
+        yield dataclasses.replace(_with_train(spec, compile=False), backend=backend)
+
+
+def _jobs(spec: Spec, capacity: float) -> Iterator[Spec]:
     spec = _with_train(spec, recompute="none")
     batches = [_with_train(spec, micro_batch=size).train for size in sorted({*_MICRO_BATCHES, spec.train.micro_batch})]
     for layout in _megatron_layouts(spec) if spec.backend.name == "megatron" else _data_layouts(spec):
@@ -121,12 +139,12 @@ def _cut(spec: Spec) -> tuple[Any, ...]:
     return spec.backend.name, *(getattr(spec.parallel, name) for name in ("tp", "pp", "cp", "ep", "fsdp", "replicas"))
 
 
-def _valid(spec: Spec) -> bool:
+def _refusal(spec: Spec) -> str | None:
     try:
         validate(spec)
-    except InputError:
-        return False
-    return True
+    except InputError as error:
+        return str(error)
+    return None
 
 
 def _overrides(spec: Spec, job: Spec) -> list[str]:

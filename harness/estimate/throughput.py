@@ -8,7 +8,7 @@ from typing import Any
 
 from harness.config.megatron import megatron_settings
 from harness.config.paths import CONF_DIR
-from harness.config.spec import HardwareSpec, Spec
+from harness.config.spec import HardwareSpec, ModelSpec, Spec
 from harness.config.support import loops_over_experts
 from harness.estimate.step_time import Constants, step_parts
 from harness.estimate.work import count_work
@@ -16,6 +16,7 @@ from harness.metrics.readings import Missing
 
 FITTED_FILE = CONF_DIR / "throughput.json"
 WIDENING = 2  # of the band, outside what was fitted; a judgement, since there is little to measure it on
+KINDS = ("dense", "MoE")  # the rows of one say little of what the other does with a precision or a layout
 _GENERATIONS = {9.0: "hopper", 10.0: "blackwell", 10.3: "blackwell_ultra"}
 _SEEN_SEQ_LEN, _SEEN_HIDDEN = (2048, 8192), 2048
 
@@ -57,6 +58,10 @@ def generation_of(hardware: HardwareSpec) -> str:
     """The fitted generation that is nearest."""
     capability = hardware.compute_capability or 0
     return _GENERATIONS[min(_GENERATIONS, key=lambda known: abs(known - capability))]
+
+
+def kind_of(model: ModelSpec) -> str:
+    return KINDS[bool(model.experts)]
 
 
 def constants_for(spec: Spec, calibration: Calibration | None = None) -> Constants:
@@ -118,7 +123,8 @@ def _unmodelled(spec: Spec) -> Iterator[str]:
 
 def _unseen(spec: Spec) -> Iterator[str]:
     """What lies outside the fitted rows, and widens the band."""
-    seen, model = fitted()["seen"], spec.model
+    model, kind = spec.model, kind_of(spec.model)
+    seen = fitted()["seen"][kind]
     if spec.backend.name != "megatron":
         scaled = f"; it is scaled by {fitted()['torch_speed']} to match torchtitan" * (spec.backend.name == "torch")
         yield f"the shipped fit is to Megatron-Bridge and NeMo, not to backend={spec.backend.name}{scaled}"
@@ -127,18 +133,18 @@ def _unseen(spec: Spec) -> Iterator[str]:
     if (optimizer := spec.megatron.get("optimizer", "adam")) != "adam":
         yield f"the fitted rows use Adam, and {optimizer}'s update is given Adam's time for each parameter"
     if spec.hardware.name not in seen["hardware"]:
-        yield f"no fitted row ran on {spec.hardware.name}"
+        yield f"no fitted {kind} row ran on {spec.hardware.name}"
     if spec.precision.name not in seen["precision"]:
-        yield f"no fitted row is in {spec.precision.name}"
+        yield f"no fitted {kind} row is in {spec.precision.name}"
     if spec.gpus > fitted()["most_gpus"]:
         yield f"no fitted row has more than {fitted()['most_gpus']:,} GPUs; stragglers and congestion are left out"
     if not _SEEN_SEQ_LEN[0] <= spec.train.seq_len <= _SEEN_SEQ_LEN[1]:
         yield f"the fitted rows have sequences of {_SEEN_SEQ_LEN[0]:,} to {_SEEN_SEQ_LEN[1]:,} tokens"
     if model.hidden < _SEEN_HIDDEN * (1 if model.experts else 2):
         yield "the model is narrower than any of its kind in the fitted rows"
-    for name, most in fitted()["largest"].items():
+    for name, most in seen["largest"].items():
         if getattr(spec.parallel, name) > most:
-            yield f"no fitted row has {name} above {most}"
+            yield f"no fitted {kind} row has {name} above {most}"
     tensor_ranks, domain = spec.parallel.tp * spec.parallel.cp, spec.hardware.nvlink_gpus or 1
     if tensor_ranks > 2 * domain or spec.parallel.tp > domain:
         yield "no fitted row has so many tensor and context ranks outside an NVLink domain"

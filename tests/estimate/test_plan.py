@@ -10,10 +10,12 @@ from harness.config.published import inference_rows
 from harness.config.validate import validate
 from harness.estimate.cost import bill
 from harness.estimate.plan import plan_metrics
+from harness.estimate.ranking import contenders
 from harness.estimate.roofline import serving_bounds
 from harness.estimate.scaling import larger_jobs
 from harness.estimate.serving import max_concurrency
 from harness.metrics.readings import Missing
+from harness.results.plan_sweep import standings
 from harness.results.store import Store
 from tests.support.specs import result, spec
 
@@ -104,3 +106,62 @@ def test_calibrate_takes_steady_gpu_runs_and_the_costs_of_failures(plan):
     assert document["metrics"]["step_time_s"] == pytest.approx(step_s, rel=0.03)
     budget = document["config"]["budget"]
     assert (budget["tokens"], budget["save_cost_s"], budget["recovery_cost_s"]) == (10**12, 4, 50)
+
+
+def test_a_searched_sweep_shows_each_points_best_layout_and_keeps_the_refused(plan):
+    words = "-m model=llama31_70b hardware=h100 gpus=16 precision=bf16,nvfp4 budget.tokens=1T --search --limit 1"
+    best, refused = json.loads(plan(f"{words} --json", status=2).splitlines()[0])
+    assert (refused["status"], refused["metrics"]) == ("failed", {}) and "no nvfp4 kernel" in refused["error"]
+    layout, lines = best["metrics"]["layouts"][0], plan(words, status=2).splitlines()
+    days = round(layout["days_to_train_after_failures"])
+    assert days != round(best["metrics"]["days_to_train_after_failures"]) and len(lines) < 20
+    first, second = (next(line for line in lines if line.startswith(name)) for name in ("bf16", "nvfp4"))
+    assert first.split()[4:6] == ["60%", f"{days}"] and first.endswith(" ".join(layout["overrides"]))
+    assert f"refused: {refused['error']}" in second
+
+
+def test_a_search_replaces_a_layout_that_does_not_divide_the_gpus_or_the_batch(plan):
+    resized = "recipe=qwen3_30b_a3b_pretrain_8gpu_gb300_fp8mx gpus=12"
+    assert "needs a multiple of 8 GPUs" in plan(resized, status=2)
+    document = json.loads(plan(f"{resized} --search --limit 1 --json"))
+    assert "ep=8" in document["method"]["layout_replaced"] and document["metrics"]["fits"]
+    again = json.loads(plan(f"{resized} {' '.join(document['metrics']['layouts'][0]['overrides'])} --json"))
+    assert again["config"] == document["config"] and again["config"]["gpus"] == 12
+    assert "layout replaced" in plan(f"{SMALL} train.global_batch=4 --search --limit 1")
+    assert "no valid layout of 2 GPUs fits" in plan(f"{LARGE} gpus=2 --search", status=2)
+
+
+def test_a_precision_that_only_dense_rows_have_is_an_extrapolation_and_wins_nothing(plan):
+    text = plan(f"-m {LARGE} precision=fp8mx,nvfp4")
+    assert "nvfp4: no fitted MoE row is in nvfp4" in text and "no winner: the error bands rule out none of" in text
+    assert plan_metrics(spec("recipe=llama3_70b_pretrain_64gpu_gb300_nvfp4"))["extrapolations"] == []
+
+
+def test_a_point_wins_only_if_it_fits_and_its_band_is_clear_of_all_that_do_its_work():
+    def point(low, high, overrides=SMALL, verdict="fits"):
+        band = [low, high] if low else None
+        return result(overrides, tokens_per_s_per_gpu=high, tokens_per_s_per_gpu_band=band, memory_verdict=verdict)
+
+    def leaders(*plans):
+        return [standing.contenders for standing in standings(plans)]
+
+    assert leaders(point(7, 13), point(14, 26), point(70, 130, verdict="does not fit")) == [[1]]
+    assert leaders(point(7, 13), point(12, 22), point(1, 2)) == leaders(point(None, 1), point(14, 26)) == [[0, 1]]
+    assert leaders(point(7, 13), point(70, 130, "")) == []
+    costs = [{"cost_usd_after_failures_band": band} for band in ([5, 9], [1, 4])]
+    assert contenders(costs, "cost_usd_after_failures") == [1]
+
+
+@pytest.mark.parametrize(
+    ("setting", "missed", "met"),
+    [("tpot_limit_ms", 4.4, 4.6), ("ttft_limit_ms", 4.4, 4.6), ("e2e_limit_ms", 560, 590), ("rate", 20, 1)],
+)
+def test_a_limit_that_the_bound_rules_out_is_named(setting, missed, met):
+    job = spec("workload=inference model=llama31_8b hardware=h100")  # 15.0 GB at 3,350 GB/s take 4.5 ms a token
+
+    def out_of_reach(value):
+        infer = dataclasses.replace(job.infer, **{setting: value})
+        return plan_metrics(dataclasses.replace(job, infer=infer))["limits_out_of_reach"]
+
+    assert [said.split()[0] for said in out_of_reach(missed)] == [f"infer.{setting}={missed}"]
+    assert out_of_reach(met) == []
