@@ -33,7 +33,7 @@ def plan_lines(result: Result) -> Lines:
 
 
 def print_scaling(result: Result) -> None:
-    if len(rows := result.metrics.get("scaling") or ()) < 2:
+    if len(rows := result.metrics.get("scaling") or []) < 2:
         return
     limit = result.setting("budget.max_batch_tokens")
     batch = f"up to {_count(limit)} tokens" if limit else "without limit (budget.max_batch_tokens sets one)"
@@ -98,10 +98,10 @@ def _bounds(result: Result) -> Lines:
     yield "  output tokens/s", f"at most {figure_text(rate)}, bound by {metrics['bound_by']}{_unless_it_fits(metrics)}"
     yield "  time to first token", f"at least {figure_text(metrics['ttft_ms_bound'])} ms"
     yield "  time per output token", f"at least {figure_text(metrics['tpot_ms_bound'])} ms"
-    yield from (("out of reach", limit) for limit in metrics.get("limits_out_of_reach") or ())
     if usd := metrics["usd_per_million_tokens_bound"]:
         yield "  a million output tokens", f"at least ${figure_text(usd)}"
         yield "price", price_text(result.method["price"])
+    yield from (("out of reach", limit) for limit in metrics.get("limits_out_of_reach") or ())
 
 
 def _throughput(result: Result) -> Lines:

@@ -10,6 +10,7 @@ from harness.results.plan_sweep import can_run, outlook_of, standings
 from harness.results.record import Result
 from harness.results.table import UNKNOWN, any_value, printable, text
 
+Points = Sequence[dict[str, str]]  # the swept settings of each
 _COLUMNS = {
     "tokens_per_s_per_gpu": "tokens/s/GPU",
     "days_to_train_after_failures": "days",
@@ -23,14 +24,14 @@ _COLUMNS = {
 def print_side_by_side(plans: Sequence[Result], swept: Sequence[str], typed: Sequence[Sequence[str]] = ()) -> None:
     """`typed` holds each point's values as they were given, which a refusal or a search may not keep."""
     values = typed or [[plan.setting(key) for key in swept] for plan in plans]
-    points = [list(map(any_value, point)) for point in values]
+    points = [dict(zip(swept, map(any_value, point), strict=True)) for point in values]
     searched = ", each in its best layout" * any("layouts" in plan.metrics for plan in plans)
     write(f"The points side by side (projected){searched}. Plan one alone for all its figures.\n")
     print_pairs([*_verdicts(plans, points), *_notes(plans, points)])
     write("\n")
     rows = [_cells(plan) for plan in plans]
     shown = [name for name in rows[0] if name == "flags" or any(row[name] not in ("", UNKNOWN) for row in rows)]
-    body = ([*point, *(row[name] for name in shown)] for point, row in zip(points, rows, strict=True))
+    body = ([*point.values(), *(row[name] for name in shown)] for point, row in zip(points, rows, strict=True))
     print_table([[*swept, *shown], *body])
 
 
@@ -46,20 +47,26 @@ def _cells(plan: Result) -> dict[str, str]:
     return cells | {"flags": text(outlook.get("flags", plan.flags)), "remark": printable(remark)}
 
 
-def _named(points: Sequence[Sequence[str]], places: Sequence[int]) -> str:
-    return ", ".join("/".join(points[place]) for place in places)
+def _named(points: Points, places: Sequence[int]) -> str:
+    """By the settings that they share, where those pick out no other point."""
+    shared = [pair for pair in points[places[0]].items() if all(pair in points[place].items() for place in places)]
+    if shared and sum(point.items() >= set(shared) for point in points) == len(places):
+        return " ".join(map("=".join, shared))
+    return ", ".join("/".join(points[place].values()) for place in places)
 
 
-def _verdicts(plans: Sequence[Result], points: Sequence[Sequence[str]]) -> Iterator[tuple[str, str]]:
+def _verdicts(plans: Sequence[Result], points: Points) -> Iterator[tuple[str, str]]:
     runnable = [place for place, plan in enumerate(plans) if can_run(plan)]
     figures: dict[str, list[str]] = {}
     for standing in standings(plans):
         names = _named(points, standing.contenders)
-        said = f"no winner: the error bands rule out none of {names}"
+        said = (
+            f"no winner: the error bands rule out none of {'them' if standing.contenders == standing.among else names}"
+        )
         if standing.winner is not None:
             said = f"{names} is best, with an error band clear of the others'"
         if standing.among != runnable:
-            said = f"of {_named(points, standing.among)}, which do the same work: {said}"
+            said = f"for the work of {_named(points, standing.among)}, {said}"
         figures.setdefault(said, []).append(_COLUMNS[standing.figure])
     yield from ((f"by {', '.join(names)}", said) for said, names in figures.items())
     if any(plan.workload == "inference" for plan in plans):
@@ -68,7 +75,7 @@ def _verdicts(plans: Sequence[Result], points: Sequence[Sequence[str]]) -> Itera
         yield "no winner", "no two points that fit and have a projection do the same work"
 
 
-def _notes(plans: Sequence[Result], points: Sequence[Sequence[str]]) -> Iterator[tuple[str, str]]:
+def _notes(plans: Sequence[Result], points: Points) -> Iterator[tuple[str, str]]:
     """Each is said once, with the points that it holds for unless it holds for all."""
     planned = [place for place, plan in enumerate(plans) if plan.status == "ok"]
     holders: dict[tuple[str, str], list[int]] = {}
