@@ -15,6 +15,7 @@ from harness.results.gate import Gate, Verdict, gated_changes, judge
 from harness.results.pairing import LeftOut, Pair, Pairing, pair_up
 from harness.results.query import is_filter, select, why_none_match
 from harness.results.record import Result
+from harness.results.shapes import checked
 from harness.results.store import Store
 
 __all__ = ["EXIT_REGRESSION", "add_arguments", "execute", "print_precision_table"]
@@ -34,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     threshold = None if arguments.fail_below is None else _share(arguments.fail_below)
     store, words = store_and_words(arguments)
-    sides = [_group(store, word) for word in counted(words, 2)]
+    sides = [list(map(checked, _group(store, word))) for word in counted(words, 2)]
     pairing = pair_up(*sides)
     if not pairing.pairs:
         alone = _listed([left_out_text(each) for each in (*pairing.failed, *pairing.unpartnered)])

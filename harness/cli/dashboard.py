@@ -6,7 +6,7 @@ from typing import Any
 
 from harness.cli.arguments import BY_TIME, add_store_arguments, runs_to_share, store_and_words
 from harness.cli.out_file import out_path, refuse_other_format, write_out
-from harness.cli.output import note, print_json, write
+from harness.cli.output import note, print_json, warn_once, write
 from harness.config.budget import with_counts
 from harness.config.errors import InputError
 from harness.config.spec import BudgetSpec
@@ -35,7 +35,7 @@ def execute(arguments: argparse.Namespace) -> int:
         raise InputError("--json and --out - both want standard output. Name a file.")
     arguments.words = [word for word in arguments.words if word not in settings]
     results = runs_to_share(arguments)
-    document = build_document(results, store_and_words(arguments)[0], budget)
+    document = build_document(results, store_and_words(arguments)[0], budget, warn_once)
     page = render_page(document)
     for problem in document["skipped"]:
         note(f"skipped {problem}")

@@ -2,7 +2,6 @@
 
 import argparse
 import dataclasses
-import json
 from typing import Any
 
 from harness.cli.arguments import add_job_arguments
@@ -68,10 +67,7 @@ def _plan_or_refusal(job: Job, arguments: argparse.Namespace) -> Result:
             return _plan(job, spec, arguments)
         except InputError as error:
             reason = str(error)
-    # What was refused may be a secret in env, or a number that JSON cannot hold.
-    result = Result.begin(json.loads(json.dumps(job.config | {"env": {}}), parse_constant=lambda _: None))
-    result.status, result.error, result.basis = "failed", reason, "projected"
-    return result
+    return Result.refused(job.config, str(reason), "projected")
 
 
 def _plan(job: Job, spec: Spec, arguments: argparse.Namespace) -> Result:

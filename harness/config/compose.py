@@ -50,7 +50,7 @@ def compose_jobs(
 ) -> list[Job]:
     """A misspelling anywhere raises InputError; a point whose settings do not go together is only refused."""
     catalog = Catalog(config_dir)
-    points = expand(overrides, catalog.options, sweep)
+    points = expand(overrides, catalog.options, sweep, config_dir)
     composed, runs = [], len(points)
     for point in points:
         composed.append(values := _composed(point, catalog, base))

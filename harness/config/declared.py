@@ -14,6 +14,7 @@ from harness.config.hardware_names import hardware_named
 from harness.config.hf_config import read_model
 from harness.config.hf_quantization import checkpoint_format
 from harness.config.hub import ModelFiles
+from harness.config.secrets import refuse_secrets
 from harness.config.spec import HardwareSpec, ModelSpec, PrecisionSpec, from_dict, plain_values
 from harness.config.validate import MAX_COUNT, MAX_TEXT
 from harness.config.validate_model import check_model
@@ -49,6 +50,7 @@ class Declared:
                 raise InputError(f"an import has no setting {key}. {hint or suggestion(key, KEYS)}")
             quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "'\""
             settings[key] = checked(key, text[1:-1] if quoted else text)
+        refuse_secrets(settings)
         for group in GROUPS:
             if group in settings:
                 if not (name := _option_named(config_dir, group, settings[group])):

@@ -12,10 +12,12 @@ from typing import Any
 
 import yaml
 
+from harness.config.errors import InputError
 from harness.config.paths import CONF_DIR
+from harness.config.text_files import read_text
+from harness.config.yaml_limits import check_size
 
 _MAX_NAME_CHARACTERS = 200
-_MAX_FILE_BYTES = 1 << 16
 _MEMORY_TOLERANCE = 0.08  # a B200 is sold as 180 GB and as 192 GB
 _MEMORY = re.compile(r"(?<![a-z\d])(\d+) ?g(?:i?b)?\b")
 _FORM_FACTOR = re.compile(r"(?<![a-z])(pci ?e(?:xpress)?|nvl(?! ?(?:72|36)))(?![a-z\d])")
@@ -93,8 +95,8 @@ def _hardware(facts: dict[str, Any], files: dict[str, dict[str, Any]]) -> _Hardw
 
 def _facts(path: Path) -> dict[str, Any]:
     try:
-        with path.open("rb") as file:
-            facts = yaml.safe_load(file.read(_MAX_FILE_BYTES))
-    except (OSError, ValueError, RecursionError, yaml.YAMLError):
+        check_size(text := read_text(path, max_mib=1))
+        facts = yaml.safe_load(text)
+    except (InputError, ValueError, yaml.YAMLError):
         return {}
     return facts if isinstance(facts, dict) else {}

@@ -11,6 +11,7 @@ from hydra.core.override_parser.types import Glob, Quote, QuotedString, RangeSwe
 from hydra.errors import HydraException
 
 from harness.config.errors import InputError, suggestion
+from harness.config.hardware_names import hardware_named
 from harness.config.schema import declared_types, is_section, is_text, key_named
 from harness.config.spec import MAX_RUNS
 
@@ -30,9 +31,9 @@ def key_of(override: str) -> str:
     return override.lstrip("+~").partition("=")[0]
 
 
-def expand(overrides: Sequence[str], options: Options, sweep: bool) -> list[list[str]]:
+def expand(overrides: Sequence[str], options: Options, sweep: bool, config_dir: str | None = None) -> list[list[str]]:
     """The overrides of each point, in Hydra's order. Without `sweep` there is one point."""
-    axes = [_choices(override, options, sweep) for override in overrides]
+    axes = [_choices(override, options, sweep, config_dir) for override in overrides]
     points = math.prod(len(axis) for axis in axes)
     if not 0 < points <= MAX_SWEEP_POINTS:
         raise InputError(f"a sweep takes 1 to {MAX_SWEEP_POINTS} points, and this one has {points}.")
@@ -51,7 +52,7 @@ def _typed_repeats(point: Sequence[str]) -> int:
     return next((int(match[1]) for match in typed if match), 1)
 
 
-def _choices(override: str, options: Options, sweep: bool) -> list[str]:
+def _choices(override: str, options: Options, sweep: bool, config_dir: str | None) -> list[str]:
     match = _OVERRIDE.fullmatch(override)
     if not match or (match["value"] is None and match["prefix"] != "~"):
         raise InputError(f"{override!r} is not an override. Write KEY=VALUE, such as model=tiny or train.steps=20.")
@@ -68,7 +69,7 @@ def _choices(override: str, options: Options, sweep: bool) -> list[str]:
         return [f"{target}={_quoted(part)}" for part in ([value] if whole else value.split(","))]
     values = _parsed_values(key, value, options, sweep)
     if key in GROUPS:
-        values = [_option(key, name, options) for name in values]
+        values = [_option(key, name, options, config_dir) for name in values]
     return [f"{target}={choice}" for choice in values]
 
 
@@ -100,18 +101,20 @@ def _parsed_values(key: str, value: str, options: Options, sweep: bool) -> list[
     if not parsed.is_discrete_sweep():
         raise InputError(f"{key}={value} has no fixed points. List them, or use range().")
     if isinstance(pattern, RangeSweep):  # a shuffled range is written out before its first value is given
-        size = (pattern.stop - pattern.start) / pattern.step if pattern.step else math.inf
+        size = ((pattern.stop or 0) - (pattern.start or 0)) / pattern.step if pattern.step else math.inf
         if not size <= MAX_SWEEP_POINTS:
             raise InputError(f"a sweep takes 1 to {MAX_SWEEP_POINTS} points, and {key}={value[:80]} has more.")
     return list(itertools.islice(parsed.sweep_string_iterator(), MAX_SWEEP_POINTS + 1))
 
 
-def _option(group: str, name: str, options: Options) -> str:
+def _option(group: str, name: str, options: Options, config_dir: str | None) -> str:
     name = name.strip("'\"")
     known = options(group)
     for candidate in (name, name.removesuffix("_config")):
         if candidate in known:
             return candidate
+    if group == "hardware" and (option := hardware_named(name, config_dir)):
+        return option
     if group == "model" and "/" in name:
         raise InputError(f"unknown model {name}. For a Hugging Face model write model=hf model.source={name}.")
     raise InputError(f"unknown {group} {name!r}. {suggestion(name, known)}")

@@ -31,7 +31,7 @@ def up_to_date(config: dict[str, Any]) -> dict[str, Any]:
 
 def section_defaults(section: Any) -> dict[str, Any]:
     """Of the fields that have one, as they are stored."""
-    found = {}
+    found: dict[str, Any] = {}
     for field in dataclasses.fields(section):
         value = field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
         if dataclasses.is_dataclass(value):

@@ -17,8 +17,8 @@ from omegaconf._utils import get_yaml_loader
 from harness.config.errors import InputError
 from harness.config.schema import declared_types, is_text
 from harness.config.text_files import read_text
+from harness.config.yaml_limits import check_size
 
-MAX_CHARACTERS, MAX_VALUES, MAX_DEPTH, MAX_INTERPOLATIONS = 100_000, 5_000, 16, 500
 _PREAMBLE = re.compile(r"(?:[ \t]*(?:#.*|---.*|%.*)?\n)*")
 _PACKAGE = re.compile(r"#[ \t]*@package[ \t]+(\S+)")
 _NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
@@ -42,39 +42,13 @@ class UserFiles(FileConfigSource):
 
 
 def _read(text: str, section: str) -> dict[Any, Any]:
-    if len(text) > MAX_CHARACTERS:
-        raise InputError(f"it is longer than the limit of {MAX_CHARACTERS:,} characters.")
-    if text.count("${") > MAX_INTERPOLATIONS:
-        raise InputError(f"it has more than the limit of {MAX_INTERPOLATIONS} interpolations.")
-    _check_size(text)
+    check_size(text)
     loader = get_yaml_loader()(text)
     root = loader.get_single_node()
     values = None if root is None else _value(loader, root, section)
     if not isinstance(values, dict | None):
         raise InputError("it must hold settings, one `KEY: VALUE` a line.")
     return values or {}
-
-
-def _check_size(text: str) -> None:
-    """From the parser's events, so that an alias is counted at its full size before anything is built."""
-    count, sizes, opened = 0, dict[str | None, int](), list[tuple[str | None, int]]()
-    for event in yaml.parse(text, yaml.SafeLoader):
-        if isinstance(event, yaml.AliasEvent):
-            inside_itself = any(anchor == event.anchor for anchor, _ in opened)
-            count += MAX_VALUES if inside_itself else sizes.get(event.anchor, 1)
-        elif isinstance(event, yaml.ScalarEvent):
-            sizes[event.anchor] = 1 + len(event.value) // 200 + 10 * event.value.count("${")
-            count += sizes[event.anchor]
-        elif isinstance(event, yaml.CollectionStartEvent):
-            opened.append((event.anchor, count))
-            count += 1
-        elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, before = opened.pop()
-            sizes[anchor] = count - before
-        if count > MAX_VALUES:
-            raise InputError(f"with its aliases written out, it is past the limit of {MAX_VALUES:,} values.")
-        if len(opened) > MAX_DEPTH:
-            raise InputError(f"it is nested deeper than the limit of {MAX_DEPTH} levels.")
 
 
 def _value(loader: Any, node: yaml.Node, key: str) -> Any:

@@ -15,7 +15,7 @@ from harness.config.schema import OUTSIDE_SPEC
 from harness.config.secrets import looks_secret
 from harness.config.spec import Spec
 from harness.config.support import check_precision
-from harness.config.validate_layout import batch_multiple, check_layout
+from harness.config.validate_layout import check_layout
 from harness.config.validate_megatron import check_megatron, check_megatron_values
 from harness.config.validate_model import check_model
 
@@ -63,14 +63,6 @@ def _check_training(spec: Spec) -> None:
         raise InputError(
             f"train.warmup={train.warmup} leaves none of train.steps={train.steps} to measure. "
             f"Steps include the warm-up: try train.steps={train.warmup + 10}."
-        )
-    one_pass = batch_multiple(spec)
-    if train.global_batch % one_pass:
-        ranks = f"gpus={spec.gpus}" if spec.data_ranks == spec.gpus else f"{spec.data_ranks} data-parallel ranks"
-        ranks += f" x pp={spec.parallel.pp} (for vp={spec.parallel.vp})" if spec.parallel.vp > 1 else ""
-        raise InputError(
-            f"train.global_batch={train.global_batch} must be a multiple of micro_batch={train.micro_batch} x "
-            f"{ranks} = {one_pass}. Try train.global_batch={-(-train.global_batch // one_pass) * one_pass}."
         )
     if model.position == "learned" and train.seq_len > (model.max_positions or 0):
         raise InputError(f"train.seq_len={train.seq_len} is past the {model.max_positions} positions of {model.name}.")

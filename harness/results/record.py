@@ -1,6 +1,7 @@
 """The Result: one run, as it is stored and as `--json` prints it."""
 
 import dataclasses
+import json
 import re
 import secrets
 from collections.abc import Iterable
@@ -55,6 +56,13 @@ class Result:
             started_at=now.isoformat(timespec="milliseconds"),
             config=config,
         )
+
+    @classmethod
+    def refused(cls, config: dict[str, Any], why: str, basis: str) -> "Result":
+        """For a point of a sweep that cannot start. What was refused may be a number that JSON cannot hold."""
+        result = cls.begin(json.loads(json.dumps(config | {"env": {}}), parse_constant=lambda _: None))
+        result.status, result.error, result.basis = "failed", why, basis
+        return result
 
     @classmethod
     def from_dict(cls, document: Any) -> "Result":

@@ -67,7 +67,7 @@ def _settings(section: Any) -> Shape:
     shapes: dict[str, Shape] = {}
     for name, kind in typing.get_type_hints(section).items():
         kind = typing.get_args(kind)[0] if typing.get_origin(kind) in (typing.Union, types.UnionType) else kind
-        if dataclasses.is_dataclass(kind):
+        if isinstance(kind, type) and dataclasses.is_dataclass(kind):
             shapes[name] = _settings(kind)
         elif getattr(kind, "__supertype__", kind) in (int, float):
             shapes[name] = float

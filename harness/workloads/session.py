@@ -159,10 +159,8 @@ def note_fault(
 
 def record_refusal(config: dict[str, Any], why: str, store: Store, basis: str = "measured") -> Result:
     """Store a point of a sweep that could not start."""
-    # What was refused may be a secret in env, or a number that JSON cannot hold.
-    storable = json.loads(json.dumps(config | {"env": {}}), parse_constant=lambda _: None)
-    result = Result.begin(storable)
-    result.status, result.error, result.basis, result.system = "failed", why, basis, describe_host()
+    result = Result.refused(config, why, basis)
+    result.system = describe_host()
     save_result(store.create(result.id), result)
     return result
 

@@ -10,7 +10,7 @@ from harness.results.record import Result
 from harness.results.shapes import misfit
 from harness.results.store import Store
 from tests.support.programs import ROOT
-from tests.support.specs import result
+from tests.support.specs import refusal, result
 
 RELEASED = sorted((ROOT / "tests/released/00fbfea/store").glob("*/result.json"))
 
@@ -111,3 +111,10 @@ def test_each_command_names_the_damaged_value(cli, tmp_path):
     path = saved(theirs, tmp_path)
     for command in (["import", path], ["show", path], ["compare", path, path]):
         assert "metrics.tokens_per_s_ci95.0 is '1,200'" in cli(*command, status=2).err
+
+
+def test_an_export_whose_model_plan_would_refuse_is_not_imported(cli, tmp_path):
+    theirs = released("pretrain")
+    theirs["config"]["model"] |= {"experts": 8, "top_k": 2, "expert_ffn": 32}
+    reason = refusal("model=tiny", "model.experts=8", "model.top_k=2", "model.expert_ffn=32")
+    assert reason in cli("import", saved(theirs, tmp_path), status=2).err

@@ -56,3 +56,9 @@ def test_more_cpu_ranks_than_the_host_has_memory_for_are_refused_before_any_star
 @pytest.mark.parametrize("label", ['"best" run', "'tis the 8B's", 'a "b" c'])
 def test_text_with_quotes_in_it_is_kept_as_typed(label):
     assert compose_spec([f"label={label}"]).label == label
+
+
+def test_an_override_takes_hardware_as_vendors_write_it():
+    jobs = compose_jobs(["hardware=H100 SXM,NVIDIA H100 PCIe,A100-80GB"], sweep=True, here=False)
+    assert [job.spec.hardware.name for job in jobs] == ["h100", "h100_pcie", "a100"]
+    assert "unknown hardware" in refusal("hardware=GH200")

@@ -1,6 +1,8 @@
 import pytest
 
 from harness.config.compose import compose_spec
+from harness.config.declared import Declared
+from harness.config.errors import InputError
 from harness.measure.system import tuning_environment
 from tests.support.specs import refusal
 
@@ -48,3 +50,8 @@ def test_what_only_resembles_one_is_kept(override):
 def test_the_recorded_variables_hold_none():
     variables = {"NCCL_DEBUG": "INFO", "NCCL_PLUGIN_ARGS": f"auth={VALUE}", "TORCH_HUB": "https://me:pw@mirror/"}
     assert tuning_environment(variables) == {"NCCL_DEBUG": "INFO"}
+
+
+def test_an_import_is_declared_with_none():
+    with pytest.raises(InputError, match="label looks like a secret"):
+        Declared.parse([f"label={VALUE}"])

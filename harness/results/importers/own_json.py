@@ -7,6 +7,8 @@ from typing import Any
 
 from harness.config.declared import Declared
 from harness.config.errors import InputError
+from harness.config.spec import ModelSpec, from_dict
+from harness.config.validate_model import check_model
 from harness.results.importers.source import Source
 from harness.results.record import STATUSES, Result, UnreadableResult
 from harness.results.shapes import misfit
@@ -39,8 +41,21 @@ def restored(document: dict[str, Any], where: str) -> Result:
         raise InputError(f"{where}: it holds a number that is not finite.") from None
     if problem := misfit(result):
         raise InputError(f"{where}: {problem}.")
+    if result.status == "ok":
+        _check_model(result.config.get("model"), where)
     if not _ID.fullmatch(result.id):
         raise InputError(f"{where}: the id {result.id[:60]!r} cannot name a folder in the store.")
     if result.status not in STATUSES:
         raise InputError(f"{where}: its status {result.status[:40]!r} is none of {', '.join(STATUSES)}.")
     return result
+
+
+def _check_model(values: Any, where: str) -> None:
+    try:
+        model = from_dict(ModelSpec, values or {})
+    except TypeError:  # only a name, as a server's or an import's may be
+        return
+    try:
+        check_model(model)
+    except InputError as error:
+        raise InputError(f"{where}: {error}") from None
