@@ -14,8 +14,9 @@ from harness.results.importers.keep import Kept, keep
 from harness.results.record import Result
 from harness.results.table import summary_rows
 
-_FILE_HELP = """a log of Megatron-LM, Megatron-Bridge, NeMo, torchtitan or MaxText; a result of vLLM or AIPerf;
-Google's goodput events; our own JSON or CSV export; a table of results. It may be gzipped"""
+_FILE_HELP = """a log of Megatron, NeMo, torchtitan, MaxText, MLPerf or transformers' Trainer; a result of vLLM, SGLang,
+AIPerf, GenAI-Perf or trtllm-bench; Google's goodput events; our own JSON or CSV export; a table of results. It may be
+gzipped"""
 _OVERRIDES_HELP = """what the file does not say, such as:
   model=llama31_8b precision=bf16 hardware=h100 gpus=32 train.seq_len=8192 train.global_batch=128
   framework=nemo version=25.07 provider=TEXT label=TEXT
@@ -33,7 +34,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     file, arguments.words = name_and_overrides(str(arguments.file), arguments.words)
     store, overrides = store_and_words(arguments)
-    found = read_results(Path(file).expanduser(), Declared.parse(overrides, arguments.config_dir))
+    left_out: list[str] = []
+    found = read_results(Path(file).expanduser(), Declared.parse(overrides, arguments.config_dir), left_out.append)
     kept = [keep(store, imported.result, imported.replaces) for imported in found]
     results = [result for result, _ in kept]
     if arguments.json:
@@ -50,12 +52,14 @@ def execute(arguments: argparse.Namespace) -> int:
         findings = dict.fromkeys(f"{flag}: {text}" for result in read_now for flag, text in result.findings.items())
         for finding in list(findings)[:_MAX_NOTES]:
             note(f"warning: {finding}")
+    for warning in left_out:
+        note(f"warning: {warning}")
     _note_unknowns(read_now)
     return 0
 
 
 def _note_unknowns(results: Sequence[Result]) -> None:
     reasons = [reason for result in results for reason in result.missing.values() if reason.startswith("set ")]
-    words = dict.fromkeys(word.strip(",:") for reason in reasons for word in reason.split())
+    words = dict.fromkeys(word.strip(",:;") for reason in reasons for word in reason.split())
     if keys := [word for word in words if word in KEYS]:
         note(f"to fill in what is unknown, import it again and add: {' '.join(f'{key}=...' for key in keys)}")

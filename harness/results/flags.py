@@ -63,6 +63,7 @@ class Flag(StrEnum):
     SKIPPED_STEPS = "skipped_steps", "Such steps do not train, and can be faster than real ones."
     IMPOSSIBLE_STEPS = "impossible_steps", "They are left out."
     CUT_LINE = "cut_line", "If the line is whole, end it with a newline and import the file again."
+    ROUNDED = "rounded", "The file gives too few digits for a close comparison."
     SEVERAL_RUNS = "several_runs", "Each step's first line was used: split the log."
     FIGURES_DIFFER = "figures_differ", "Check model, gpus, train.seq_len and train.global_batch."
     INFERRED_STEP_TIME = (

@@ -41,18 +41,16 @@ def read_sheet(path: Path, required: Collection[str]) -> list[dict[str, str]]:
     return [{name: cell for name, cell in zip(names, row, strict=True) if name} for row in rows]
 
 
+def read_rows(path: Path, required: Collection[str]) -> list[tuple[int, list[str]]]:
+    """For a sheet of several tables: each row that holds anything, from the first header on, with its line's number."""
+    delimiter, lines = _split(path, required)
+    mark = _decimal_mark((cell for _, row in lines for cell in row), delimiter)
+    return [(number, [_cell(cell, mark) for cell in row]) for number, row in lines if any(row)]
+
+
 def read_table(path: Path, required: Collection[str]) -> tuple[list[str], list[list[str]]]:
     """The headers as written, and the rows that hold anything, each as long as the headers."""
-    text = read_text(path, MAX_MIB)
-    delimiters: Iterable[str] = _DELIMITERS
-    if stated := re.match(r'"?sep=(.)"?[,;\t]*(\r\n?|\n)', text, re.IGNORECASE):
-        delimiters, text = stated[1], "\n" + text[stated.end() :]
-    try:
-        delimiter, skipped = _find_header(path, text, delimiters, required)
-        reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=True)
-        lines = [(reader.line_num, [cell.strip() for cell in row]) for row in reader][skipped:]
-    except csv.Error as error:
-        raise InputError(f"{path} is not a valid table: {error}. Check its quotes.") from None
+    delimiter, lines = _split(path, required)
     headers = lines[0][1]
     names = [name for header in headers if (name := column_name(header))]
     if twice := sorted({name for name in names if names.count(name) > 1}):
@@ -85,6 +83,20 @@ def parse_number(text: str, where: str) -> float | None:
         low, high = sorted(readings.values())
         raise InputError(f"{where}: {text!r} could be {low:g} or {high:g}. Write {high:g}, or add a decimal place.")
     return readings[mark]
+
+
+def _split(path: Path, required: Collection[str]) -> tuple[str, list[tuple[int, list[str]]]]:
+    """The delimiter, and each line's number and cells from the header on."""
+    text = read_text(path, MAX_MIB)
+    delimiters: Iterable[str] = _DELIMITERS
+    if stated := re.match(r'"?sep=(.)"?[,;\t]*(\r\n?|\n)', text, re.IGNORECASE):
+        delimiters, text = stated[1], "\n" + text[stated.end() :]
+    try:
+        delimiter, skipped = _find_header(path, text, delimiters, required)
+        reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=True)
+        return delimiter, [(reader.line_num, [cell.strip() for cell in row]) for row in reader][skipped:]
+    except csv.Error as error:
+        raise InputError(f"{path} is not a valid table: {error}. Check its quotes.") from None
 
 
 def _readings(text: str) -> dict[str, float]:

@@ -1,23 +1,30 @@
 """Tells a file's format from its content."""
 
 import re
+import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
 from harness.config.declared import Declared
 from harness.config.errors import InputError
-from harness.results.importers import aiperf, google, own_csv, own_json, table, vllm
+from harness.results.importers import aiperf, aiperf_csv, google, hf_trainer, own_csv, own_json, table, vllm
 from harness.results.importers.draft import ID_PREFIX
 from harness.results.importers.logs import read_log
+from harness.results.importers.printed import read_summaries
+from harness.results.importers.serving_table import SERVING_TABLE
 from harness.results.importers.source import Source
+from harness.results.importers.trtllm import TRTLLM
 from harness.results.record import Result
 from harness.results.sheets import MAX_TITLE_ROWS, column_name
 
 _JSON_START = re.compile(r'\s*(\{\s*["}]|\[\s*[\[{\]])')
-_JSON_FORMATS = (own_json, google, vllm, aiperf)
+_JSON_FORMATS = (own_json, google, vllm, aiperf, hf_trainer)
+_SUMMARIES = (SERVING_TABLE, TRTLLM, hf_trainer.HF_TRAINER)
 _KNOWN = (
-    "It reads logs of Megatron-LM, Megatron-Bridge, NeMo, torchtitan and MaxText that hold a step, results of vLLM and "
-    "AIPerf, Google's goodput events, our JSON and CSV exports, and a table with one of the columns "
+    "It reads logs of Megatron, NeMo, torchtitan, MaxText and MLPerf that hold a step, the summary of transformers' "
+    "Trainer, results of vLLM, SGLang, AIPerf, GenAI-Perf and trtllm-bench, Google's goodput events, our JSON and CSV "
+    "exports, and a table with one of the columns "
     f"{', '.join(table.SPEEDS)}."
 )
 _ONLY_FOR = {"step_time_s": "goodput", "train.warmup": "pretrain"}
@@ -28,8 +35,8 @@ class Imported(NamedTuple):
     replaces: bool  # a run from our own export never replaces the stored one, which may hold more
 
 
-def read_results(path: Path, declared: Declared) -> list[Imported]:
-    """Every result in the file, or an InputError and none."""
+def read_results(path: Path, declared: Declared, warn: Callable[[str], object] = warnings.warn) -> list[Imported]:
+    """Every result in the file, or an InputError and none. `warn` hears of each row or date that was left out."""
     source = Source(path)
     if not source.head:
         raise InputError(f"{path} is empty.")
@@ -42,9 +49,16 @@ def read_results(path: Path, declared: Declared) -> list[Imported]:
         by_section = {"infer": {"inference"}, "train": {"pretrain", "goodput"}}.get(key.partition(".")[0], workloads)
         if not workloads & ({_ONLY_FOR[key]} if key in _ONLY_FOR else by_section):
             raise InputError(f"{key} would do nothing: {path} holds a run of workload={results[0].workload}.")
+    distinct: dict[str, Result] = {}
+    for number, result in enumerate(results, start=1):
+        if result.id in distinct:
+            source.note("in place of an earlier run with the same content or id", f"run {number}")
+        distinct[result.id] = result
+    for note in source.notes():
+        warn(note)
     return [
         Imported(result, result.method.get("source_sha256") == source.sha256 and result.id.startswith(ID_PREFIX))
-        for result in {result.id: result for result in results}.values()
+        for result in distinct.values()
     ]
 
 
@@ -57,19 +71,25 @@ def _read(source: Source, declared: Declared) -> list[Result]:
             return own_csv.read(source, declared)
         if column := table.speed_column(names):
             return table.read(source, column, declared)
+        if aiperf_csv.recognises(names, source.head):
+            return aiperf_csv.read(source, declared)
     if source.head.strip() == "id":  # the export of an empty store
         return []
-    if result := read_log(source, declared):
-        return [result]
+    if results := _read_printed(source, declared):
+        return results
     raise InputError(f"{source.path} is in no format that import knows. {_KNOWN}")
+
+
+def _read_printed(source: Source, declared: Declared) -> list[Result]:
+    return [result] if (result := read_log(source, declared)) else read_summaries(source, _SUMMARIES, declared)
 
 
 def _read_json(source: Source, declared: Declared) -> list[Result]:
     try:
         documents = source.documents()
     except InputError:
-        if result := _log_that_begins_as_json(source, declared):
-            return [result]
+        if results := _log_that_begins_as_json(source, declared):
+            return results
         raise
     for reader in _JSON_FORMATS:
         known = [isinstance(document, dict) and reader.recognises(document) for document in documents]
@@ -77,13 +97,13 @@ def _read_json(source: Source, declared: Declared) -> list[Result]:
             return reader.read(source, documents, declared)
         if any(known):
             raise InputError(f"{source.path}: record {known.index(False) + 1} lacks fields that the others have.")
-    if result := _log_that_begins_as_json(source, declared):
-        return [result]
+    if results := _log_that_begins_as_json(source, declared):
+        return results
     raise InputError(f"{source.path} is JSON in no format that import knows. {_KNOWN}")
 
 
-def _log_that_begins_as_json(source: Source, declared: Declared) -> Result | None:
+def _log_that_begins_as_json(source: Source, declared: Declared) -> list[Result]:
     """A program may print its config first. One long line is JSON alone, and an export can quote a step."""
     if "\n" not in source.head.strip() or '"harness_version"' in source.head:
-        return None
-    return read_log(source, declared)
+        return []
+    return _read_printed(source, declared)

@@ -1,5 +1,6 @@
 """What every imported result has in common."""
 
+import contextlib
 import hashlib
 import json
 from datetime import UTC, datetime
@@ -13,6 +14,7 @@ from harness.results.record import Result
 
 ID_PREFIX = "imported-"
 _PLAUSIBLE = (1e-12, 1e18)  # so that no product or ratio of figures overflows
+ABSENT = Missing("import found no such figure in the file")
 ImportFlag = Flag  # an earlier name, which outside programs may use
 
 
@@ -20,6 +22,8 @@ def begin(source: Source, kind: str, workload: str, declared: Declared, identity
     """`identity` is what the result was read from. It alone decides the id, so a second import finds the first."""
     digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
     started_at = utc_time(started)
+    if started and not started_at:
+        source.note("dated at the import, since the date cannot be read", repr(str(started)[:40]))
     result = Result(
         id=f"{ID_PREFIX}{kind}-{digest[:12]}",
         workload=workload,
@@ -54,6 +58,30 @@ def utc_time(text: Any) -> datetime | None:
         return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
     except (TypeError, ValueError, OverflowError):
         return None
+
+
+def epoch_time(seconds: float | None) -> str | None:
+    with contextlib.suppress(ValueError, OverflowError, OSError):
+        return datetime.fromtimestamp(seconds, UTC).isoformat() if seconds else None
+    return None
+
+
+def json_after(line: str, marker: str) -> dict[str, Any]:
+    """The object that follows the marker. Empty if it is cut short."""
+    with contextlib.suppress(ValueError, RecursionError):
+        if isinstance(found := json.JSONDecoder().raw_decode(line.partition(marker)[2].lstrip())[0], dict):
+            return found
+    return {}
+
+
+def at(value: Any, *path: Any) -> Any:
+    """A value deep in a document, or None."""
+    for key in path:
+        try:
+            value = value[key] if isinstance(value, dict | list) else None
+        except (LookupError, TypeError):
+            return None
+    return value
 
 
 def positive(value: Any) -> float | None:

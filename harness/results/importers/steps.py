@@ -1,10 +1,13 @@
 """A training log's steps, and the steady window among them, in memory that does not grow with the log."""
 
 import math
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from statistics import fmean, median_low
 from typing import Any, NamedTuple
+
+from harness.results.importers.sample_counts import Count, SampleCounts
 
 BLOCK = 1000  # steps that are judged together
 MAX_KEPT = 10_000  # past this, percentiles come from an even sample
@@ -12,6 +15,9 @@ MAX_WARMUP_LINES = 10
 SETTLED_SHARE, SETTLED_DEVIATIONS = 0.03, 5
 IMPOSSIBLE_SHARE = 0.5  # of the median time: equal work is never that much faster
 _SAME_RUN_SHARE = 0.05
+_SLOW_START = 1.5  # times the usual step; under it, noise could pass for a mean that holds the first step
+_LEAST_IMPLIED_SHARE = 0.8  # of the usual time; a mean that would need faster steps does not hold the first
+_TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:\d\d)?")
 
 
 class Step(NamedTuple):
@@ -25,6 +31,10 @@ class Step(NamedTuple):
     tflops: float | None = None  # this and `mfu` follow the tool's own convention
     mfu: float | None = None
     reserved_bytes: int | None = None
+    allocated_bytes: int | None = None
+    energy_j: float | None = None  # of one GPU
+    samples: Count | None = None  # since the job began
+    seq_len: float | None = None
 
     @property
     def pace(self) -> float:
@@ -42,6 +52,10 @@ class LogFormat:
     averages: bool = False  # a line gives the mean since the line before, and not one step
     setting_markers: tuple[str, ...] = ()
     settings: Callable[[str], dict[str, Any]] = lambda line: {}
+    framework: str | None = None  # where it is not the name
+    secondary: bool = False  # it is printed beside another format's lines, and then gives way to them
+    starts: Callable[[list[Step]], list[int] | None] = lambda steps: None  # where lines overlap, each one's first step
+    time: Callable[[str], str | None] = lambda line: match[0] if (match := _TIMESTAMP.search(line)) else None
 
 
 class Mean:
@@ -72,11 +86,13 @@ class Window:
     s_per_token: Mean = field(default_factory=Mean)
     tflops: Mean = field(default_factory=Mean)
     mfu: Mean = field(default_factory=Mean)
+    energy_j: Mean = field(default_factory=Mean)
     sample: list[float] = field(default_factory=list)  # every `stride`th pace
     stride: int = 1
     block_means: list[float] = field(default_factory=list)
     skipped: int = 0
     same_tokens: bool = True
+    same_seq_len: bool = True
 
     def extend(self, steps: list[Step]) -> None:
         for step in steps:
@@ -86,6 +102,8 @@ class Window:
             self.s_per_token.add(step.tokens_per_s_per_gpu and 1 / step.tokens_per_s_per_gpu)
             self.tflops.add(step.tflops)
             self.mfu.add(step.mfu)
+            self.energy_j.add(step.energy_j)
+            self.same_seq_len &= step.seq_len == self.first.seq_len
             self.skipped += step.skipped
             self.same_tokens &= step.tokens == self.first.tokens
         self.last = steps[-1]
@@ -105,12 +123,21 @@ class Series:
         self.losses: list[float | None] | None = []  # while they run one a step from the first
         self.consecutive = True
         self.reserved_bytes = self.lines = self.repeated = self.contradicting = self.warming = self.impossible = 0
-        self.other_batches = 0
+        self.other_batches = self.allocated_bytes = 0
+        self.interval: int | None = None  # steps from one line to the next, at the log's end
+        self.counts = SampleCounts()
+        self.window_start: int | None = None  # the first step in the time of the window's first line
+        self.running_mean = 1  # lines in a row whose times share a step
         self._pending: list[Step] = []
         self._early: dict[int, Step] = {}
 
-    def add(self, step: Step) -> None:
+    def add_memory(self, step: Step) -> None:
         self.reserved_bytes = max(self.reserved_bytes, step.reserved_bytes or 0)
+        self.allocated_bytes = max(self.allocated_bytes, step.allocated_bytes or 0)
+
+    def add(self, step: Step) -> None:
+        if step.reserved_bytes or step.allocated_bytes:
+            self.add_memory(step)
         last, number = self.last, step.number
         if last and number is not None and last.number is not None:
             if number <= last.number:
@@ -119,6 +146,7 @@ class Series:
                     differs = abs(step.pace - seen.pace) > _SAME_RUN_SHARE * seen.pace
                     self.contradicting += differs or step.batch != seen.batch
                 return
+            self.interval = number - last.number
             self.consecutive &= number == last.number + 1
         if last and step.batch != last.batch:  # a ramp-up: only steps of the final size are alike
             self.other_batches, self.window, self._pending = self.lines, None, []
@@ -129,6 +157,8 @@ class Series:
             self.losses.append(step.loss)
         else:
             self.losses = None
+        if step.samples and number is not None:
+            self.counts.add(number, step.samples)
         self.last = step
         self.lines += 1
         self._pending.append(step)
@@ -138,7 +168,10 @@ class Series:
     def flush(self) -> None:
         steps, self._pending = self._pending, []
         if not self.window:
-            warming = self._warming(steps)
+            starts = self._starts(steps)
+            warming = self._warming(steps, starts)
+            self.window_start = starts[warming] if warming < len(starts) else None
+            self.running_mean = max(1, sum((step.number or 0) >= starts[-1] for step in steps)) if starts else 1
             self.warming += warming
             steps = steps[warming:]
         if not steps:
@@ -157,19 +190,23 @@ class Series:
     def _past_cold(self) -> int:
         return self.log.first_step + self.log.cold_steps
 
-    def _warming(self, steps: list[Step]) -> int:
-        """How many of these first lines are warm-up."""
+    def _starts(self, steps: list[Step]) -> list[int]:
+        """The first step that each line's time holds. Empty if the lines have no numbers."""
         numbers = [step.number for step in steps if step.number is not None]
+        if not steps or len(numbers) < len(steps):
+            return []
+        return self.log.starts(steps) or (
+            interval_starts(numbers, self.log.first_step) if self.log.averages else numbers
+        )
+
+    def _warming(self, steps: list[Step], starts: list[int]) -> int:
+        """How many of these first lines are warm-up."""
+        twice = self.log.averages and len(starts) > 1 and starts[0] == starts[1]  # the second line holds the first
         if self._warmup is not None:
-            if not numbers:
+            if not starts:
                 return min(max(self._warmup - self.warming, 0), len(steps))
-            if self.log.averages and len(numbers) > 1:  # a line's mean begins after the line before
-                before = [max(2 * numbers[0] - numbers[1], self.log.first_step - 1), *numbers[:-1]]
-                numbers = [number + 1 for number in before]
-            return sum(number < self.log.first_step + self._warmup for number in numbers)
-        cold = sum(number < self._past_cold for number in numbers)
-        if not cold and self.log.averages and len(numbers) > 1 and numbers[1] == 2 * numbers[0]:
-            cold = 1  # its mean holds the first step
+            return max(sum(start < self.log.first_step + self._warmup for start in starts), int(twice))
+        cold = max(sum(start < self._past_cold for start in starts), 2 * twice)
         if not (paces := [step.pace for step in steps[cold:]]):
             return cold
         usual = median_low(paces)
@@ -177,6 +214,25 @@ class Series:
         allowed = max(SETTLED_SHARE * usual, SETTLED_DEVIATIONS * noise)
         early = range(cold, min(MAX_WARMUP_LINES, (len(steps) + 1) // 2))
         return max((index + 1 for index in early if abs(steps[index].pace - usual) > allowed), default=cold)
+
+
+def interval_starts(numbers: list[int], first_step: int) -> list[int]:
+    """Where each line's mean begins after the line before."""
+    if len(numbers) == 1:
+        return numbers
+    return [max(2 * numbers[0] - numbers[1] + 1, first_step), *(number + 1 for number in numbers[:-1])]
+
+
+def hold_the_first(steps: list[Step], lines: int) -> bool:
+    """Whether this many lines after the first read as means of all steps so far, one step a line."""
+    if len(steps) < lines + 2 or (steps[lines].number or 0) - (steps[0].number or 0) != lines:
+        return False
+    usual = median_low(step.pace for step in steps[lines + 1 :])
+    return steps[0].pace > _SLOW_START * usual and all(
+        steps[n].pace > (1 + SETTLED_SHARE) * usual
+        and steps[n].pace > (n + 1) * steps[n].pace - n * steps[n - 1].pace > _LEAST_IMPLIED_SHARE * usual
+        for n in range(1, lines + 1)
+    )
 
 
 def finite(text: str | None) -> float | None:

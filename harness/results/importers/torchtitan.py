@@ -1,5 +1,6 @@
 """torchtitan's logs. Its `tps` is for one GPU, and its memory is what the allocator reserved."""
 
+import math
 import re
 from typing import Any
 
@@ -8,6 +9,10 @@ from harness.results.importers.steps import LogFormat, Step, finite
 
 _FIELD = re.compile(r"\b(step|loss|memory|[tw]ps|tflops|mfu): +(-?[\d,.]+|nan|inf)(?=\s|GiB|%)")
 _TRAINER = re.compile(r"global batch size (\d{1,9}),.{0,80}sequence length (\d{1,9}),")
+_TOKENS = re.compile(r"\b(\d{1,15}) tokens per train step(?:,.{0,80}context length (\d{1,9}),)?")
+_MESH = re.compile(
+    r"parallelism: pp=(\d{1,6}), dp_replicate=(\d{1,6}), dp_shard=(\d{1,6}), cp=(\d{1,6}), tp=(\d{1,6})\b"
+)
 
 
 def _step(line: str) -> Step | None:
@@ -28,10 +33,21 @@ def _step(line: str) -> Step | None:
 
 
 def _trainer(line: str) -> dict[str, Any]:
+    if match := _MESH.search(line):
+        return {"gpus": math.prod(map(int, match.groups()))}
+    if match := _TOKENS.search(line):
+        tokens, length = int(match[1]), int(match[2] or 0)
+        batch = tokens // length if length and not tokens % length else None
+        return {"tokens_per_step": tokens, "train.seq_len": length or None, "train.global_batch": batch}
     match = _TRAINER.search(line)
     return {"train.global_batch": int(match[1]), "train.seq_len": int(match[2])} if match else {}
 
 
 TORCHTITAN = LogFormat(
-    "torchtitan", "ps: ", _step, averages=True, setting_markers=("sequence length",), settings=_trainer
+    "torchtitan",
+    "ps: ",
+    _step,
+    averages=True,
+    setting_markers=("sequence length", "tokens per train step", "device mesh with"),
+    settings=_trainer,
 )

@@ -8,7 +8,7 @@ from harness.estimate.parameters import active_parameters, total_parameters
 from harness.metrics.readings import Missing, Readings
 from harness.metrics.throughput import utilisation
 from harness.results.flags import Flag
-from harness.results.importers.draft import needs, warn
+from harness.results.importers.draft import ABSENT, needs, warn
 from harness.results.record import Result
 
 UNREPORTED = ("peak_memory_bytes", "power_w", "energy_j", "tokens_per_joule", "quantized_gemms")
@@ -16,19 +16,21 @@ MAX_TFLOPS_GAP = 0.10
 _BATCH = ("train.global_batch", "train.seq_len")
 
 
-def speeds(declared: Declared, time_s: float | None, total: float | None, per_gpu: float | None) -> Readings:
+def speeds(
+    declared: Declared, time_s: float | None, total: float | None, per_gpu: float | None, step_tokens: int | None = None
+) -> Readings:
     """Step time, tokens/s and tokens/s per GPU, of which at least one is given."""
-    gpus = declared.get("gpus")
-    tokens: Any = needs(declared, *_BATCH) or declared.get(_BATCH[0]) * declared.get(_BATCH[1])
+    gpus, batch = declared.get("gpus"), () if step_tokens else _BATCH
+    tokens: Any = step_tokens or needs(declared, *_BATCH) or declared.get(_BATCH[0]) * declared.get(_BATCH[1])
     rate: Any = total
     if not rate and per_gpu and gpus:
         rate = per_gpu * gpus
     if not rate:
-        rate = needs(declared, *_BATCH) or tokens / time_s if time_s and not per_gpu else needs(declared, "gpus")
+        rate = needs(declared, *batch) or tokens / time_s if time_s and not per_gpu else needs(declared, "gpus")
     return {
-        "step_time_s": time_s or needs(declared, *_BATCH, *(() if total else ("gpus",))) or tokens / rate,
+        "step_time_s": time_s or needs(declared, *batch, *(() if total else ("gpus",))) or tokens / rate,
         "tokens_per_s": rate,
-        "tokens_per_s_per_gpu": per_gpu or needs(declared, *(() if total else _BATCH), "gpus") or rate / gpus,
+        "tokens_per_s_per_gpu": per_gpu or needs(declared, *(() if total else batch), "gpus") or rate / gpus,
         "tokens_per_step": tokens,
     }
 
@@ -57,8 +59,13 @@ def record_training(result: Result, declared: Declared, metrics: Readings, repor
         "params_total": total_parameters(model) if model else no_model,
         "params_active": active_parameters(model) if model else no_model,
     }
-    unreported = {name: Missing("the file does not give it") for name in UNREPORTED if name not in metrics}
-    result.record(metrics | derived | unreported)
+    for ours, theirs, form in (("mfu", "mfu", "{:.1%}"), ("model_tflops_per_gpu", "tflops_per_gpu", "{:,.4g}")):
+        if isinstance(lacking := derived[ours], Missing) and reported.get(theirs):
+            derived[ours] = Missing(
+                f"{lacking.reason}; by its own convention the file has {form.format(reported[theirs])}"
+            )
+    unreported = dict.fromkeys(UNREPORTED, ABSENT) | _from_power(declared, metrics)
+    result.record(metrics | derived | {name: value for name, value in unreported.items() if name not in metrics})
     result.method |= {
         "flop_convention": FLOP_CONVENTION,
         "mfu_format": number_format,
@@ -68,6 +75,17 @@ def record_training(result: Result, declared: Declared, metrics: Readings, repor
     }
     if not isinstance(tflops, Missing):
         _check_flops(result, declared, tflops, reported.get("tflops_per_gpu"))
+
+
+def _from_power(declared: Declared, metrics: Readings) -> Readings:
+    power_w, rate = metrics.get("power_w", ABSENT), metrics["tokens_per_s_per_gpu"]
+    if isinstance(power_w, Missing):
+        return dict.fromkeys(("energy_j", "tokens_per_joule"), power_w)
+    window_s = metrics.get("window_s", Missing("the file gives power, but not the time that it covers"))
+    return {
+        "energy_j": _all_of(window_s, needs(declared, "gpus")) or power_w * window_s * declared.get("gpus"),
+        "tokens_per_joule": _all_of(rate) or rate / power_w,
+    }
 
 
 def _check_flops(result: Result, declared: Declared, ours: float, theirs: float | None) -> None:
