@@ -36,8 +36,6 @@ def read(source: Source, documents: Sequence[dict[str, Any]], declared: Declared
 
 
 def _fields(line: str) -> Fields:
-    if line.lstrip().startswith(("{'loss'", '{"loss"')):  # a step's line may hold the runtime so far
-        return {}
     return dict(_FIELD.findall(line)) if "train_" in line else {}
 
 

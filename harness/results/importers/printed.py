@@ -8,6 +8,7 @@ from harness.results.importers.source import Source
 from harness.results.record import Result
 
 Fields = dict[str, str]
+BORDER = "border"  # the field of a line that parts one group of labels from the next
 
 
 @dataclass(frozen=True)
@@ -15,15 +16,15 @@ class Summary:
     marker: str  # one line of every summary holds it
     fields: Callable[[str], Fields]  # those on a line, by the reader's own names
     read: Callable[[Source, list[Fields], Declared], list[Result]]
-    title: str | None = None  # the field that always begins a run
 
 
 def read_summaries(source: Source, summaries: Sequence[Summary], declared: Declared) -> list[Result]:
+    """Each reader gets its labels in groups. A label that comes again begins the next group."""
     runs: list[list[Fields]] = [[{}] for _ in summaries]
     for line in source.lines([summary.marker for summary in summaries]):
         for summary, found in zip(summaries, runs, strict=True):
             if fields := summary.fields(line):
-                if summary.title in fields or fields.keys() & found[-1].keys():  # a label that comes again
+                if BORDER in fields or fields.keys() & found[-1].keys():
                     found.append({})
                 found[-1] |= fields
     return [

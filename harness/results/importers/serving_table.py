@@ -1,5 +1,6 @@
 """The table that vLLM's and SGLang's benchmarks print, which holds the fields of their result files."""
 
+import itertools
 import re
 from typing import Any
 
@@ -7,11 +8,13 @@ from harness.config.declared import Declared
 from harness.config.errors import InputError
 from harness.results.importers import vllm
 from harness.results.importers.draft import positive
-from harness.results.importers.printed import Fields, Summary
+from harness.results.importers.printed import BORDER, Fields, Summary
 from harness.results.importers.source import Source
 from harness.results.record import Result
 
 _TITLE = "Serving Benchmark Result"
+_END = "=" * 50
+_LOAD = ("max_concurrency", "request_rate")
 _LABELS = {
     "Backend": "backend",
     "Successful requests": "completed",
@@ -38,15 +41,19 @@ _EXACT_FROM_S = 10  # the duration has two decimals, which is then within 0.05%
 
 
 def _fields(line: str) -> Fields:
-    if _TITLE in line:  # the same labels are printed before a run, and must not join the table above them
-        return {"title": _TITLE}
+    if _TITLE in line or _END in line:
+        return {BORDER: _TITLE if _TITLE in line else _END}
     if match := _LATENCY.search(line):
         return {f"{match[1]}_{match[2]}_ms".lower().replace(" ", "_"): match[3]}
     return {_LABELS[match[1]]: match[2]} if (match := _FIGURE.search(line)) else {}
 
 
 def _read(source: Source, runs: list[Fields], declared: Declared) -> list[Result]:
-    documents: list[dict[str, Any]] = [dict(run) for run in runs if "title" in run]
+    documents: list[dict[str, Any]] = [
+        {name: above[name] for name in _LOAD if name in above and above.get(BORDER) != _TITLE} | run
+        for above, run in itertools.pairwise(runs)  # older versions of vLLM print the load only before the run
+        if run.get(BORDER) == _TITLE
+    ]
     for number, run in enumerate(documents, start=1):
         if lacking := [label for label in _NEEDED if _LABELS[label] not in run]:
             raise InputError(f"{source.path}: table {number} has no line {lacking[0]!r}. Import the whole table.")
@@ -58,4 +65,4 @@ def _read(source: Source, runs: list[Fields], declared: Declared) -> list[Result
     return vllm.read(source, documents, declared)
 
 
-SERVING_TABLE = Summary(_TITLE, _fields, _read, title="title")
+SERVING_TABLE = Summary(_TITLE, _fields, _read)
