@@ -18,7 +18,11 @@ _COLUMNS = {"avg": "avg", "value": "avg", "p50": "p50", "p90": "p90", "p99": "p9
 
 def recognises(names: set[str], head: str) -> bool:
     """`names` are those of one line's cells."""
-    return "metric" in names and bool(names & {"avg", "value"}) and bool(re.search(r"(?i)\w[ _]throughput", head))
+    return (
+        "metric" in names
+        and bool(names & {"avg", "value"})
+        and bool(re.search(r"(?i)(request|output token) throughput", head))
+    )
 
 
 def read(source: Source, declared: Declared) -> list[Result]:

@@ -10,7 +10,7 @@ from harness.config.declared import Declared
 from harness.config.errors import InputError
 from harness.results.importers import aiperf, aiperf_csv, google, hf_trainer, own_csv, own_json, table, vllm
 from harness.results.importers.draft import ID_PREFIX
-from harness.results.importers.logs import read_log
+from harness.results.importers.logs import FORMATS, read_log
 from harness.results.importers.printed import read_summaries
 from harness.results.importers.serving_table import SERVING_TABLE
 from harness.results.importers.source import Source
@@ -81,6 +81,8 @@ def _read(source: Source, declared: Declared) -> list[Result]:
 
 
 def _read_printed(source: Source, declared: Declared) -> list[Result]:
+    if not source.holds([each.marker for each in FORMATS] + [each.marker for each in _SUMMARIES]):
+        return []  # one quick pass over a large file that holds nothing
     return [result] if (result := read_log(source, declared)) else read_summaries(source, _SUMMARIES, declared)
 
 

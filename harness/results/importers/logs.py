@@ -58,7 +58,8 @@ def read_log(source: Source, declared: Declared) -> Result | None:
         raise InputError(f"{source.path} holds the steps of {' and '.join(rivals)}. Split it, and import each part.")
     main = next(iter(found.values()))
     series, window = main.series, main.series.window
-    stated = {"framework": series.log.framework or series.log.name} | main.settings | _sizes(series)
+    stated: dict[str, Any] = {"framework": series.log.framework or series.log.name}
+    stated |= main.settings | _sizes(series)
     step_tokens = stated.pop("tokens_per_step", None)
     tflops = window.tflops if window else None
     if series.log is MEGATRON and BRIDGE.name in found:  # Bridge adds a line of its own to each of Megatron's

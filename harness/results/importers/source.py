@@ -19,7 +19,8 @@ MAX_JSON_OBJECTS = 2_000_000  # with lists; an export of 10,000 runs has about a
 MAX_JSON_VALUES = 20_000_000
 _MAX_NAMED = 20
 _HEAD_BYTES = 1 << 16
-_COLOUR = re.compile(r"(?:\x1b|\^\[|#033)\[[0-9;?]*[A-Za-z]")  # also as `cat -v` and syslog spell it
+_ESCAPES = ("\x1b[", "^[[", "#033[")  # also as `cat -v` and syslog spell it
+_COLOURS = [re.compile(re.escape(escape) + "[0-9;?]*[A-Za-z]") for escape in _ESCAPES]
 _BETWEEN_DOCUMENTS = re.compile(r"\s*")
 
 
@@ -61,8 +62,13 @@ class Source:
         for block in self._blocks():
             marked = not markers or any(marker in block for marker in markers)
             if marked or follows_marker:
-                yield from io.StringIO(_COLOUR.sub("", before + block))
+                yield from io.StringIO(
+                    functools.reduce(lambda text, code: code.sub("", text), _COLOURS, before + block)
+                )
             before, follows_marker = "" if marked or follows_marker else block, marked
+
+    def holds(self, markers: Sequence[str]) -> bool:
+        return any(marker in block for block in self._blocks() for marker in markers)
 
     def _blocks(self) -> Iterator[str]:
         """Of whole lines."""
@@ -81,7 +87,8 @@ class Source:
     def documents(self) -> list[Any]:
         """One JSON document, the items of a list, or one document after another."""
         self._check_json_size()
-        text, decoder, found = read_text(self.path, MAX_JSON_MIB), json.JSONDecoder(), []
+        text, decoder = read_text(self.path, MAX_JSON_MIB), json.JSONDecoder()
+        found: list[Any] = []
         too_deep = InputError(f"{self.path} is nested past the limit of {MAX_NESTING} levels.")
         end = 0
         while (start := _BETWEEN_DOCUMENTS.match(text, end).end()) < len(text):  # type: ignore[union-attr]
@@ -102,12 +109,12 @@ class Source:
 
     def _check_json_size(self) -> None:
         """Before it is parsed, since two characters can become an object of 64 bytes."""
-        objects = values = size = 0
+        brackets = values = size = 0
         with open_bytes(self.path) as file:
             while size <= MAX_JSON_MIB << 20 and (block := file.read(1 << 20)):
-                objects += block.count(b"{") + block.count(b"[")
+                brackets += len(block) - len(block.translate(None, b"{}[]"))
                 values, size = values + block.count(b","), size + len(block)
-                if objects > MAX_JSON_OBJECTS or values > MAX_JSON_VALUES:
+                if brackets > 2 * MAX_JSON_OBJECTS or values > MAX_JSON_VALUES:
                     raise InputError(
                         f"{self.path} is past the limit of {MAX_JSON_OBJECTS:,} objects and lists, or "
                         f"{MAX_JSON_VALUES:,} values, in JSON. Split it, or save it without each request's details."
