@@ -15,7 +15,7 @@ from harness.config.text_files import encoding_of, open_bytes, read_text
 MAX_LINE_CHARS = 1 << 20
 MAX_JSON_MIB = 256
 MAX_NESTING = 32
-MAX_JSON_OBJECTS = 2_000_000  # with lists; an export of 10,000 runs has about a fifth of that
+MAX_JSON_OBJECTS = 2_000_000  # with lists; an export of 10,000 runs has about 300,000
 MAX_JSON_VALUES = 20_000_000
 _MAX_NAMED = 20
 _HEAD_BYTES = 1 << 16
