@@ -135,8 +135,8 @@ def _metric_lines(result: Result, lines: dict[str, tuple[str, ...]]) -> Iterator
     for name, clauses in lines.items():
         first, *rest = (_filled(clause, values) for clause in clauses)
         metric = str(next(iter(string.Formatter().parse(clauses[0])))[1]).replace("_gib", "_bytes").partition("[")[0]
-        if first:
-            yield name, ", ".join([first, *filter(None, rest)])
+        if first or (metric.endswith("_ms") and any(rest)):  # another tool may give a latency's mean alone
+            yield name, ", ".join(filter(None, [first, *rest]))
         elif metric in result.missing and result.status in ("ok", "interrupted"):
             yield name, f"unknown: {result.missing[metric]}"
 

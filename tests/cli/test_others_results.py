@@ -118,3 +118,18 @@ def test_an_export_whose_model_plan_would_refuse_is_not_imported(cli, tmp_path):
     theirs["config"]["model"] |= {"experts": 8, "top_k": 2, "expert_ffn": 32}
     reason = refusal("model=tiny", "model.experts=8", "model.top_k=2", "model.expert_ffn=32")
     assert reason in cli("import", saved(theirs, tmp_path), status=2).err
+
+
+def test_a_latency_with_no_median_is_shown(cli, tmp_path):
+    theirs = released("server")
+    theirs["metrics"]["ttft_ms"] = {"mean": 12.5, "p50": None, "p90": None, "p99": None}
+    assert "mean 12.50 ms" in cli("show", saved(theirs, tmp_path)).out
+
+
+@pytest.mark.parametrize(("cell", "day"), [("14/11/2025", "2025-11-14"), ("03/11/2025", None)])
+def test_an_export_with_a_respelled_date_keeps_it_or_says_so(cli, tmp_path, cell, day):
+    (path := tmp_path / "runs.csv").write_text(
+        f"id,started_at,status,basis,flags,workload\nimported-1,{cell},ok,imported,,pretrain\n"
+    )
+    out, err = cli("import", path, "--json")
+    assert json.loads(out)[0]["started_at"].startswith(day) if day else "dated at the import" in err

@@ -11,6 +11,7 @@ from harness.config.declared import Declared
 from harness.config.errors import InputError
 from harness.config.schema import declared_types
 from harness.metrics.readings import Missing, Readings
+from harness.results.dates import read_dates
 from harness.results.export import unguarded
 from harness.results.flags import Flag
 from harness.results.importers.draft import provenance, utc_time
@@ -61,7 +62,7 @@ def _result(source: Source, row: dict[str, str], where: str) -> Result:
     result = Result(
         id=str(row["id"]),
         workload=str(row["workload"]),
-        started_at=_started_at(row),
+        started_at=_started_at(source, row),
         status=str(row["status"]),
         error=unguarded(row["error"]) if "error" in row else None,
         basis="imported" if row["basis"] == "measured" else str(row["basis"]),  # a sheet can have been edited
@@ -93,11 +94,15 @@ def _result(source: Source, row: dict[str, str], where: str) -> Result:
     return restored(result.to_dict(), where)
 
 
-def _started_at(row: dict[str, str]) -> str:
+def _started_at(source: Source, row: dict[str, str]) -> str:
     """A spreadsheet may have respelled the date, day or month first. The id holds it too."""
     from_id = re.sub(r"^(\d{8})-(\d{6})-.*", r"\1T\2", row["id"])
-    moment = utc_time(row.get("started_at")) or utc_time(from_id) or datetime.now(UTC)
-    return moment.isoformat(timespec="milliseconds")
+    cell = row.get("started_at", "")
+    known = utc_time(cell) or utc_time(from_id)
+    readings = [known] if known else read_dates([cell])[cell]
+    if len(readings) != 1:
+        source.note("dated at the import, since the date is unclear (write it as 2026-01-31)", row["id"][:80])
+    return (readings[0] if len(readings) == 1 else datetime.now(UTC)).isoformat(timespec="milliseconds")
 
 
 def _put(values: dict[str, Any], key: str, value: Any) -> None:
