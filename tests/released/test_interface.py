@@ -1,5 +1,7 @@
 """A program that was written against a release keeps working. scripts/record_interface.py records each."""
 
+import contextlib
+import importlib
 import json
 from pathlib import Path
 
@@ -7,6 +9,7 @@ import griffe
 import pytest
 
 from harness.config.schema import declared_types
+from harness.moved import MOVED
 from scripts.record_interface import flags, package, presets, signature
 
 RELEASES = {path.parent.name: json.loads(path.read_text()) for path in Path(__file__).parent.glob("*/interface.json")}
@@ -38,12 +41,20 @@ def test_the_check_of_signatures_tells_a_break_from_an_addition(new, kept):
     assert takes_every_call("a b= :c", new) == kept
 
 
+def found(harness, path):
+    old = max((module for module in MOVED if f"{path}.".startswith(f"{module}.")), key=len, default=None)
+    for candidate in [path, *(home + path.removeprefix(old) for home in MOVED.get(old, ()))]:
+        with contextlib.suppress(KeyError):
+            return harness[candidate.removeprefix("harness.")]
+    raise KeyError(path)
+
+
 @released
 def test_every_public_name_is_still_there_and_takes_the_same_calls(release):
     harness, broken = package(), {}
     for path, old in release["names"].items():
         try:
-            member = harness[path.removeprefix("harness.")]
+            member = found(harness, path)
             new = signature(member.final_target if member.is_alias else member)
         except (KeyError, griffe.AliasResolutionError):
             broken[path] = "gone"
@@ -59,3 +70,11 @@ def test_every_command_flag_setting_and_preset_is_still_there(release):
     assert not [(command, flag) for command, old in release["flags"].items() for flag in {*old} - {*now[command]}]
     assert not set(release["settings"]) - set(declared_types())
     assert not set(release["presets"]) - set(presets())
+
+
+@released
+def test_a_moved_module_imports_under_its_old_name(release):
+    for old in MOVED:
+        names = [name for path in release["names"] if (name := path.removeprefix(f"{old}.")).isidentifier()]
+        module = importlib.import_module(old)
+        assert not [name for name in names if not hasattr(module, name) and f"{old}.{name}" not in MOVED], old
