@@ -1,9 +1,11 @@
 """The driver, as torch's CUDA build sees it."""
 
 import os
+import sys
 
 from harness.estimate.capacity import GIB
-from tests.support.on_null_gpu import in_own_process
+from harness.launch.null_gpu.build import driver_folder
+from tests.support.on_null_gpu import environment, in_own_process
 from tests.support.programs import HARNESS, run
 
 
@@ -22,3 +24,8 @@ def test_without_a_compiler_it_says_what_to_install(tmp_path, store):
     env = os.environ | {"CC": "no-such-cc", "XDG_CACHE_HOME": str(tmp_path / "cache")}
     assert "Install gcc" in run([*HARNESS, "rehearse"], status=2, env=env).stderr
     assert not store.exists()
+
+
+def test_a_process_that_is_on_it_already_finds_the_same_driver():
+    program = "from harness.launch.null_gpu.build import driver_folder; print(driver_folder())"
+    assert run([sys.executable, "-c", program], env=environment("h100")).stdout.strip() == str(driver_folder())

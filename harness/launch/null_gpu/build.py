@@ -8,7 +8,7 @@ import re
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from harness.config.errors import InputError
@@ -57,7 +57,11 @@ def cuda_libraries() -> dict[str, Path]:
     library = _package_folder("torch") / "lib" / "libtorch_cuda.so"
     if not library.exists():
         raise InputError(f"a rehearsal needs torch's CUDA build, and this torch is for CPUs only. {_CUDA_TORCH}")
-    found = dict(re.findall(r"(\S+) => (/.*) \(0x", _output("ldd", library)))
+    # This process may be on the null GPU itself, whose libraries would hide the real ones.
+    searched = os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)
+    real = os.pathsep.join(folder for folder in searched if Path(folder).parent != cache_folder())
+    listing = _output("ldd", library, variables={"LD_PRELOAD": "", "LD_LIBRARY_PATH": real})
+    found = dict(re.findall(r"(\S+) => (/.*) \(0x", listing))
     if lacking := [name for name in _REPLACED if name not in found]:
         raise InputError(f"a rehearsal needs torch for CUDA 13, and this one does not load {lacking[0]}. {_CUDA_TORCH}")
     return {name: Path(found[name]).resolve() for name in _REPLACED}
@@ -119,13 +123,14 @@ def _package_folder(name: str) -> Path:
     return Path(package.origin).parent if package and package.origin else Path(os.devnull)
 
 
-def _output(*command: str | Path) -> str:
+def _output(*command: str | Path, variables: Mapping[str, str] | None = None) -> str:
     if not shutil.which(command[0]):
         raise InputError(
             f"a rehearsal needs a C compiler with binutils, and {command[0]} is not installed. "
             "Install gcc, such as with `apt install build-essential`."
         )
-    done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+    environment = {**os.environ, **(variables or {})}
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace", env=environment, check=False)
     if done.returncode:
         cause = next((line for line in done.stderr.splitlines() if "error" in line), done.stderr.strip())
         raise InputError(f"{command[0]} could not build the null GPU's driver: {cause[:400]}")
