@@ -31,6 +31,9 @@ def signature(member: Any) -> str | None:
     """Such as `a b= :c`, where = marks a default and : a keyword-only parameter. None for what is not called."""
     if not (member.is_function or member.is_class):
         return None
+    if member.is_class and "NamedTuple" in map(str, member.bases):
+        fields = [each for each in member.attributes.values() if "property" not in each.labels]
+        return " ".join(each.name + "=" * (each.value is not None) for each in fields)
     return " ".join(
         _MARKS.get(each.kind.value, "") + each.name + "=" * (each.default is not None) for each in member.parameters
     )

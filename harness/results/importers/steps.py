@@ -86,13 +86,13 @@ class Window:
     s_per_token: Mean = field(default_factory=Mean)
     tflops: Mean = field(default_factory=Mean)
     mfu: Mean = field(default_factory=Mean)
-    energy_j: Mean = field(default_factory=Mean)
     sample: list[float] = field(default_factory=list)  # every `stride`th pace
     stride: int = 1
     block_means: list[float] = field(default_factory=list)
     skipped: int = 0
     same_tokens: bool = True
     same_seq_len: bool = True
+    energy_j: Mean = field(default_factory=Mean)
 
     def extend(self, steps: list[Step]) -> None:
         for step in steps:
