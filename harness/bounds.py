@@ -7,8 +7,6 @@ import typing
 from dataclasses import dataclass
 from typing import Any
 
-from harness.config.errors import InputError
-
 MAX_COUNT = 2**31 - 1
 
 
@@ -17,11 +15,12 @@ class Bounds:
     zero: bool = False  # whether it may be 0. No setting may be negative
     most: float = MAX_COUNT
 
-    def check(self, key: str, value: float) -> None:
+    def problem(self, value: float) -> str | None:
         if value > self.most:
-            raise InputError(f"{key}={value} is past the limit of {self.most}.")
+            return f"is past the limit of {self.most}"
         if value < 0 or not math.isfinite(value) or (value == 0 and not self.zero):
-            raise InputError(f"{key}={value} must be {'0 or more' if self.zero else 'above 0'}.")
+            return f"must be {'0 or more' if self.zero else 'above 0'}"
+        return None
 
 
 OR_ZERO, UNLIMITED = Bounds(zero=True), Bounds(most=math.inf)

@@ -1,7 +1,7 @@
 """Keeps the modules of earlier releases importable under their old names.
 
-An old name gives the module that took its place. Where several share its names, they are searched in order, and a module
-of `harness.compat` may come first, with thin wrappers for signatures that have changed.
+An old name gives the module that took its place. Where several share its names, they are searched in order, and a
+module of `harness.compat` may come first, with thin wrappers for signatures that have changed.
 """
 
 import importlib

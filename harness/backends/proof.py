@@ -1,4 +1,4 @@
-"""The proof that a low precision ran: products counted in a real step, set against the layers that should have them."""
+"""The proof that a low precision ran: GEMMs counted in a real step, set against the layers that should have them."""
 
 import contextlib
 import dataclasses
@@ -9,14 +9,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from harness.architecture.whole import architecture_of
 from harness.config.errors import InputError
 from harness.config.spec import Spec
 from harness.estimate.flops import FLOPS_PER_WEIGHT, flops_per_token
-from harness.estimate.parameters import attention_weights, delta_net_weights, feed_forward_weights
 from harness.metrics.readings import Readings
 
 PRODUCTS_PER_LINEAR = 3
-NARROW_LINEARS = ("attention.ba", "feed_forward.shared.gate")  # these stay in bf16
+NARROW_LINEARS = ("attention.ba", "feed_forward.shared.gate")  # a released name; `quantized_linears` decides
 
 
 def quantized_modules(spec: Spec) -> list[str]:
@@ -29,13 +29,18 @@ def _quantized_mtp_layers(spec: Spec) -> int:
     return spec.model.mtp_layers if spec.model.layers - 1 in spec.quantized_layers else 0
 
 
+def quantized_linears(spec: Spec) -> set[str]:
+    """The names of the plain decoder's modules whose GEMMs are quantized."""
+    inside = set(quantized_modules(spec))
+    weights = architecture_of(spec.model).weights().items()
+    gemms = (name.removesuffix(".weight") for name, weight in weights if weight.quantized)
+    return {name for name in gemms if ".".join(name.split(".")[:2]) in inside}
+
+
 def _quantized_weights(spec: Spec) -> int:
-    """How many of them a token meets."""
-    model = spec.model
-    attention, feed_forward = attention_weights(model), feed_forward_weights(model, model.top_k)
-    mixers = (attention if model.has_attention(n) else delta_net_weights(model) for n in spec.quantized_layers)
-    mtp = attention + feed_forward + 2 * model.hidden**2
-    return sum(mixer + feed_forward for mixer in mixers) + _quantized_mtp_layers(spec) * mtp
+    """How many quantized weights a token meets."""
+    weights = architecture_of(spec.model).weights()
+    return sum(weights[f"{name}.weight"].active for name in quantized_linears(spec))
 
 
 def prove(spec: Spec, counted: int, expected: int) -> tuple[Readings, dict[str, Any]]:
@@ -57,15 +62,9 @@ def _left_out(spec: Spec) -> dict[str, str]:
     layers = spec.quantized_layers
     left_out = {f"blocks.{index}": "precision.first_layers_bf16" for index in range(layers.start)}
     left_out |= {f"blocks.{index}": "precision.last_layers_bf16" for index in range(layers.stop, spec.model.layers)}
-    left_out["blocks.*.attention.core"] = "attention scores and values stay in bf16"
-    if spec.model.experts:
-        left_out["blocks.*.feed_forward.router"] = "small errors would change the choice of experts"
-    if spec.model.gdn_layers:
-        left_out["blocks.*.attention.ba"] = "too narrow for a quantized product, and an error in a decay compounds"
-        left_out["blocks.*.attention.conv"] = "a convolution of single channels has no matrix product"
-        left_out["blocks.*.attention.rule"] = "the delta rule's state sums over the whole sequence"
-    if spec.model.shared_expert_ffn:
-        left_out["blocks.*.feed_forward.shared.gate"] = "one row is too narrow for a quantized product"
+    for layer in architecture_of(spec.model).kinds:
+        for slot, part in layer.parts.items():
+            left_out |= {f"blocks.*.{slot}.{name}": why for name, why in part.unquantized().items()}
     if spec.model.mtp_layers > _quantized_mtp_layers(spec):
         left_out["mtp"] = "precision.last_layers_bf16"
     return left_out | {"head": "the output projection stays in bf16, as in Megatron's recipes"}

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from harness.backends.cpu_kernels import use_cpu_kernels
-from harness.backends.proof import NARROW_LINEARS, PRODUCTS_PER_LINEAR, quantized_modules
+from harness.backends.proof import PRODUCTS_PER_LINEAR, quantized_linears, quantized_modules
 from harness.backends.transforms import block_forward, compile_around_rule, compile_whole, torch_checkpoint
 from harness.config.spec import Spec
 from harness.config.support import torch_kernels
@@ -43,11 +43,12 @@ class TorchAdapter:
         for module in model.modules():
             if isinstance(module, Experts) and precision.dtype == "bfloat16":
                 module.alignment = _BF16_GROUP_ROWS
+        linears = quantized_linears(spec)
         for prefix in quantized_modules(spec):
             for name, module in list(model.get_submodule(prefix).named_modules(prefix=prefix)):
                 if isinstance(module, Experts):
                     module.alignment = group_alignment(precision.scaling, self._kernels)
-                elif isinstance(module, nn.Linear) and not name.endswith(NARROW_LINEARS):
+                elif isinstance(module, nn.Linear) and name in linears:
                     self._swap(model, name, QuantizedLinear(module.weight, module.bias, recipe), calls=1)
                 elif isinstance(module, GroupedLinear):
                     calls = module.experts if self._kernels.grouped == "loop" else 1

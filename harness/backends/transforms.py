@@ -1,4 +1,4 @@
-"""Recomputation and compilation, applied to the plain decoder from outside."""
+"""Activation checkpointing and compilation, applied to the plain decoder from outside."""
 
 import functools
 import os
@@ -34,7 +34,10 @@ def block_forward(recompute: str, recomputed: Forward) -> Forward:
     """
 
     def selective(block: Any, x: torch.Tensor, rotation: Any) -> Any:
-        x = x + block.attention(x, rotation)
+        if block.attention is not None:
+            x = x + block.attention(x, rotation)
+        if block.feed_forward is None:
+            return x, None
         update, imbalance = recomputed(_called, block.feed_forward, x)
         return x + update, imbalance
 
@@ -48,7 +51,7 @@ def block_forward(recompute: str, recomputed: Forward) -> Forward:
 def compile_around_rule(block: Any) -> None:
     """fla keeps the compiler out of its kernels, so a block that calls them is compiled in three whole pieces."""
     pieces = (block.attention, "before_rule"), (block.attention, "after_rule"), (block.feed_forward, "forward")
-    for module, method in pieces:
+    for module, method in pieces[: 2 if block.feed_forward is None else 3]:
         setattr(module, method, functools.partial(compile_whole(getattr(type(module), method)), module))
 
 

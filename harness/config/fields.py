@@ -6,7 +6,7 @@ import typing
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from harness.config.bounds import bounds_of
+from harness.bounds import bounds_of
 from harness.config.errors import InputError, suggestion
 
 MAX_TEXT = 4096
@@ -25,5 +25,5 @@ def check_fields(section: Any, values: Mapping[str, Any], prefix: str = "") -> N
             raise InputError(f"{key}: unknown value {value!r}. {suggestion(str(value), typing.get_args(kind))}")
         elif isinstance(value, str) and not (0 < len(value) <= MAX_TEXT and "\0" not in value):
             raise InputError(f"{key} must be 1 to {MAX_TEXT} characters of text.")
-        elif isinstance(value, int | float) and not isinstance(value, bool):
-            bounds_of(section)[name].check(key, value)
+        elif type(value) in (int, float) and (problem := bounds_of(section)[name].problem(value)):
+            raise InputError(f"{key}={value} {problem}.")

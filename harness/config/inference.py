@@ -3,7 +3,9 @@
 import dataclasses
 import math
 from collections.abc import Collection
+from typing import Any
 
+from harness.architecture.whole import architecture_of
 from harness.config.catalog import Values
 from harness.config.errors import InputError
 from harness.config.machine import find_launcher
@@ -13,7 +15,6 @@ from harness.config.support import loops_over_experts
 MAX_REQUESTS = 1_000_000
 _ROUNDS, _FEWEST_REQUESTS = 3, 8  # three times the concurrency is what NVIDIA's NIM sweeps send
 _OPEN_LOOP_S = 30
-_SPLIT_BY_TP = ("heads", "ffn", "expert_ffn", "shared_expert_ffn", "gdn_key_heads", "gdn_value_heads")
 
 
 def resolve_traffic(section: Values) -> InferSpec:
@@ -81,16 +82,16 @@ def check_inference(spec: Spec) -> None:
 
 def rank_model(model: ModelSpec, tp: int) -> ModelSpec:
     """The part that one rank serves. Where there are more ranks than key heads, several keep a copy of one."""
-    sizes = {name: size // tp for name in _SPLIT_BY_TP if (size := getattr(model, name))}
-    return dataclasses.replace(model, **sizes, kv_heads=max(model.kv_heads // tp, 1), mtp_layers=0)
+    sizes: dict[str, Any] = {name: max(size // tp, 1) for name, size in architecture_of(model).divided("tp", "etp")}
+    return dataclasses.replace(model, **sizes, mtp_layers=0)
 
 
 def _tp_problem(model: ModelSpec, tp: int) -> str | None:
-    for name in _SPLIT_BY_TP:
-        if (size := getattr(model, name) or 0) % tp:
+    for name, size in architecture_of(model).divided("tp", "etp"):
+        if size % tp and name != "kv_heads":
             return f"does not divide model.{name}={size}"
-    if model.kv_heads % tp and tp % model.kv_heads:
-        return f"neither divides model.kv_heads={model.kv_heads} nor is a multiple of it"
+        if size % tp and tp % size:
+            return f"neither divides model.{name}={size} nor is a multiple of it"
     return None
 
 

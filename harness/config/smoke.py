@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import Any
 
+from harness.architecture.family import known_families
 from harness.config.catalog import Catalog, Values
 from harness.config.megatron import conditions, megatron_settings
 from harness.config.megatron_versions import lacking_settings
@@ -83,7 +84,7 @@ def _without_te(spec: Spec) -> Spec:
 
 def _tiny(spec: Spec, catalog: Catalog, typed: Collection[str]) -> ModelSpec:
     model = spec.model
-    name = "tiny_next" if model.family == "qwen3_next" else "tiny_moe" if model.experts else "tiny"
+    name = known_families()[model.family].tiny or ("tiny_moe" if model.experts else "tiny")
     if model.name == name:
         return model
     kept = {key: value for key, value in vars(model).items() if f"model.{key}" in typed and key not in _NOT_CARRIED}

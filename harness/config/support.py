@@ -2,11 +2,12 @@
 
 import importlib.util
 import sysconfig
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
 
+from harness.architecture.whole import architecture_of
 from harness.config.errors import InputError
 from harness.config.machine import has_null_gpu
 from harness.config.megatron import megatron_settings
@@ -43,7 +44,7 @@ _PRESETS = {
     "mx": "fp8mx",
     "nvfp4": "nvfp4",
 }
-# What every dimension of a product must be a multiple of. FP4 packs two values in each of the 16 bytes.
+# What every dimension of a GEMM must be a multiple of. FP4 packs two values in each of the 16 bytes.
 ALIGNMENT = {"current": 16, "delayed": 16, "row": 16, "block": 128, "mx": 32, "nvfp4": 32}
 
 
@@ -115,8 +116,6 @@ def _check_label(spec: Spec) -> None:
 
 def _check_te_settings(spec: Spec) -> None:
     precision = spec.precision
-    if spec.model.family == "qwen3_next":
-        raise InputError(f"backend=te has no Qwen3-Next layers for {spec.model.name}. Try backend=torch or megatron.")
     if spec.device != "cuda":
         raise InputError("backend=te needs a GPU. On a CPU, backend=torch runs every precision.")
     if precision.dtype == "float32":
@@ -223,25 +222,23 @@ def _check_kernel(spec: Spec) -> None:
 
 
 def _check_shapes(spec: Spec) -> None:
-    model, multiple = spec.model, ALIGNMENT[spec.precision.scaling]
-    sizes = {
-        "model.hidden": model.hidden,
-        "model.heads x head_dim": model.query_width,
-        "model.(heads + 2 kv_heads) x head_dim": model.query_width + 2 * model.kv_width,
-        "model.ffn" if model.ffn else "model.expert_ffn": model.ffn or model.expert_ffn,
-        "model.shared_expert_ffn": model.shared_expert_ffn,
-        "model.gdn_value_heads x gdn_value_head_dim": model.gdn_value_width,
-        "2 x model.gdn_key_heads x gdn_key_head_dim": 2 * model.gdn_key_width,
-        "train.micro_batch x seq_len": 0 if spec.serves else spec.train.micro_batch * spec.train.seq_len,  # it pads
-    }
-    parallel = spec.parallel
-    # Each rank multiplies its own slice, so the slice is what must be aligned.
-    tp = parallel.tp
-    cuts = (1, tp, tp, tp if model.ffn or spec.serves else parallel.etp, tp, tp, tp, tp * parallel.cp)
-    for (name, whole), cut in zip(sizes.items(), cuts, strict=True):
+    multiple = ALIGNMENT[spec.precision.scaling]
+    for name, whole, cut in _gemm_sides(spec):
         name, size = (f"{name} / {cut} ranks" if cut > 1 else name), whole // cut
         if size % multiple:
             raise InputError(
                 f"precision={spec.precision.name} needs {name} to be a multiple of {multiple}, but it is {size}. "
                 f"The next is {-(-size // multiple) * multiple}."
             )
+
+
+def _gemm_sides(spec: Spec) -> Iterator[tuple[str, int, int]]:
+    """Each side of the quantized GEMMs, with the ranks that cut it. A rank's own slice is what must be aligned."""
+    parallel = spec.parallel
+    yield "model.hidden", spec.model.hidden, 1
+    for part in architecture_of(spec.model).parts:
+        for weight in reversed(part.gemms):  # the last one's input is a single setting, and so the clearest to name
+            cut = parallel.etp if weight.experts and not spec.serves else parallel.tp
+            yield weight.sized_by, weight.rows if weight.split == "rows" else weight.columns or 0, cut
+    if not spec.serves:  # serving pads its rows
+        yield "train.micro_batch x seq_len", spec.train.micro_batch * spec.train.seq_len, parallel.tp * parallel.cp

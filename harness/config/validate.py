@@ -5,7 +5,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from harness.config.bounds import MAX_COUNT
+from harness.bounds import MAX_COUNT
+from harness.config.backend_parts import check_backend_parts
 from harness.config.errors import InputError
 from harness.config.fields import MAX_TEXT, check_fields
 from harness.config.goodput import check_goodput
@@ -17,7 +18,7 @@ from harness.config.spec import Spec
 from harness.config.support import check_precision
 from harness.config.validate_layout import check_layout
 from harness.config.validate_megatron import check_megatron, check_megatron_values
-from harness.config.validate_model import check_model
+from harness.config.validate_model import check_family, check_model
 
 __all__ = ["MAX_COUNT", "MAX_TEXT", "check_values", "looks_secret", "validate"]
 _SET_BY_LAUNCHER = {"RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"}
@@ -31,6 +32,8 @@ def check_values(values: Mapping[str, Any]) -> None:
             check_fields(section, values.get(name) or {}, f"{name}.")
     if (store := values.get("store")) is not None:
         check_folder("store", store)
+    if family := values["model"].get("family"):
+        check_family(family)
     check_megatron_values(values["megatron"])
     for name, value in values["env"].items():
         if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) or name in _SET_BY_LAUNCHER:
@@ -42,6 +45,7 @@ def check_values(values: Mapping[str, Any]) -> None:
 def validate(spec: Spec) -> None:
     """Check the settings against each other."""
     check_model(spec.model)
+    check_backend_parts(spec)
     if spec.serves:
         check_inference(spec)
     else:

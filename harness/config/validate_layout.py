@@ -5,6 +5,7 @@ import itertools
 import math
 from collections.abc import Iterator
 
+from harness.architecture.whole import architecture_of
 from harness.config.errors import InputError
 from harness.config.pipeline import NAMED_SPLITS, stages, uneven_layout
 from harness.config.spec import ParallelSpec, Spec
@@ -98,15 +99,10 @@ def _problems(spec: Spec) -> Iterator[str]:
     for names in (("tp", "pp", "cp"), ("pp", "ep", "etp")):
         if spec.gpus % (size := math.prod(getattr(parallel, name) for name in names)):
             yield f"{_product(parallel, names)} needs a multiple of {size} GPUs, but gpus={spec.gpus}"
-    shared_out = {
-        "tp": ("heads", "kv_heads", "ffn", "shared_expert_ffn", "gdn_key_heads", "gdn_value_heads", "vocab"),
-        "ep": ("experts",),
-        "etp": ("expert_ffn",),
-    }
-    for name, parts in shared_out.items():
-        for part in parts:
-            if (count := getattr(model, part) or 0) % (size := getattr(parallel, name)):
-                yield f"{name}={size} does not divide model.{part}={count}"
+    for name in ("tp", "ep", "etp"):
+        for setting, count in (*architecture_of(model).divided(name), *[("vocab", model.vocab)] * (name == "tp")):
+            if count % (size := getattr(parallel, name)):
+                yield f"{name}={size} does not divide model.{setting}={count}"
     pieces = parallel.tp * (2 * parallel.cp if parallel.cp > 1 else 1)
     if spec.train.seq_len % pieces:
         cuts = _product(parallel, ("tp", "cp")) + (" x 2" if parallel.cp > 1 else "")

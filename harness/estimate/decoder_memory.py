@@ -4,11 +4,14 @@ import functools
 from collections.abc import Iterator
 from dataclasses import replace
 
+from harness.architecture import part
+from harness.architecture.kernels import Kernels, norm_bytes
+from harness.architecture.whole import architecture_of
 from harness.config.spec import Spec
-from harness.estimate.activations import Kernels, Layer, layer_bytes, mtp_bytes, norm_bytes
+from harness.estimate.activations import Layer, layer_activations, mtp_bytes
 from harness.estimate.footprint import DTYPE_BYTES, Footprint, quantized_bytes
 from harness.estimate.loss_chunks import chunk_rows
-from harness.estimate.parameters import attention_weights, feed_forward_weights, mtp_parameters, total_parameters
+from harness.estimate.parameters import mtp_parameters, total_parameters
 
 _RECOMPUTED = {"none": (), "selective": ("feed_forward",), "full": ("full",)}
 
@@ -82,13 +85,13 @@ def _layers(spec: Spec) -> tuple[Kernels, list[Layer]]:
     )
 
     @functools.cache
-    def layer(attends: bool, quantized: bool) -> Layer:
+    def layer(kind: part.Layer, quantized: bool) -> Layer:
         own = replace(kernels, narrow=quantized_bytes(spec.precision.scaling)) if quantized else kernels
-        return layer_bytes(model, own, attends, _RECOMPUTED[train.recompute])
+        return layer_activations(kind, own, _RECOMPUTED[train.recompute])
 
-    quantized = spec.quantized_layers
-    layers = [layer(model.has_attention(index), index in quantized) for index in range(model.layers)]
-    return kernels, layers + [layer(True, False)] * model.mtp_layers
+    whole, quantized = architecture_of(model), spec.quantized_layers
+    layers = [layer(kind, index in quantized) for index, kind in enumerate(whole.layers)]
+    return kernels, layers + [layer(whole.mtp_layer, False) for _ in range(model.mtp_layers)]
 
 
 def _chunk_bytes(spec: Spec, tokens: int, plain: int) -> int:
@@ -98,14 +101,15 @@ def _chunk_bytes(spec: Spec, tokens: int, plain: int) -> int:
 
 
 def _widest_matrix(spec: Spec) -> float:
-    return max(feed_forward_weights(spec.model, spec.model.experts) * 2 / 3, attention_weights(spec.model))
+    parts = [item for layer in architecture_of(spec.model).counts for item in layer.parts.items()]
+    return max(sum(w.size for w in each.gemms) * (2 / 3 if slot == "feed_forward" else 1) for slot, each in parts)
 
 
 def _saved_weights(spec: Spec) -> float:
     """Transformer Engine keeps a quantized weight for the backward pass, but not a dense one under FSDP."""
     if spec.backend.name != "te" or spec.train.recompute == "full":
         return 0
-    model, whole = spec.model, spec.gpus == 1
-    mlp = spec.train.recompute == "none" and (whole or bool(model.experts))
-    weights = attention_weights(model) * whole + feed_forward_weights(model, model.experts) * mlp
-    return weights * len(spec.quantized_layers) * quantized_bytes(spec.precision.scaling)
+    layers, checkpointed = architecture_of(spec.model).layers, _RECOMPUTED[spec.train.recompute]
+    parts = (each for n in spec.quantized_layers for slot, each in layers[n].parts.items() if slot not in checkpointed)
+    weights = sum(weight.size for each in parts for weight in each.gemms if spec.gpus == 1 or weight.experts)
+    return weights * quantized_bytes(spec.precision.scaling)

@@ -1,23 +1,16 @@
 """Model FLOPs per training token, as Megatron-Bridge counts them. The terms are in docs/measuring.md and models.md."""
 
-from harness.config.spec import ModelSpec
-from harness.estimate.parameters import (
-    attention_weights,
-    delta_net_small_weights,
-    delta_net_weights,
-    feed_forward_weights,
-)
+from harness.architecture.model import ModelSpec
+from harness.architecture.whole import architecture_of
 
 FLOP_CONVENTION = "causal"
-FLOPS_PER_WEIGHT = 6  # a multiply and an add, in one forward and two backward products
+FLOPS_PER_WEIGHT = 6  # a multiply and an add, in one forward and two backward GEMMs
 
 
 def flops_per_token(model: ModelSpec, seq_len: int, causal: bool = True) -> int:
     """With `causal` the mask halves attention; without it the count is torchtitan's."""
-    attention = attention_weights(model) + model.query_width * seq_len * (1 if causal else 2)
-    recurrence = 4 * model.gdn_value_width * model.gdn_value_head_dim
-    delta_net = delta_net_weights(model) + delta_net_small_weights(model) + recurrence
-    feed_forward, head = feed_forward_weights(model, model.top_k), model.hidden * model.vocab
-    mixers = (model.layers - model.gdn_layers) * attention + model.gdn_layers * delta_net
-    mtp = attention + feed_forward + 2 * model.hidden**2 + 3 * model.hidden + head
-    return FLOPS_PER_WEIGHT * (mixers + model.layers * feed_forward + head + model.mtp_layers * mtp)
+    whole, head = architecture_of(model), model.hidden * model.vocab
+    layers = sum(count * layer.multiply_adds(seq_len, causal) for layer, count in whole.counts.items())
+    # Bridge counts an MTP layer's three norms too.
+    mtp = whole.mtp_layer.multiply_adds(seq_len, causal) + sum(weight.size for weight in whole.mtp_join.values()) + head
+    return FLOPS_PER_WEIGHT * (layers + head + model.mtp_layers * mtp)

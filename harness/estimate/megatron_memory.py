@@ -4,14 +4,16 @@ import functools
 from collections.abc import Iterator
 from dataclasses import replace
 
+from harness.architecture import part
+from harness.architecture.kernels import Kernels, norm_bytes
+from harness.architecture.whole import architecture_of
 from harness.config.megatron import megatron_settings
 from harness.config.pipeline import stages
 from harness.config.spec import Spec
-from harness.estimate.activations import Kernels, Layer, layer_bytes, mtp_bytes, norm_bytes
+from harness.estimate.activations import Layer, layer_activations, mtp_bytes
 from harness.estimate.footprint import DTYPE_BYTES, Footprint, quantized_bytes
 from harness.estimate.in_flight import peak_in_flight
 from harness.estimate.megatron_state import Held, gradient_bytes, held_parameters, least_state
-from harness.estimate.parameters import attention_weights, feed_forward_weights
 
 _OVERLAP_BUFFERS = 9  # that TE registers for tensor-parallel overlap, each the size of a layer's whole input
 
@@ -39,7 +41,7 @@ def _fullest(spec: Spec) -> tuple[int, Footprint]:
 
 class _Pipeline:
     def __init__(self, spec: Spec) -> None:
-        self.spec, self.settings = spec, megatron_settings(spec)
+        self.spec, self.settings, self.whole = spec, megatron_settings(spec), architecture_of(spec.model)
         self.tokens = spec.train.micro_batch * spec.train.seq_len / spec.parallel.cp
         self.plain = DTYPE_BYTES[spec.precision.dtype]
         self.kernels = self._kernels()
@@ -56,10 +58,11 @@ class _Pipeline:
             working.append(most)
             first += letters.count("t")
         if settings.get("overlap_moe_expert_parallel_comm"):  # a forward pass fills one layer as a backward one empties
-            working = [most + self._layer(True, spec.precision.quantized, False).kept for most in working]
+            filling = self._layer(self.whole.layers[-1], spec.precision.quantized, False).kept
+            working = [most + filling for most in working]
         group, seen = settings.get("microbatch_group_size_per_vp_stage") or pp, set()
         for rank in range(pp):
-            if (own := tuple(found[rank::pp])) in seen and not spec.model.gdn_layers and not spec.precision.quantized:
+            if (own := tuple(found[rank::pp])) in seen and len(self.whole.counts) == 1 and not spec.precision.quantized:
                 continue  # an earlier rank has the same work, and more of it in flight
             seen.add(own)
             letters = "".join(own)
@@ -96,7 +99,7 @@ class _Pipeline:
             fused_router=bool(settings.get("moe_router_fusion")),
         )
 
-    def _one_layer(self, attends: bool, quantized: bool, whole: bool) -> Layer:
+    def _one_layer(self, layer: part.Layer, quantized: bool, whole: bool) -> Layer:
         kernels, settings = self.kernels, self.settings
         if quantized:
             kernels = replace(
@@ -109,8 +112,9 @@ class _Pipeline:
             )
         selective = settings.get("recompute_granularity") == "selective"
         modules = (settings.get("recompute_modules") or ["core_attn"]) if selective else []
-        kept, working = layer_bytes(self.spec.model, kernels, attends, ["full"] if whole else modules)
-        return Layer(self.tokens * (kept + self._graph_outputs()), self.tokens * working)
+        kept, working = layer_activations(layer, kernels, ["full"] if whole else modules)
+        kept += self._graph_outputs() if layer.routed_parameters else 0
+        return Layer(self.tokens * kept, self.tokens * working)
 
     def _graph_outputs(self) -> float:
         """For each token. A layer's graph that ends by sorting tokens for an all-to-all keeps the sorted copy."""
@@ -128,10 +132,12 @@ class _Pipeline:
         recomputed = (group if by_block else count) if full else 0
         quantized = self.spec.quantized_layers
         layers = [
-            self._layer(model.has_attention(index), index in quantized, index - first < recomputed)
+            self._layer(self.whole.layers[index], index in quantized, index - first < recomputed)
             for index in range(first, first + count)
         ]
-        layers += [self._layer(True, bool(quantized), full and not by_block)] * letters.count("m")
+        layers += [
+            self._layer(self.whole.mtp_layer, bool(quantized), full and not by_block) for _ in range(letters.count("m"))
+        ]
         sizes = [layer.kept for layer in layers]
         # A recomputed layer is at its height only once the later ones, which were kept whole, have gone.
         kept, working, later = sum(sizes), 0.0, 0.0
@@ -187,7 +193,7 @@ class _Pipeline:
         whole_input = self.stream * self.kernels.sp
         table = model.vocab * model.hidden / parallel.tp * bool(held.tables)
         # A weight's gradient exists in its own type before it is added to the main one. TE keeps one for each shape.
-        shapes = (attention_weights(model) + feed_forward_weights(model, 1)) / parallel.tp
+        shapes = sum(weight.size_of_one for weight in self.whole.layers[-1].gemms) / parallel.tp
         total = self.plain * (table + shapes)
         if parallel.pp > 1:
             total += 2 * self.stream
@@ -196,5 +202,6 @@ class _Pipeline:
         if settings.get("moe_paged_stash"):  # the fixed buffers of a layer's forward pass and of a backward one
             total += 2 * self.stream * model.top_k * (settings.get("moe_expert_rank_capacity_factor") or 1)
         if parallel.cp > 1:  # the ring holds every rank's keys and values for one layer, and their gradients in fp32
-            total += self.tokens * 2 * model.kv_width / parallel.tp * (self.plain * parallel.cp + 8)
+            kv_width = max(each.kv_width for each in self.whole.parts)
+            total += self.tokens * kv_width / parallel.tp * (self.plain * parallel.cp + 8)
         return total

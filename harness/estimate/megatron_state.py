@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from harness.architecture.whole import architecture_of
 from harness.config.spec import Spec
 from harness.estimate.footprint import DTYPE_BYTES, Footprint
 from harness.estimate.parameters import mtp_parameters, total_parameters
@@ -24,7 +25,9 @@ def held_parameters(spec: Spec, letters: str) -> Held:
     count = ("E" in letters or "m" in letters) + ("L" in letters)  # MTP keeps a copy of the embedding
     tables = table * (min(count, 1) if model.tied_embeddings else count)
     layers = letters.count("t") * layer + (mtp_parameters(model) if "m" in letters else 0)
-    routed = (letters.count("t") + letters.count("m")) * model.experts * 3 * model.hidden * model.expert_ffn
+    whole = architecture_of(model)
+    routed = letters.count("t") * sum(each.routed_parameters for each in whole.layers) / model.layers
+    routed += letters.count("m") * whole.mtp_layer.routed_parameters
     own = routed / (parallel.ep * parallel.etp) + (layers - routed) / parallel.tp
     # The ranks that hold the same weights share out their optimizer state.
     return Held(own, tables / parallel.tp, (layers + tables) * parallel.pp / spec.gpus)

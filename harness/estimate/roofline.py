@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from harness.config.spec import Spec
 from harness.estimate.flops import flops_per_token
-from harness.estimate.serving import serving_bytes
+from harness.estimate.serving import experts_read_if_uniform, serving_bytes
 from harness.estimate.throughput import why_no_projection
 from harness.metrics.readings import Missing, Readings
 
@@ -23,8 +23,7 @@ def serving_bounds(spec: Spec) -> Readings:
     steps, context = max(outputs - 1, 0), infer.input_len + outputs / 2
 
     def weights_read(tokens: float) -> float:
-        experts = model.experts * (1 - (1 - model.top_k / model.experts) ** tokens) if model.experts else 0
-        return held.always_read + model.layers * experts * held.an_expert
+        return held.always_read + experts_read_if_uniform(model, tokens) * held.an_expert
 
     # The forward pass is a third of a training token's FLOPs, and a prompt needs logits for its last token alone.
     head = 2 * model.hidden * model.vocab

@@ -1,14 +1,16 @@
 """The bytes that one rank holds when it serves, and those that a decode step must read."""
 
 import math
+from collections import Counter
 from dataclasses import dataclass
 
+from harness.architecture.model import ModelSpec
+from harness.architecture.whole import Architecture, architecture_of
 from harness.config.errors import InputError
 from harness.config.inference import rank_model
 from harness.config.spec import Spec
 from harness.estimate.capacity import GIB, capacity_bytes, runtime_bytes, usable_bytes
-from harness.estimate.footprint import quantized_bytes
-from harness.estimate.parameters import attention_weights, delta_net_weights, feed_forward_weights, total_parameters
+from harness.estimate.footprint import DTYPE_BYTES, quantized_bytes
 
 USABLE_SHARE = 0.92  # of the quoted memory: the rest goes to the driver, the CUDA context, NCCL and fragmentation
 _ALLOCATED_SHARE = 0.96  # of the usable memory, which is the lower limit where ECC takes a part
@@ -34,37 +36,43 @@ def prefill_batch(spec: Spec) -> int:
 
 
 def serving_bytes(spec: Spec) -> ServingBytes:
-    model, plain = rank_model(spec.model, spec.gpus), 4 if spec.precision.dtype == "float32" else 2
-    saved = plain - quantized_bytes(spec.precision.scaling)  # by each quantized weight
-    table, an_expert = model.vocab * model.hidden, 3 * model.hidden * model.expert_ffn
-    tables = table * (1 if model.tied_embeddings else 2) + (model.max_positions or 0) * model.hidden * (
-        model.position == "learned"
-    )
-    quantized = sum(
-        (attention_weights(model) if model.has_attention(layer) else delta_net_weights(model))
-        + feed_forward_weights(model, model.experts)
-        for layer in spec.quantized_layers
-    )
-    blocks = (total_parameters(model) - tables) * plain - quantized * saved
-    expert = an_expert * (plain - saved * len(spec.quantized_layers) / model.layers)
-    head = table * plain / spec.gpus
-    weights = blocks + tables * plain + (0 if model.tied_embeddings else head - table * plain)
+    model, plain = rank_model(spec.model, spec.gpus), DTYPE_BYTES[spec.precision.dtype]
+    whole, narrow, quantized = architecture_of(model), quantized_bytes(spec.precision.scaling), spec.quantized_layers
+    dense = routed = 0.0
+    for (layer, is_quantized), count in Counter((each, n in quantized) for n, each in enumerate(whole.layers)).items():
+        for weight in layer.weights.values():
+            size = count * weight.size * (narrow if is_quantized and weight.quantized else plain)
+            dense, routed = (dense, routed + size) if weight.experts else (dense + size, routed)
+    outer = {name: weight.size * plain for name, weight in whole.outer.items()}
+    dense += sum(size for name, size in outer.items() if name.startswith("norm."))
+    looked_up = outer["embedding.weight"] + outer.get("positions.weight", 0)
+    head = outer["embedding.weight"] / spec.gpus  # each rank has a part of the vocabulary
 
-    a_position = (model.layers - model.gdn_layers) * 2 * model.kv_width * (1 if spec.infer.kv_cache == "fp8" else plain)
-    channels = 2 * model.gdn_key_width + model.gdn_value_width
-    state = 4 * model.gdn_value_width * model.gdn_key_head_dim + plain * channels * (model.gdn_conv_kernel - 1)
-    a_state = model.gdn_layers * state
-    widest = 4 * (model.ffn or model.shared_expert_ffn) + model.top_k * (3 * model.hidden + 4 * model.expert_ffn)
-    a_token = plain * (4 * model.hidden + max(widest, 4 * model.query_width, 24 * model.gdn_value_width))
+    a_state = _cache_bytes(spec, whole, 0)
+    a_token = plain * (4 * model.hidden + max(part.prefill_width for part in whole.parts))
     return ServingBytes(
-        weights=weights,
-        always_read=blocks - model.layers * model.experts * expert + head,
-        an_expert=expert,
-        a_position=a_position,
+        weights=dense + routed + looked_up + head * (not model.tied_embeddings),
+        always_read=dense + head,
+        an_expert=routed and routed / (whole.routed_layers * model.experts),
+        a_position=_cache_bytes(spec, whole, 1) - a_state,
         a_state=a_state,
-        a_slot=a_position * spec.infer.positions + a_state,
+        a_slot=_cache_bytes(spec, whole, spec.infer.positions),
         prefill=a_token * prefill_batch(spec) * spec.infer.input_len,
     )
+
+
+def experts_read_if_uniform(model: ModelSpec, tokens: float) -> float:
+    """The experts that so many tokens reach over all layers, if each is as likely as any other."""
+    if not (layers := architecture_of(model).routed_layers):
+        return 0
+    return layers * model.experts * (1 - (1 - model.top_k / model.experts) ** tokens)
+
+
+def _cache_bytes(spec: Spec, whole: Architecture, positions: int) -> int:
+    plain = DTYPE_BYTES[spec.precision.dtype]
+    sizes = {"kv_cache": 1 if spec.infer.kv_cache == "fp8" else plain, "float32": 4, "plain": plain}
+    mixers = ((layer.mixer, count) for layer, count in whole.counts.items() if layer.mixer)
+    return sum(n * math.prod(shape) * sizes[kind] for mixer, n in mixers for shape, kind in mixer.cache(positions))
 
 
 def max_concurrency(spec: Spec) -> int | None:
@@ -87,7 +95,7 @@ def refuse_if_cache_cannot_fit(spec: Spec) -> None:
             f"for one request, but {room}. Try a larger parallel.tp, a narrower precision or shorter lengths."
         )
     raise InputError(
-        f"infer.concurrency={asked} needs {asked * held.a_slot / GIB:.1f} GiB of cache for {spec.infer.positions} "
+        f"infer.concurrency={asked} needs {asked * held.a_slot / GIB:.1f} GiB of KV cache for {spec.infer.positions} "
         f"positions each, beside {held.weights / GIB:.1f} GiB of weights, but {room}. Try infer.concurrency={most}"
         + (", or infer.kv_cache=fp8." if spec.infer.kv_cache != "fp8" else ".")
     )

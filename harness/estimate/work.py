@@ -6,12 +6,14 @@ The passes over memory and the kernel counts are estimates from the operations i
 import math
 from dataclasses import dataclass, field
 
+from harness.architecture.part import Part
+from harness.architecture.parts.mlp import activation_passes
+from harness.architecture.whole import architecture_of
 from harness.config.megatron import megatron_settings
 from harness.config.pipeline import stages
 from harness.config.spec import Spec
 from harness.config.support import loops_over_experts
 from harness.estimate.collectives import Fabric, Transfer
-from harness.estimate.parameters import attention_weights, delta_net_weights, feed_forward_weights
 
 BF16 = 2  # bytes
 _PRODUCTS = {"none": "bf16", "current": "fp8", "delayed": "fp8", "nvfp4": "fp4"}  # the others are `fp8_blocks`
@@ -20,7 +22,7 @@ _EAGER_PASSES = 3  # plain torch reads and writes a tensor for each operation th
 _FP8_ATTENTION_GAIN = 1.25
 _ATTENTION_TILE = 256  # positions of work that the causal mask and the softmax's set-up waste on each query
 _OPTIMIZER_BYTES = 40  # a parameter: the norm, Adam's reads and writes, the cast and the zeroing
-_KERNELS = {"attn": 36, "mlp": 24, "moe_router": 60, "dispatch": 60, "expert": 12, "delta_net": 90, "head": 20}
+_KERNELS = {"dispatch": 60, "expert": 12, "head": 20}
 
 
 @dataclass(slots=True)
@@ -54,9 +56,16 @@ def count_work(spec: Spec) -> Work:
     return _Counter(spec).work()
 
 
+def _add(block: Block, name: str, transfer: Transfer, overlaps: bool) -> None:
+    """A block has one transfer of each name."""
+    earlier = next((each for other, each, _ in block.transfers if other == name), Transfer())
+    block.transfers = [each for each in block.transfers if each[0] != name] + [(name, earlier.plus(transfer), overlaps)]
+
+
 class _Counter:
     def __init__(self, spec: Spec) -> None:
         self.spec, self.model, self.parallel, self.fabric = spec, spec.model, spec.parallel, Fabric(spec)
+        self.whole = architecture_of(spec.model)
         self.on_megatron = spec.backend.name == "megatron"
         self.settings = megatron_settings(spec) if self.on_megatron else {}
         self.tokens = spec.train.micro_batch * spec.train.seq_len / spec.parallel.cp
@@ -92,19 +101,24 @@ class _Counter:
         )
 
     def _layer(self, routed: Block) -> Block:
-        block, (mixer, attention, feed_forward) = Block(), self._repeats()
-        self._mixer(block, mixer, attention)
-        self._feed_forward(block, routed, feed_forward)
-        self._elementwise(block, 24 * self.own_tokens * self.model.hidden * mixer)  # two norms, two residual sums
-        model, tp = self.model, self.parallel.tp
-        if tp > 1:  # each half gathers and scatters in both passes, and gathers again for the weight gradient
-            count = 5 * (mixer + feed_forward * bool(model.ffn or model.shared_expert_ffn))
-            width = (
-                3 * _OPERAND_BYTES[self.spec.precision.number_format] + 2 * BF16
-            ) / 5  # gathers come after the cast
-            transfer = self.fabric.gather(self.tokens * model.hidden * width, tp).times(count)
-            block.transfers.append(("tensor_parallel", transfer, bool(self.settings.get("tp_comm_overlap"))))
-        block.kernels = self._kernels() * (mixer + feed_forward) / 2
+        """The mean layer: each kind of part counts by the share of the layers that have it."""
+        block, model, tp = Block(), self.model, self.parallel.tp
+        mixer, attention, feed_forward = self._repeats()
+        for layer, count in self.whole.counts.items():
+            share = count / model.layers
+            for part in layer.parts.values():
+                repeats = share * (mixer if part is layer.mixer else feed_forward)
+                self._dense(block, part, repeats, share * attention if part.kv_width else repeats, share)
+                if part.routed:
+                    self._experts(block, routed, part, share, feed_forward)
+                self._elementwise(block, share * 12 * self.own_tokens * model.hidden * mixer)  # its norm and residual
+                block.kernels += share * self._kernels(part) * (mixer + feed_forward) / 2
+                if tp > 1 and not all(weight.experts for weight in part.gemms):
+                    # It all-gathers and reduce-scatters in both passes, and all-gathers again for the weight gradient.
+                    # The all-gathers come after the cast.
+                    width = (3 * _OPERAND_BYTES[self.spec.precision.number_format] + 2 * BF16) / 5
+                    transfer = self.fabric.gather(self.tokens * model.hidden * width, tp).times(5 * repeats)
+                    _add(block, "tensor_parallel", transfer, bool(self.settings.get("tp_comm_overlap")))
         return block
 
     def _repeats(self) -> tuple[float, float, float]:
@@ -120,55 +134,38 @@ class _Counter:
         modules = set(self.settings.get("recompute_modules", ["core_attn"])) if self.on_megatron else {"mlp"}
         return 1, again if "core_attn" in modules else 1, again if modules & {"mlp", "moe"} else 1
 
-    def _mixer(self, block: Block, repeats: float, attention_repeats: float) -> None:
-        model, (tp, cp), seq_len = self.model, (self.parallel.tp, self.parallel.cp), self.spec.train.seq_len
-        recurrent = model.gdn_layers / model.layers
-        full = 1 - recurrent
-        query, kv = model.query_width / tp, model.kv_width / tp
-        self._product(
-            block, self.tokens, model.hidden, attention_weights(model) / model.hidden / tp - query, full * repeats
-        )
-        self._product(block, self.tokens, query, model.hidden, full * repeats)
-        gain = _FP8_ATTENTION_GAIN if self.settings.get("fp8_dot_product_attention") else 1
-        scores = 6 * self.tokens * query * (seq_len + _ATTENTION_TILE * cp)
-        block.attention_s += full * attention_repeats * scores / gain / self.bf16_peak
-        passes = 4 * (model.position == "rope") + 5 * model.qk_norm + 8 * model.attention_output_gate + 2
-        self._elementwise(block, full * repeats * passes * self.tokens * (query + kv))
-        if cp > 1:  # keys and values go round in both passes, and their gradients once
-            ring = self.fabric.send(self.tokens * 2 * kv * BF16, cp, tp).times(3 * (cp - 1) * full)
-            block.transfers.append(("context_parallel", ring, True))
-        if recurrent:
-            value, count = model.gdn_value_width / tp, recurrent * repeats
-            self._product(block, self.tokens, model.hidden, delta_net_weights(model) / model.hidden / tp - value, count)
-            self._product(block, self.tokens, value, model.hidden, count)
-            block.attention_s += count * 6 * self.tokens * 4 * value * model.gdn_value_head_dim / self.bf16_peak
-            self._elementwise(block, count * 40 * self.tokens * (2 * model.gdn_key_width / tp + value))
+    def _dense(self, block: Block, part: Part, repeats: float, core_repeats: float, share: float) -> None:
+        """All of a part but its routed experts."""
+        tp, cp = self.parallel.tp, self.parallel.cp
+        for weight in part.gemms:
+            if not weight.experts:
+                self._product(block, self.tokens, *weight.gemm_sides(tp), repeats)
+        self._elementwise(block, repeats * self.tokens * part.elementwise_values / tp)
+        core = 6 * self.tokens * part.other_multiply_adds(self.spec.train.seq_len + _ATTENTION_TILE * cp, True) / tp
+        gain = _FP8_ATTENTION_GAIN if part.kv_width and self.settings.get("fp8_dot_product_attention") else 1
+        block.attention_s += core_repeats * core / gain / self.bf16_peak
+        if cp > 1 and part.kv_width:  # keys and values go round in both passes, and their gradients once
+            ring = self.fabric.send(self.tokens * part.kv_width / tp * BF16, cp, tp).times(3 * (cp - 1) * share)
+            _add(block, "context_parallel", ring, True)
 
-    def _feed_forward(self, block: Block, experts: Block, repeats: float) -> None:
+    def _experts(self, block: Block, experts: Block, part: Part, share: float, repeats: float) -> None:
         model, parallel = self.model, self.parallel
-        if width := model.ffn or model.shared_expert_ffn:
-            self._mlp(block, self.tokens, width / parallel.tp, repeats, fused=False)
-        if not model.experts:
-            return
-        routed = self.own_tokens * model.top_k * parallel.etp
-        count = self.local_experts * repeats
-        self._mlp(experts, routed / self.local_experts, model.expert_ffn / parallel.etp, count, self.fused_experts)
+        routed, count = self.own_tokens * model.top_k * parallel.etp, share * repeats
+        for weight in part.gemms:
+            if weight.experts:
+                rows, sides = routed / self.local_experts, weight.gemm_sides(parallel.etp)
+                self._product(experts, rows, *sides, count * self.local_experts, self.fused_experts)
+        if not self.fused_experts:
+            self._elementwise(experts, count * activation_passes(model) * routed * model.expert_ffn / parallel.etp)
         flex = self.settings.get("moe_token_dispatcher_type") == "flex"
         sorts = 1 if flex or parallel.ep == 1 else 2  # all-to-all sorts by rank, and then by expert
-        self._elementwise(experts, repeats * (8 * sorts * routed * model.hidden + 40 * self.own_tokens * model.experts))
+        self._elementwise(experts, count * (8 * sorts * routed * model.hidden + 40 * self.own_tokens * model.experts))
         if parallel.ep * parallel.etp > 1:
             size = self.own_tokens * model.hidden * BF16
             transfer = self.fabric.dispatch(size, model.top_k, parallel.ep, parallel.etp, flex)
             transfer = transfer.plus(self.fabric.gather(routed * model.hidden * BF16, parallel.etp))
             overlaps = bool(self.settings.get("overlap_moe_expert_parallel_comm"))
-            block.transfers.append(("expert_parallel", transfer.times(4 + 6 * (repeats - 1)), overlaps))
-
-    def _mlp(self, block: Block, rows: float, width: float, count: float, fused: bool) -> None:
-        gated = self.model.activation == "swiglu"
-        self._product(block, rows, self.model.hidden, width * (1 + gated), count, fused)
-        self._product(block, rows, width, self.model.hidden, count, fused)
-        if not fused:
-            self._elementwise(block, count * (8 if gated else 5) * rows * width)
+            _add(block, "expert_parallel", transfer.times(share * (4 + 6 * (repeats - 1))), overlaps)
 
     def _head(self) -> Block:
         block, columns = Block(), self.model.vocab / self.parallel.tp
@@ -182,7 +179,7 @@ class _Counter:
     def _product(
         self, block: Block, rows: float, inner: float, columns: float, count: float, fused: bool = False
     ) -> None:
-        """A weight's three products. Their operands' traffic is what makes small ones slow."""
+        """A weight's three GEMMs. Their operands' traffic is what makes small ones slow."""
         precision, share = self.spec.precision, self.quantized_share
         flops, weights, activations = 6 * rows * inner * columns * count, inner * columns, rows * (inner + columns)
         block.products_s += share * flops / self.peak
@@ -197,17 +194,13 @@ class _Counter:
     def _elementwise(self, block: Block, values: float) -> None:
         block.memory_s += values * BF16 * self.unfused / self.bandwidth
 
-    def _kernels(self) -> float:
-        model, graphs = self.model, self.settings.get("cuda_graph_impl", "none")
+    def _kernels(self, part: Part) -> float:
+        graphs = self.settings.get("cuda_graph_impl", "none")
         if graphs == "full_iteration":
             return 0
-        recurrent = model.gdn_layers / model.layers
-        parts = {"attn": _KERNELS["attn"] * (1 - recurrent) + _KERNELS["delta_net"] * recurrent}
-        if model.ffn or model.shared_expert_ffn:
-            parts["mlp"] = _KERNELS["mlp"]
-        if model.experts:  # Transformer Engine launches each expert's products by themselves, unless they are fused
+        parts: dict[str, float] = dict(part.launches)
+        if part.routed:  # Transformer Engine launches each expert's GEMMs by themselves, unless they are fused
             grouped = self.fused_experts or (self.spec.backend.name == "torch" and not loops_over_experts(self.spec))
-            parts["moe_router"] = _KERNELS["moe_router"]
             parts["moe"] = _KERNELS["dispatch"] + _KERNELS["expert"] * (2 if grouped else self.local_experts)
         captured = () if graphs == "none" else self.settings.get("cuda_graph_modules") or parts
         count = sum(kernels for name, kernels in parts.items() if name not in captured)
@@ -216,10 +209,10 @@ class _Counter:
     def _data_parallel(self, layers: int) -> tuple[Transfer, Transfer, float]:
         """For the pipeline rank with the most layers, which is taken to hold an embedding too."""
         spec, model, parallel = self.spec, self.model, self.parallel
-        recurrent, shared = model.gdn_layers / model.layers, feed_forward_weights(model, 0)
-        layer = (1 - recurrent) * attention_weights(model) + recurrent * delta_net_weights(model) + shared
+        gemms = [(weight, count / model.layers) for each, count in self.whole.counts.items() for weight in each.gemms]
+        layer = sum(share * weight.size for weight, share in gemms if not weight.experts)
+        routed = sum(share * weight.size for weight, share in gemms if weight.experts)
         tables = model.vocab * model.hidden * (1 if model.tied_embeddings or parallel.pp > 1 else 2)
-        routed = feed_forward_weights(model, model.experts) - shared
         narrow = self.settings.get("fp8_param") or self.settings.get("fp4_param")
         weight_bytes = 1 if narrow and spec.precision.scaling != "mx" else BF16
         sharding, reduction, updated = Transfer(), Transfer(), 0.0

@@ -8,6 +8,8 @@ import math
 import re
 from typing import NamedTuple
 
+from harness.architecture.parts.mlp import Mlp
+from harness.architecture.whole import architecture_of
 from harness.config.spec import ModelSpec, Spec
 
 INIT_STD = 0.02
@@ -44,4 +46,6 @@ def _own_logit(model: ModelSpec) -> float:
     variance = INIT_STD**2 * model.hidden
     least_activation_square = (variance**2 if model.activation == "swiglu" else variance) / 4
     # Each layer's output is scaled down by the depth, so their sum does not depend on it.
-    return INIT_STD * model.hidden / math.sqrt(1 + (model.ffn or 0) * least_activation_square / 2)
+    parts = [layer.feed_forward for layer in architecture_of(model).layers]
+    mean_width = sum(part.width for part in parts if isinstance(part, Mlp)) / model.layers
+    return INIT_STD * model.hidden / math.sqrt(1 + mean_width * least_activation_square / 2)

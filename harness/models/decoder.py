@@ -1,13 +1,19 @@
-"""A pre-norm decoder that is Llama, Qwen3, Qwen3-MoE, Qwen3-Next or GPT-3, as its ModelSpec says."""
+"""One pre-norm decoder for every family, with a module for each part of the layers that its architecture lists."""
 
 import math
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from harness.config.spec import ModelSpec
+from harness.architecture.family import one_feed_forward
+from harness.architecture.model import ModelSpec
+from harness.architecture.part import Layer, Part
+from harness.architecture.parts import attention, delta_net, experts, mlp
+from harness.architecture.whole import architecture_of
 from harness.models.delta_net import DeltaNet
+from harness.models.linear import make_linear, section_rows
 from harness.models.loss import chunked_cross_entropy
 from harness.models.moe import Experts, Router, SharedExpert, swiglu
 from harness.models.norm import make_norm
@@ -28,15 +34,17 @@ class CausalAttention(nn.Module):
 class Attention(nn.Module):
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
+        part = attention.Attention(spec)
+        rows = section_rows(part, "qkv")  # q, k, v, then the output gate
         self.head_dim = spec.head_dim
-        self.head_counts = [spec.heads, spec.kv_heads, spec.kv_heads]
-        self.widths = [spec.query_width + 2 * spec.kv_width, spec.query_width if spec.attention_output_gate else 0]
+        self.head_counts = [size // spec.head_dim for size in rows[:3]]
+        self.widths = [sum(rows[:3]), sum(rows[3:])]
         self.norm = make_norm(spec, spec.hidden)
-        self.qkv: nn.Module = nn.Linear(spec.hidden, sum(self.widths), bias=spec.bias)  # q, k, v, then the output gate
+        self.qkv: nn.Module = make_linear(part, "qkv")
         self.q_norm = make_norm(spec, spec.head_dim) if spec.qk_norm else nn.Identity()
         self.k_norm = make_norm(spec, spec.head_dim) if spec.qk_norm else nn.Identity()
         self.core: nn.Module = CausalAttention()
-        self.out: nn.Module = nn.Linear(spec.query_width, spec.hidden, bias=spec.bias)
+        self.out: nn.Module = make_linear(part, "out")
 
     def forward(self, x: Tensor, rotation: Rotation | None) -> Tensor:
         q, k, v, gate = self.project(x, rotation)
@@ -63,8 +71,8 @@ class Mlp(nn.Module):
         super().__init__()
         self.gated = spec.activation == "swiglu"
         self.norm = make_norm(spec, spec.hidden)
-        self.up = nn.Linear(spec.hidden, 2 * width if self.gated else width, bias=spec.bias)  # gate, then up
-        self.down = nn.Linear(width, spec.hidden, bias=spec.bias)
+        self.up = make_linear(mlp.Mlp(spec, width), "up")
+        self.down = make_linear(mlp.Mlp(spec, width), "down")
 
     def forward(self, x: Tensor) -> tuple[Tensor, None]:
         wide = self.up(self.norm(x))
@@ -89,14 +97,38 @@ class Mixture(nn.Module):
         return routed if self.shared is None else routed + self.shared(x)
 
 
+def _module_of(part: Part | None, balanced_routing: bool) -> Any:
+    match part:
+        case None:
+            return None
+        case attention.Attention():
+            return Attention(part.model)
+        case delta_net.DeltaNet():
+            return DeltaNet(part.model)
+        case mlp.Mlp():
+            return Mlp(part.model, part.width)
+        case experts.Experts():
+            return Mixture(part.model, balanced_routing)
+    raise TypeError(f"no torch module runs {type(part).__name__}.")
+
+
 class Block(nn.Module):
-    def __init__(self, spec: ModelSpec, balanced_routing: bool, attends: bool = True) -> None:
+    """One layer. Its mixer is named `attention`, whatever its kind, and a part that the layer lacks is None."""
+
+    def __init__(
+        self, spec: ModelSpec, balanced_routing: bool, attends: bool = True, layer: Layer | None = None
+    ) -> None:
         super().__init__()
-        self.attention = Attention(spec) if attends else DeltaNet(spec)
-        self.feed_forward: nn.Module = Mlp(spec, spec.ffn) if spec.ffn else Mixture(spec, balanced_routing)
+        mixer = attention.Attention if attends else delta_net.DeltaNet
+        layer = layer or Layer(mixer(spec), one_feed_forward(spec))
+        self.attention = _module_of(layer.mixer, balanced_routing)
+        self.feed_forward = _module_of(layer.feed_forward, balanced_routing)
 
     def forward(self, x: Tensor, rotation: Rotation | None) -> tuple[Tensor, Tensor | None]:
-        x = x + self.attention(x, rotation)
+        if self.attention is not None:
+            x = x + self.attention(x, rotation)
+        if self.feed_forward is None:
+            return x, None
         update, imbalance = self.feed_forward(x)
         return x + update, imbalance
 
@@ -109,7 +141,7 @@ class MtpLayer(nn.Module):
         self.embedding_norm = make_norm(spec, spec.hidden)
         self.hidden_norm = make_norm(spec, spec.hidden)
         self.projection: nn.Module = nn.Linear(2 * spec.hidden, spec.hidden, bias=False)
-        self.block = Block(spec, balanced_routing)
+        self.block = Block(spec, balanced_routing, layer=architecture_of(spec).mtp_layer)
         self.norm = make_norm(spec, spec.hidden)
 
     def forward(self, x: Tensor, embedded: Tensor, rotation: Rotation | None) -> tuple[Tensor, Tensor | None]:
@@ -149,7 +181,7 @@ class Decoder(nn.Module):
         self.spec = spec
         self.embedding = nn.Embedding(spec.vocab, spec.hidden)
         self.positions = nn.Embedding(spec.max_positions or 0, spec.hidden) if spec.position == "learned" else None
-        self.blocks = nn.ModuleList(Block(spec, balanced_routing, spec.has_attention(n)) for n in range(spec.layers))
+        self.blocks = nn.ModuleList(Block(spec, balanced_routing, layer=each) for each in architecture_of(spec).layers)
         self.norm = make_norm(spec, spec.hidden)
         self.mtp = nn.ModuleList(MtpLayer(spec, balanced_routing) for _ in range(spec.mtp_layers))
         self.head = Head(spec)

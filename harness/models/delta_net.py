@@ -4,8 +4,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from harness.config.spec import ModelSpec
+from harness.architecture.model import ModelSpec
+from harness.architecture.parts import delta_net
 from harness.models.delta_rule import DeltaRule, chunked_delta_rule
+from harness.models.linear import make_linear, section_rows
 from harness.models.norm import make_norm
 from harness.models.rope import Rotation
 
@@ -32,16 +34,17 @@ class DeltaNet(nn.Module):
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
         self.key_heads, self.value_heads = spec.gdn_key_heads, spec.gdn_value_heads
-        self.widths = [spec.gdn_key_width, spec.gdn_key_width, spec.gdn_value_width]
+        part = delta_net.DeltaNet(spec)
+        self.widths = section_rows(part, "conv")  # q, k, v
         self.norm = make_norm(spec, spec.hidden)
-        self.qkvz: nn.Module = nn.Linear(spec.hidden, sum(self.widths) + spec.gdn_value_width, bias=False)
-        self.ba = nn.Linear(spec.hidden, 2 * self.value_heads, bias=False)  # beta, then alpha
-        self.conv = CausalConvolution(sum(self.widths), spec.gdn_conv_kernel)
+        self.qkvz: nn.Module = make_linear(part, "qkvz")
+        self.ba = make_linear(part, "ba")  # beta, then alpha
+        self.conv = CausalConvolution(*part.weights["conv.weight"].shape)
         self.dt_bias = nn.Parameter(torch.empty(self.value_heads))
         self.a_log = nn.Parameter(torch.empty(self.value_heads))
         self.rule: DeltaRule = chunked_delta_rule
         self.out_norm = nn.RMSNorm(spec.gdn_value_head_dim, eps=spec.norm_eps)  # never zero-centred in checkpoints
-        self.out: nn.Module = nn.Linear(spec.gdn_value_width, spec.hidden, bias=False)
+        self.out: nn.Module = make_linear(part, "out")
 
     def forward(self, x: Tensor, rotation: Rotation | None) -> Tensor:
         operands, gate = self.before_rule(x)

@@ -1,17 +1,18 @@
 """Starting values from a Hugging Face checkpoint. Only the rows asked for are read."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from torch import Tensor
 
+from harness.architecture.family import known_families
+from harness.architecture.model import ModelSpec
+from harness.architecture.weights import Weight
+from harness.architecture.whole import architecture_of
 from harness.config.errors import InputError, first_line
 from harness.config.hub import hf_library
-from harness.config.spec import ModelSpec
-
-_OUTER = {"embedding": "model.embed_tokens", "norm": "model.norm", "head": "lm_head"}
 
 
 class Part(NamedTuple):
@@ -24,18 +25,21 @@ class Part(NamedTuple):
     among: int | None = None  # the tensor's rows, where these are not all of them
 
 
-def _ungrouped(name: str, groups: int, widths: Sequence[int]) -> list[list[Part]]:
-    """The rows of each kind, from a tensor that has `widths` rows of one kind after another for each group."""
-    size = sum(widths)
-    return [
-        [Part(name, width, first=group * size + sum(widths[:kind]), among=groups * size) for group in range(groups)]
-        for kind, width in enumerate(widths)
-    ]
+def _section_parts(weight: Weight, prefix: str, expert: int) -> Iterator[Part]:
+    """Sections that have one source lie in it one after another, in each of the weight's groups."""
+    for place, section in enumerate(weight.sections):
+        together = [at for at, other in enumerate(weight.sections) if other.source == section.source]
+        groups = weight.groups if len(together) > 1 else 1
+        among = sum(weight.sections[at].size for at in together)
+        before = sum(weight.sections[at].size for at in together if at < place)
+        name = prefix + str(section.source).format(expert)
+        for group in range(groups):
+            yield Part(name, section.size // groups, first=(group * among + before) // groups, among=among)
 
 
 class CheckpointWeights:
     def __init__(self, spec: ModelSpec, files: Sequence[Path]) -> None:
-        self._spec = spec
+        self._spec, self._declared = spec, architecture_of(spec).weights()
         self._file_of: dict[str, Any] = {}
         safetensors = hf_library("safetensors")
         for path in files:
@@ -71,69 +75,18 @@ class CheckpointWeights:
         return stored
 
     def _parts(self, name: str) -> list[Part]:
-        spec = self._spec
-        module, _, kind = name.rpartition(".")
-        if module in _OUTER:
-            return [Part(f"{_OUTER[module]}.{kind}", spec.hidden if module == "norm" else spec.vocab)]
-        match = re.fullmatch(r"blocks\.(\d+)\.(.+)", module)
-        if match is None:
+        weight, layer = self._declared.get(name), re.match(r"blocks\.(\d+)\.", name)
+        if weight is None or name.startswith("mtp.") or not all(section.source for section in weight.sections):
             raise InputError(f"model.source: a checkpoint of this family has nothing for {name}.")
-        layer = f"model.layers.{match[1]}"
-        if match[2].startswith("feed_forward.experts."):
-            return self._expert_parts(f"{layer}.mlp.experts", match[2].endswith("up"))
-        if match[2].startswith("attention") and match[2] != "attention.norm" and not spec.has_attention(int(match[1])):
-            return self._delta_net_parts(f"{layer}.linear_attn", name.partition(".attention.")[2])
-        if match[2] == "attention.qkv" and spec.attention_output_gate:
-            q, gate = _ungrouped(f"{layer}.self_attn.q_proj.weight", spec.heads, [spec.head_dim] * 2)
-            return [*q, *(Part(f"{layer}.self_attn.{x}_proj.weight", spec.kv_width) for x in "kv"), *gate]
-        shared = "mlp.shared_expert"
-        sources = {
-            "attention.norm": {"input_layernorm": spec.hidden},
-            "attention.qkv": {
-                "self_attn.q_proj": spec.query_width,
-                "self_attn.k_proj": spec.kv_width,
-                "self_attn.v_proj": spec.kv_width,
-            },
-            "attention.q_norm": {"self_attn.q_norm": spec.head_dim},
-            "attention.k_norm": {"self_attn.k_norm": spec.head_dim},
-            "attention.out": {"self_attn.o_proj": spec.hidden},
-            "feed_forward.norm": {"post_attention_layernorm": spec.hidden},
-            "feed_forward.up": {"mlp.gate_proj": spec.ffn or 0, "mlp.up_proj": spec.ffn or 0},
-            "feed_forward.down": {"mlp.down_proj": spec.hidden},
-            "feed_forward.router": {"mlp.gate": spec.experts},
-            "feed_forward.shared.up": {f"{shared}.{x}_proj": spec.shared_expert_ffn for x in ("gate", "up")},
-            "feed_forward.shared.down": {f"{shared}.down_proj": spec.hidden},
-            "feed_forward.shared.gate": {f"{shared}_gate": 1},
-        }[match[2]]
-        return [Part(f"{layer}.{source}.{kind}", rows) for source, rows in sources.items()]
+        prefix = f"model.layers.{layer[1]}." if layer else ""
+        if weight.stacked_source and (stacked := self._spelled(prefix + weight.stacked_source)) in self._file_of:
+            return [Part(stacked, weight.rows, expert) for expert in range(weight.experts)]
+        parts = (part for expert in range(weight.experts or 1) for part in _section_parts(weight, prefix, expert))
+        return [part._replace(name=self._spelled(part.name)) for part in parts]
 
-    def _delta_net_parts(self, prefix: str, name: str) -> list[Part]:
-        spec = self._spec
-        sharing = spec.gdn_value_heads // spec.gdn_key_heads
-        by_key_head = {
-            "qkvz.weight": [spec.gdn_key_head_dim] * 2 + [sharing * spec.gdn_value_head_dim] * 2,
-            "ba.weight": [sharing] * 2,
-        }
-        if name in by_key_head:
-            kinds = _ungrouped(f"{prefix}.in_proj_{name}", spec.gdn_key_heads, by_key_head[name])
-            return [part for kind in kinds for part in kind]
-        source, rows = {
-            "conv.weight": ("conv1d.weight", 2 * spec.gdn_key_width + spec.gdn_value_width),
-            "dt_bias": ("dt_bias", spec.gdn_value_heads),
-            "a_log": ("A_log", spec.gdn_value_heads),
-            "out_norm.weight": ("norm.weight", spec.gdn_value_head_dim),
-            "out.weight": ("out_proj.weight", spec.hidden),
-        }[name]
-        return [Part(f"{prefix}.{source}", rows)]
-
-    def _expert_parts(self, prefix: str, up: bool) -> list[Part]:
-        spec = self._spec
-        sources = {"gate_proj": spec.expert_ffn, "up_proj": spec.expert_ffn} if up else {"down_proj": spec.hidden}
-        stacked = f"{prefix}.{'gate_up_proj' if up else 'down_proj'}"
-        if stacked in self._file_of:
-            return [Part(stacked, sum(sources.values()), expert) for expert in range(spec.experts)]
-        return [
-            Part(f"{prefix}.{expert}.{source}.weight", rows)
-            for expert in range(spec.experts)
-            for source, rows in sources.items()
-        ]
+    def _spelled(self, name: str) -> str:
+        """As this checkpoint has it: a family's files may use older names than transformers' modules."""
+        other = name
+        for usual, own in known_families()[self._spec.family].checkpoint_names.items():
+            other = other.replace(usual, own)
+        return name if name in self._file_of else other

@@ -6,7 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from harness.config.spec import ModelSpec
+from harness.architecture.model import ModelSpec
+from harness.architecture.parts.experts import Experts as ExpertsPart
+from harness.models.linear import make_linear, sides
 from harness.precision.grouped import grouped_linear
 
 
@@ -20,9 +22,10 @@ class SharedExpert(nn.Module):
 
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
-        self.up: nn.Module = nn.Linear(spec.hidden, 2 * spec.shared_expert_ffn, bias=False)  # gate, then up
-        self.down: nn.Module = nn.Linear(spec.shared_expert_ffn, spec.hidden, bias=False)
-        self.gate = nn.Linear(spec.hidden, 1, bias=False)
+        part = ExpertsPart(spec)
+        self.up: nn.Module = make_linear(part, "shared.up")
+        self.down: nn.Module = make_linear(part, "shared.down")
+        self.gate = make_linear(part, "shared.gate")
 
     def forward(self, x: Tensor) -> Tensor:
         return self.down(swiglu(self.up(x))) * self.gate(x).sigmoid()
@@ -32,7 +35,7 @@ class Router(nn.Module):
     def __init__(self, spec: ModelSpec, balanced: bool) -> None:
         super().__init__()
         self.top_k, self.normalise, self.balanced = spec.top_k, spec.norm_topk_prob, balanced
-        self.weight = nn.Parameter(torch.empty(spec.experts, spec.hidden))
+        self.weight = nn.Parameter(torch.empty(ExpertsPart(spec).weights["router.weight"].shape))
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Each token's experts and their weights, and the load-balancing loss (1 when perfectly even)."""
@@ -151,8 +154,8 @@ class Experts(nn.Module):
         super().__init__()
         self.count = spec.experts
         self.alignment = 1
-        self.up: nn.Module = GroupedLinear(spec.experts, spec.hidden, 2 * spec.expert_ffn)  # gate, then up
-        self.down: nn.Module = GroupedLinear(spec.experts, spec.expert_ffn, spec.hidden)
+        self.up: nn.Module = GroupedLinear(spec.experts, *sides(ExpertsPart(spec), "experts.up"))
+        self.down: nn.Module = GroupedLinear(spec.experts, *sides(ExpertsPart(spec), "experts.down"))
 
     def forward(self, x: Tensor, chosen: Tensor, weights: Tensor) -> Tensor:
         rows, row_weights, placement = self.dispatch(x, chosen, weights)

@@ -113,7 +113,7 @@ def test_every_parameter_has_its_own_start_however_it_is_sharded():
 @pytest.mark.parametrize(
     ("overrides", "said"),
     [
-        ("model=tiny_next backend=te hardware=h100", "backend=te has no Qwen3-Next"),
+        ("model=tiny_next backend=te hardware=h100", "backend=te has no gated DeltaNet"),
         ("model=tiny_moe model.mtp_layers=1", "model.mtp_layers is for the qwen3_next family"),
         ("model=tiny_next model.rotary_fraction=0.1", "= 3 features"),
         ("model=tiny_next model.rotary_fraction=2", "= 64 features"),
@@ -121,7 +121,7 @@ def test_every_parameter_has_its_own_start_however_it_is_sharded():
         ("model=tiny_next model.gdn_key_heads=0", "2 layers are DeltaNets"),
         ("model=tiny_next model.norm=layernorm", "norm=rmsnorm"),
         ("model=tiny_next train.seq_len=1", "leaves no target"),
-        ("model=tiny_next precision=fp8block model.gdn_key_head_dim=16", "gdn_key_head_dim to be a multiple of 128"),
+        ("model=tiny_next precision=fp8block model.gdn_key_head_dim=16", "gdn_value_head_dim) to be a multiple of 128"),
     ],
 )
 def test_a_shape_that_cannot_run_is_refused(overrides, said):

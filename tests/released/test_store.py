@@ -15,7 +15,7 @@ STORED = {
     (document := json.loads(path.read_text()))["config"]["label"]: document for path in RELEASED.glob("*/result.json")
 }
 QUEUED = "20261226-073800-tiny-fp32-2b096fd2"
-GROWN = ("ModelSpec", "PrecisionSpec", "HardwareSpec", "TrainSpec", "InferSpec", "CheckpointSpec", "BudgetSpec", "Spec")
+GROWN = ("PrecisionSpec", "HardwareSpec", "TrainSpec", "InferSpec", "CheckpointSpec", "BudgetSpec", "Spec")
 
 
 @pytest.fixture(scope="module")
@@ -24,11 +24,11 @@ def later(tmp_path_factory):
     folder = tmp_path_factory.mktemp("later")
     for name in ("harness", "conf"):
         shutil.copytree(ROOT / name, folder / name)
-    spec = folder / "harness/config/spec.py"
-    lines = spec.read_text().splitlines(keepends=True)
-    for name in GROWN:
+    declared = [(name, "config/spec.py") for name in GROWN] + [("ModelSpec", "architecture/model.py")]
+    for name, file in declared:
+        lines = (path := folder / "harness" / file).read_text().splitlines(keepends=True)
         lines.insert(lines.index(f"class {name}:\n") + 1, "    added_later: int = 0\n")
-    spec.write_text("".join(lines))
+        path.write_text("".join(lines))
     return folder
 
 

@@ -8,8 +8,12 @@ import torch
 from megatron.core import parallel_state
 from torch import Tensor
 
+from harness.architecture.model import ModelSpec
+from harness.architecture.parts.attention import Attention
+from harness.architecture.parts.delta_net import DeltaNet
+from harness.architecture.parts.experts import Experts
 from harness.config.errors import InputError
-from harness.config.spec import ModelSpec
+from harness.models.linear import section_rows
 from harness.models.weights import WeightSource
 
 # Megatron's modules, with local layers or Transformer Engine's, by the plain decoder's names.
@@ -61,6 +65,7 @@ class Share(NamedTuple):
 class Filler:
     def __init__(self, model: ModelSpec, config: Any, source: WeightSource) -> None:
         self._model, self._config, self._source = model, config, source
+        self._attention, self._experts = Attention(model), Experts(model)
         self._tp = Share(parallel_state.get_tensor_model_parallel_rank(), config.tensor_model_parallel_size)
         self._etp = Share(parallel_state.get_expert_tensor_parallel_rank(), config.expert_tensor_parallel_size)
         local_experts = model.experts // config.expert_model_parallel_size
@@ -101,8 +106,8 @@ class Filler:
         raise InputError(f"there are no starting values for Megatron's parameter {name}.")
 
     def _expert(self, prefix: str, local_index: int, up: bool, like: Tensor) -> Tensor:
-        size = 2 * self._model.expert_ffn if up else self._model.hidden
-        plain = f"{prefix}feed_forward.experts.{'up' if up else 'down'}.weight"
+        name = f"experts.{'up' if up else 'down'}.weight"
+        plain, size = f"{prefix}feed_forward.{name}", self._experts.weights[name].rows
         rows = Rows(plain, (self._first_expert + local_index) * size, size)
         if not up:
             return self._columns(rows, self._etp, like)
@@ -118,18 +123,13 @@ class Filler:
 
     def _by_key_head(self, name: str) -> list[Rows]:
         """Megatron keeps each key head with its queries, their gates and its value."""
-        model = self._model
-        query, key, value, gate = _consecutive(name, [model.query_width, *[model.kv_width] * 2, model.query_width])
-        parts = [query, gate, key, value] if model.attention_output_gate else [query, key, value]
-        return [Share(head, model.kv_heads).of(part) for head in range(model.kv_heads) for part in parts]
+        query, key, value, *gate = _consecutive(name, section_rows(self._attention, "qkv"))
+        parts, heads = [query, *gate, key, value], self._model.kv_heads
+        return [Share(head, heads).of(part) for head in range(heads) for part in parts]
 
     def _delta_net(self, prefix: str, projection: bool) -> list[Rows]:
-        model = self._model
-        keys, values = model.gdn_key_heads * model.gdn_key_head_dim, model.gdn_value_heads * model.gdn_value_head_dim
-        if not projection:
-            return _consecutive(f"{prefix}attention.conv.weight", [keys, keys, values])
-        wide = _consecutive(f"{prefix}attention.qkvz.weight", [keys, keys, values, values])
-        return wide + _consecutive(f"{prefix}attention.ba.weight", [model.gdn_value_heads] * 2)
+        names, part = ("qkvz", "ba") if projection else ("conv",), DeltaNet(self._model)
+        return [rows for n in names for rows in _consecutive(f"{prefix}attention.{n}.weight", section_rows(part, n))]
 
     def _columns(self, rows: Rows, share: Share, like: Tensor) -> Tensor:
         if like.dim() == 1:  # a bias, which is added after the ranks' parts are summed

@@ -1,11 +1,15 @@
-"""What each layer remembers of the requests in flight, allocated once with a slot for each."""
+"""Each layer's KV cache or recurrent state for the requests in flight, allocated once with a slot for each."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from harness.architecture.parts.attention import Attention
+from harness.architecture.parts.delta_net import DeltaNet
+from harness.architecture.whole import architecture_of
 from harness.config.spec import ModelSpec, Spec
 from harness.precision.quantizers import E4M3
 
@@ -30,19 +34,25 @@ class DeltaState(NamedTuple):
         self.state[slots], self.recent[slots] = state, recent
 
 
-Cache = KeyValues | DeltaState
+class NoCache(NamedTuple):
+    """Of a layer with no mixer."""
+
+    def store(self, slots: Tensor) -> None:
+        pass
+
+
+Cache = KeyValues | DeltaState | NoCache
+_CACHE_OF: dict[type, Callable[..., Cache]] = {Attention: KeyValues, DeltaNet: DeltaState}
 
 
 def allocate(spec: Spec, model: ModelSpec, layer: int, device: torch.device) -> Cache:
-    slots, dtype = spec.infer.concurrency, getattr(torch, spec.precision.dtype)
-    if model.has_attention(layer):
-        shape = (slots, model.kv_heads, spec.infer.positions, model.head_dim)
-        dtype = E4M3 if spec.infer.kv_cache == "fp8" else dtype
-        return KeyValues(*(torch.zeros(shape, dtype=dtype, device=device) for _ in range(2)))
-    channels = 2 * model.gdn_key_width + model.gdn_value_width
-    return DeltaState(
-        torch.zeros(slots, model.gdn_value_heads, model.gdn_key_head_dim, model.gdn_value_head_dim, device=device),
-        torch.zeros(slots, model.gdn_conv_kernel - 1, channels, dtype=dtype, device=device),
+    if (mixer := architecture_of(model).layers[layer].mixer) is None:
+        return NoCache()
+    plain, slots = getattr(torch, spec.precision.dtype), spec.infer.concurrency
+    dtypes = {"kv_cache": E4M3 if spec.infer.kv_cache == "fp8" else plain, "float32": torch.float32, "plain": plain}
+    declared = mixer.cache(spec.infer.positions)
+    return _CACHE_OF[type(mixer)](
+        *(torch.zeros(slots, *shape, dtype=dtypes[kind], device=device) for shape, kind in declared)
     )
 
 

@@ -47,7 +47,7 @@ def load_model(
         for name, _ in whole.blocks[index].named_parameters():
             values = read(f"blocks.{index}.{name}")
             if ranks.size > 1:
-                values = ranks.part_of(name, values, spec.model).clone(memory_format=torch.contiguous_format)
+                values = ranks.part_of(name, values, spec.model, index).clone(memory_format=torch.contiguous_format)
             keep(f"blocks.{index}.{name}", values)
         convert(index, block)
     return model.eval()

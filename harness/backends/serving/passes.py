@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from harness.backends.serving.caches import Cache, DeltaState, decode_attention, in_cache_format
+from harness.backends.serving.caches import Cache, DeltaState, NoCache, decode_attention, in_cache_format
 from harness.models.decoder import Mixture
 from harness.models.delta_rule import delta_rule_step, delta_rule_with_state
 from harness.models.rope import Rotation
@@ -17,9 +17,11 @@ Join = Callable[[Tensor], Tensor]  # sums the tensor-parallel ranks' partial res
 
 def prefill_block(
     block: Any, x: Tensor, rotation: Rotation | None, cache: Cache, join: Join
-) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+) -> tuple[Tensor, tuple[Tensor, ...]]:
     """Also gives what to store. The caller stores it, as compiled code could copy the whole cache to do so."""
     mixer = block.attention
+    if isinstance(cache, NoCache):
+        return _feed_forward(block.feed_forward, x, join)[0], ()
     if isinstance(cache, DeltaState):
         inputs, gate, ba = mixer.project(x)
         read, state = delta_rule_with_state(*mixer.rule_operands(mixer.conv(inputs), ba))
@@ -37,6 +39,8 @@ def decode_block(
 ) -> tuple[Tensor, Tensor | None]:
     """x is [row, 1, feature], and the cache has as many slots. Also gives the experts that were chosen."""
     mixer = block.attention
+    if isinstance(cache, NoCache):
+        return _feed_forward(block.feed_forward, x, join)
     if isinstance(cache, DeltaState):
         inputs, gate, ba = mixer.project(x)
         window = torch.cat([cache.recent, inputs], dim=1)
@@ -54,6 +58,8 @@ def decode_block(
 
 
 def _feed_forward(layer: Any, x: Tensor, join: Join) -> tuple[Tensor, Tensor | None]:
+    if layer is None:
+        return x, None
     if not isinstance(layer, Mixture):
         return x + join(layer(x)[0]), None
     normed = layer.norm(x).view(1, -1, x.size(-1))  # as one sequence, so that balanced routing deals across requests

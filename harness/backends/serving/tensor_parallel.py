@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 
-from harness.config.spec import ModelSpec
+from harness.architecture.model import ModelSpec
+from harness.architecture.whole import architecture_of
 
 
 class TensorParallel:
@@ -33,29 +34,18 @@ class TensorParallel:
     def vocabulary(self, model: ModelSpec) -> range:
         return range(model.vocab * self.rank // self.size, model.vocab * (self.rank + 1) // self.size)
 
-    def part_of(self, name: str, whole: Tensor, model: ModelSpec) -> Tensor:
-        """This rank's part of a block's parameter."""
-        module, _, kind = name.rpartition(".")
-        layer = module.rpartition(".")[2]
-        if layer in ("out", "down"):  # their outputs are summed, so one rank adds the bias
-            return whole * (self.rank == 0) if kind == "bias" else whole.chunk(self.size, dim=1)[self.rank]
-        if layer == "up":
-            widths = {"experts.up": model.expert_ffn, "shared.up": model.shared_expert_ffn}
-            width = widths.get(module.partition(".")[2], model.ffn)
-            return whole.unflatten(0, (-1, width or 0)).chunk(self.size, dim=1)[self.rank].flatten(0, 1)
-        if layer == "qkv":
-            gate = [model.query_width] if model.attention_output_gate else []
-            return self._heads(whole, [model.query_width, model.kv_width, model.kv_width, *gate], model.head_dim)
-        keys, values, heads = model.gdn_key_width, model.gdn_value_width, model.gdn_value_heads
-        stacked = {"qkvz": [keys, keys, values, values], "conv": [keys, keys, values], "ba": [heads, heads]}
-        if rows := [heads] if kind in ("dt_bias", "a_log") else stacked.get(layer):
-            return self._heads(whole, rows, head_rows=1)
-        return whole
-
-    def _heads(self, whole: Tensor, stacked_rows: list[int], head_rows: int) -> Tensor:
+    def part_of(self, name: str, whole: Tensor, model: ModelSpec, layer: int | None = None) -> Tensor:
+        """This rank's part of a block's parameter. Without `layer`, the block is the first that has it."""
+        layers = architecture_of(model).layers
+        weight = next(each.weights[name] for each in layers[layer or 0 :] if name in each.weights)
+        if weight.split is None:
+            return whole
+        if weight.split == "columns":  # their outputs are summed, so one rank adds the bias
+            return whole.chunk(self.size, dim=1)[self.rank] if weight.columns else whole * (self.rank == 0)
         parts = []
-        for section in whole.split(stacked_rows):
-            heads = len(section) // head_rows
-            first, count = heads * self.rank // self.size, max(heads // self.size, 1)
-            parts.append(section[first * head_rows : (first + count) * head_rows])
-        return torch.cat(parts)
+        sections = whole.unflatten(0, (-1, weight.rows)).split([rows.size for rows in weight.sections], dim=1)
+        for section, rows in zip(sections, weight.sections, strict=True):
+            heads = rows.size // rows.head
+            first, count = heads * self.rank // self.size, max(heads // self.size, 1)  # ranks may share a key head
+            parts.append(section[:, first * rows.head : (first + count) * rows.head])
+        return torch.cat(parts, dim=1).flatten(0, 1)

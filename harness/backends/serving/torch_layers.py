@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import nn
 
-from harness.backends.proof import NARROW_LINEARS
+from harness.backends.proof import quantized_linears
 from harness.backends.serving.cpu_layers import for_cpu
 from harness.backends.torch_adapter import quantized_products
 from harness.backends.transforms import Forward, compile_whole
@@ -24,6 +24,7 @@ class TorchLayers:
     def __init__(self, spec: Spec) -> None:
         self._spec = spec
         self._recipe = Recipe(spec.precision.scaling, E4M3, torch_kernels(spec))
+        self._linears = quantized_linears(spec)
         self.quantized_linears = 0
 
     def convert(self, index: int, block: nn.Module) -> None:
@@ -37,7 +38,7 @@ class TorchLayers:
                 continue
             if isinstance(module, GroupedLinear):
                 frozen = FrozenLinear(module.weight.unflatten(0, (module.experts, -1)), None, self._recipe)
-            elif isinstance(module, nn.Linear) and not name.endswith(NARROW_LINEARS):
+            elif isinstance(module, nn.Linear) and f"blocks.{index}.{name}" in self._linears:
                 frozen = FrozenLinear(module.weight, module.bias, self._recipe)
             else:
                 continue

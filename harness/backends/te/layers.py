@@ -8,8 +8,10 @@ import torch
 import transformer_engine.pytorch as te
 from torch import Tensor, nn
 
-from harness.config.spec import ModelSpec
+from harness.architecture.model import ModelSpec
+from harness.architecture.parts import attention, experts
 from harness.models.decoder import Block, Mixture
+from harness.models.linear import has_bias, sides
 from harness.models.moe import Experts
 from harness.precision.grouped import bounds_on_host
 
@@ -51,8 +53,9 @@ class GroupedExperts(Experts):
         with torch.device("meta"):
             super().__init__(spec)
         self.alignment = alignment
-        self.up = te.GroupedLinear(spec.experts, spec.hidden, 2 * spec.expert_ffn, bias=False, **placement)
-        self.down = te.GroupedLinear(spec.experts, spec.expert_ffn, spec.hidden, bias=False, **placement)
+        part = experts.Experts(spec)
+        self.up = te.GroupedLinear(spec.experts, *sides(part, "experts.up"), bias=False, **placement)
+        self.down = te.GroupedLinear(spec.experts, *sides(part, "experts.down"), bias=False, **placement)
 
     def transform(self, rows: Tensor, row_weights: Tensor, ends: Tensor) -> Tensor:
         # GroupedLinear takes its sizes on the host. Spare rows are cut off: in NVFP4 they could add half again.
@@ -75,27 +78,26 @@ def convert_block(block: Block, spec: ModelSpec, expert_alignment: int) -> None:
 
 
 def convert_linears(block: Block, spec: ModelSpec, expert_alignment: int, placement: _Placement) -> None:
-    attention = block.attention
-    attention.norm = nn.Identity()
-    attention.qkv = te.LayerNormLinear(
-        spec.hidden,
-        spec.query_width + 2 * spec.kv_width,
+    mixer, part = block.attention, attention.Attention(spec)
+    mixer.norm = nn.Identity()
+    mixer.qkv = te.LayerNormLinear(
+        *sides(part, "qkv"),
         eps=spec.norm_eps,
-        bias=spec.bias,
+        bias=has_bias(part, "qkv"),
         normalization=_normalization(spec),
         **placement,
     )
-    attention.out = te.Linear(spec.query_width, spec.hidden, bias=spec.bias, **placement)
+    mixer.out = te.Linear(*sides(part, "out"), bias=has_bias(part, "out"), **placement)
     if isinstance(block.feed_forward, Mixture):
         block.feed_forward.experts = GroupedExperts(spec, expert_alignment, placement)
     else:
-        block.feed_forward = FusedMlp(spec, spec.ffn or 0, placement)
+        block.feed_forward = FusedMlp(spec, block.feed_forward.down.in_features, placement)
 
 
 def plain_parameter(name: str, spec: ModelSpec) -> tuple[str, int]:
     """The plain decoder's parameter that holds this one's values, and the row at which they start."""
     if expert := re.fullmatch(r"(.*\.experts\.(up|down)\.weight)(\d+)", name):
-        return expert[1], int(expert[3]) * (2 * spec.expert_ffn if expert[2] == "up" else spec.hidden)
+        return expert[1], int(expert[3]) * experts.Experts(spec).weights[f"experts.{expert[2]}.weight"].rows
     for pattern, plain in _PLAIN_NAMES.items():
         name = re.sub(pattern, plain, name)
     return name, 0

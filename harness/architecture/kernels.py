@@ -1,0 +1,40 @@
+"""How a layer is computed, as far as that decides which activations it keeps."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from harness.architecture.model import ModelSpec
+
+
+@dataclass(frozen=True, kw_only=True)
+class Kernels:
+    code: Literal["eager", "compiled", "te", "megatron_te", "megatron_local"]
+    on_gpu: bool
+    plain: int  # bytes of an unquantized value
+    narrow: float | None = None  # bytes of a value that a quantized GEMM keeps
+    tp: int = 1
+    sp: int = 1  # ranks that share out the tokens between the tensor-parallel regions
+    etp: int = 1
+    seq_len: int = 0  # read only by unfused attention
+    rows_factor: float = 1  # the experts' rows, over top-k for each token
+    fp8_attention: bool = False
+    fp8_activation_input: bool = False
+    quantizes_output_again: bool = False  # the attention's projection keeps its plain input, and no quantized copy
+    fused_router: bool = False
+
+    @property
+    def operand(self) -> float:
+        return self.narrow or self.plain
+
+    @property
+    def megatron(self) -> bool:
+        return self.code.startswith("megatron")
+
+
+def norm_bytes(model: ModelSpec, kernels: Kernels, width: int) -> float:
+    """A fused norm keeps its input. On a CPU torch composes RMSNorm, which keeps two fp32 tensors."""
+    if model.norm == "layernorm" or kernels.code not in ("eager", "megatron_local"):
+        return kernels.plain * width
+    if not kernels.on_gpu:
+        return 8 * width
+    return (4 if model.zero_centered_norm and not kernels.megatron else kernels.plain) * width
