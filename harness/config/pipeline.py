@@ -1,6 +1,8 @@
 """How `parallel.split` deals a model's layers to the pipeline's stages."""
 
+import itertools
 import re
+from collections.abc import Sequence
 
 from harness.config.errors import InputError
 from harness.config.spec import ModelSpec, ParallelSpec
@@ -25,6 +27,12 @@ def stages(model: ModelSpec, parallel: ParallelSpec) -> list[str]:
     layers[0] -= ends // 2
     layers[-1] -= ends // 2
     return _lettered(layers, model)
+
+
+def layers_of_rank(found: Sequence[str], rank: int, pp: int) -> list[int]:
+    """The indexes of the layers that a pipeline rank runs, of the stages that were found."""
+    ends = list(itertools.accumulate((letters.count("t") for letters in found), initial=0))
+    return [index for stage in range(rank, len(found), pp) for index in range(ends[stage], ends[stage + 1])]
 
 
 def uneven_layout(model: ModelSpec, count: int) -> str:

@@ -11,7 +11,7 @@ from harness.config.spec import Spec
 from harness.estimate.activations import Layer, layer_activations, mtp_bytes
 from harness.estimate.footprint import DTYPE_BYTES, Footprint, quantized_bytes
 from harness.estimate.loss_chunks import chunk_rows
-from harness.estimate.parameters import mtp_parameters, total_parameters
+from harness.estimate.parameters import mtp_parameters, small_outer_parameters, total_parameters
 
 _RECOMPUTED = {"none": (), "selective": ("feed_forward",), "full": ("full",)}
 
@@ -25,7 +25,9 @@ def _moments(spec: Spec) -> Iterator[Footprint]:
     tokens, tied = train.micro_batch * train.seq_len, model.tied_embeddings
     parameters, table = total_parameters(model) + mtp_parameters(model), model.vocab * model.hidden
     blocks = model.layers + model.mtp_layers
-    block = (parameters - table * (1 if tied else 2)) / blocks
+    in_blocks = parameters - table * (1 if tied else 2)
+    largest = max(layer.parameters for layer in architecture_of(model).kinds)
+    block = largest + small_outer_parameters(model) / blocks
     master = 4 * parameters / spec.shards
     copies = spec.gpus == 1 and plain < 4  # one rank computes on bf16 copies, and its masters count as optimizer
     weights, optimizer = (plain * parameters, 3 * master) if copies else (master, 2 * master)
@@ -53,7 +55,7 @@ def _moments(spec: Spec) -> Iterator[Footprint]:
         yield moment(0, at_loss, head_gradients, _chunk_bytes(spec, tokens, plain))
         yield moment(done * converting, at_loss, head_gradients)
         yield moment(done, last, waiting + widest)
-        yield moment(done + block * blocks, first, waiting + widest)
+        yield moment(done + in_blocks, first, waiting + widest)
         yield moment(parameters, stream, head * converting + waiting)
         return
 
@@ -61,7 +63,7 @@ def _moments(spec: Spec) -> Iterator[Footprint]:
     # lives until the next unit's are ready.
     sharded = spec.shards > 1
     unit, flat = plain * block, plain * block * sharded
-    resident = 0 if spec.parallel.reshard_after_forward and sharded else unit * blocks + (0 if tied else head)
+    resident = 0 if spec.parallel.reshard_after_forward and sharded else plain * in_blocks + (0 if tied else head)
     gathered, ahead = (0, 0) if resident else (unit, unit)
     root = head + waiting if tied else 0
     last_flat = flat if tied else head * sharded
@@ -70,7 +72,7 @@ def _moments(spec: Spec) -> Iterator[Footprint]:
         yield moment(0, at_loss - stream, resident + ahead + head + 4 * table)
     yield moment(done, last, resident + root + gathered + ahead + unit / 2 + 4 * done)
     yield moment(done, kept - tokens * layers[-1].kept + stream, resident + root + ahead + unit + 4 * block)
-    yield moment(done + block * (blocks - 1), first, root + head * (not tied) + 2 * unit + 4 * block)
+    yield moment(done + in_blocks - block, first, root + head * (not tied) + 2 * unit + 4 * block)
     yield moment(parameters - table, stream, 2 * head + waiting + 4 * block)
     yield moment(parameters, stream, 4 * table + max(head, 4 * table / spec.shards * (spec.micro_batches > 1)))
 

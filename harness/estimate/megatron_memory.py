@@ -8,7 +8,7 @@ from harness.architecture import part
 from harness.architecture.kernels import Kernels, norm_bytes
 from harness.architecture.whole import architecture_of
 from harness.config.megatron import megatron_settings
-from harness.config.pipeline import stages
+from harness.config.pipeline import layers_of_rank, stages
 from harness.config.spec import Spec
 from harness.estimate.activations import Layer, layer_activations, mtp_bytes
 from harness.estimate.footprint import DTYPE_BYTES, Footprint, quantized_bytes
@@ -58,7 +58,7 @@ class _Pipeline:
             working.append(most)
             first += letters.count("t")
         if settings.get("overlap_moe_expert_parallel_comm"):  # a forward pass fills one layer as a backward one empties
-            filling = self._layer(self.whole.layers[-1], spec.precision.quantized, False).kept
+            filling = max(self._layer(kind, spec.precision.quantized, False).kept for kind in self.whole.counts)
             working = [most + filling for most in working]
         group, seen = settings.get("microbatch_group_size_per_vp_stage") or pp, set()
         for rank in range(pp):
@@ -66,7 +66,7 @@ class _Pipeline:
                 continue  # an earlier rank has the same work, and more of it in flight
             seen.add(own)
             letters = "".join(own)
-            held = held_parameters(spec, letters)
+            held = held_parameters(spec, letters, layers_of_rank(found, rank, pp))
             state, buffers = self._state(held), self._buffers(held)
             logits, loss_working = self._logits() if "L" in letters else (0, 0)
             sizes = chunks[rank::pp]
@@ -193,7 +193,7 @@ class _Pipeline:
         whole_input = self.stream * self.kernels.sp
         table = model.vocab * model.hidden / parallel.tp * bool(held.tables)
         # A weight's gradient exists in its own type before it is added to the main one. TE keeps one for each shape.
-        shapes = sum(weight.size_of_one for weight in self.whole.layers[-1].gemms) / parallel.tp
+        shapes = sum(weight.size_of_one for each in self.whole.parts for weight in each.gemms) / parallel.tp
         total = self.plain * (table + shapes)
         if parallel.pp > 1:
             total += 2 * self.stream

@@ -1,12 +1,12 @@
 """The weights, gradients and optimizer state of a Megatron pipeline rank."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from harness.architecture.whole import architecture_of
 from harness.config.spec import Spec
 from harness.estimate.footprint import DTYPE_BYTES, Footprint
-from harness.estimate.parameters import mtp_parameters, total_parameters
+from harness.estimate.parameters import mtp_parameters, small_outer_parameters
 
 
 class Held(NamedTuple):
@@ -17,17 +17,16 @@ class Held(NamedTuple):
     shard: float  # those that it updates
 
 
-def held_parameters(spec: Spec, letters: str) -> Held:
-    """Of the rank that runs these stages. Layers of two kinds count as their mean."""
-    model, parallel = spec.model, spec.parallel
+def held_parameters(spec: Spec, letters: str, indexes: Sequence[int] | None = None) -> Held:
+    """The parameters of the rank that runs these stages. Without the layers' `indexes`, they are the first ones."""
+    model, parallel, whole = spec.model, spec.parallel, architecture_of(spec.model)
+    blocks = [whole.layers[index] for index in (range(letters.count("t")) if indexes is None else indexes)]
     table = model.vocab * model.hidden
-    layer = (total_parameters(model) - table * (1 if model.tied_embeddings else 2)) / model.layers
     count = ("E" in letters or "m" in letters) + ("L" in letters)  # MTP keeps a copy of the embedding
     tables = table * (min(count, 1) if model.tied_embeddings else count)
-    layers = letters.count("t") * layer + (mtp_parameters(model) if "m" in letters else 0)
-    whole = architecture_of(model)
-    routed = letters.count("t") * sum(each.routed_parameters for each in whole.layers) / model.layers
-    routed += letters.count("m") * whole.mtp_layer.routed_parameters
+    layers = sum(layer.parameters for layer in blocks) + small_outer_parameters(model) * len(blocks) / model.layers
+    layers += mtp_parameters(model) if "m" in letters else 0
+    routed = sum(layer.routed_parameters for layer in (*blocks, *[whole.mtp_layer] * letters.count("m")))
     own = routed / (parallel.ep * parallel.etp) + (layers - routed) / parallel.tp
     # The ranks that hold the same weights share out their optimizer state.
     return Held(own, tables / parallel.tp, (layers + tables) * parallel.pp / spec.gpus)

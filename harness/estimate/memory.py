@@ -6,7 +6,7 @@ from typing import Literal
 
 from harness.config.errors import InputError
 from harness.config.megatron import megatron_settings
-from harness.config.pipeline import stages
+from harness.config.pipeline import layers_of_rank, stages
 from harness.config.spec import Spec
 from harness.estimate.capacity import GIB, capacity_bytes, capacity_note, runtime_bytes, usable_bytes
 from harness.estimate.decoder_memory import decoder_footprint
@@ -96,7 +96,7 @@ def state_bytes_per_gpu(spec: Spec) -> int:
     """Weights, gradients and optimizer on the fullest rank: the least that the job can need."""
     if spec.backend.name == "megatron":
         settings, found, pp = megatron_settings(spec), stages(spec.model, spec.parallel), spec.parallel.pp
-        ranks = (held_parameters(spec, "".join(found[rank::pp])) for rank in range(pp))
+        ranks = (held_parameters(spec, "".join(found[n::pp]), layers_of_rank(found, n, pp)) for n in range(pp))
         return math.ceil(max(sum(least_state(spec, settings, held)) for held in ranks))
     parameters = total_parameters(spec.model) + mtp_parameters(spec.model)
     return -(-parameters * STATE_BYTES_PER_PARAMETER // spec.shards)

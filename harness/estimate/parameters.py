@@ -27,6 +27,12 @@ def mtp_parameters(model: ModelSpec) -> int:
     return model.mtp_layers * (whole.mtp_layer.parameters + sum(weight.size for weight in whole.mtp_join.values()))
 
 
+def small_outer_parameters(model: ModelSpec) -> int:
+    """The last norm and any learned positions. Memory estimates spread them over the layers."""
+    outer = architecture_of(model).outer.items()
+    return sum(weight.size for name, weight in outer if name not in ("embedding.weight", "head.weight"))
+
+
 # The rest are released names for one part's weights. The harness itself sums over layers.
 
 
