@@ -21,10 +21,16 @@ class Kernels:
     fp8_activation_input: bool = False
     quantizes_output_again: bool = False  # the attention's projection keeps its plain input, and no quantized copy
     fused_router: bool = False
+    keeps_both_layouts: bool = False  # of a quantized input that it must all-gather again: by rows and by columns
 
     @property
     def operand(self) -> float:
         return self.narrow or self.plain
+
+    @property
+    def normed_input(self) -> float:
+        """The bytes that this rank keeps for each feature of a token's input to the GEMM after a norm."""
+        return self.operand * (2 if self.keeps_both_layouts and self.sp > 1 else 1) / self.sp
 
     @property
     def megatron(self) -> bool:

@@ -109,6 +109,7 @@ class _Pipeline:
                 fp8_attention=bool(settings.get("fp8_dot_product_attention")) and self.spec.precision.scaling != "mx",
                 fp8_activation_input=bool(settings.get("activation_func_fp8_input_store")),
                 quantizes_output_again=self.spec.precision.scaling != "delayed",
+                keeps_both_layouts=self.spec.precision.scaling == "nvfp4",
             )
         selective = settings.get("recompute_granularity") == "selective"
         modules = (settings.get("recompute_modules") or ["core_attn"]) if selective else []

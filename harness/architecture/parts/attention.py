@@ -100,7 +100,7 @@ class Attention(Part):
             scores = model.heads * kernels.seq_len * (plain + (4 if plain < 4 else 0))
             working += 8 * model.heads * kernels.seq_len
         tensors = {
-            "input": kernels.operand * model.hidden / kernels.sp,
+            "input": kernels.normed_input * model.hidden,
             "attention": (inner + output + 4 * model.heads) / kernels.tp,
             "scores": scores / kernels.tp,
         }

@@ -42,7 +42,7 @@ class Mlp(Part):
         model = self.model
         width = self.width / kernels.tp
         tensors = {
-            "input": kernels.operand * model.hidden / kernels.sp,
+            "input": kernels.normed_input * model.hidden,
             "wide": wide_bytes(model, kernels) * width,
             "activation": kernels.operand * width,
         }
