@@ -22,7 +22,8 @@ class ModelSpec:
     norm: Literal["rmsnorm", "layernorm"] = "rmsnorm"
     norm_eps: float = 1e-5
     qk_norm: bool = False
-    bias: bool = False
+    bias: bool = False  # on every linear layer of a block
+    qkv_bias: bool = False  # on the queries, keys and values alone
     position: Literal["rope", "learned"] = "rope"
     max_positions: int | None = None
     rope_theta: Annotated[float, UNLIMITED] = 10_000.0

@@ -21,7 +21,7 @@ class Attention(Part):
             "qkv",
             *(query, key, value, *[query] * gated),  # a checkpoint keeps each head's gate after its queries
             columns=model.hidden,
-            bias=model.bias,
+            bias=model.bias or model.qkv_bias,
             split="rows",
             sized_by=f"model.({'2 ' * gated}heads + 2 kv_heads) x head_dim",
             groups=model.heads if gated else 1,

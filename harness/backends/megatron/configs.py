@@ -86,6 +86,7 @@ def _model_settings(model: ModelSpec) -> dict[str, Any]:
         "gated_linear_unit": gated,
         "activation_func": F.silu if gated else F.gelu,
         "add_bias_linear": model.bias,
+        "add_qkv_bias": model.qkv_bias,
         "qk_layernorm": model.qk_norm,
         "attention_output_gate": model.attention_output_gate,
         "hidden_dropout": 0.0,
