@@ -28,6 +28,8 @@ def test_a_config_without_weights_is_a_random_model(tmp_path, encoding):
         (json.dumps(LLAMA | {"rope_scaling": {"rope_type": "yarn"}}), "yarn"),
         (json.dumps(LLAMA | {"hidden_act": "gelu"}), "hidden_act"),
         (json.dumps(LLAMA | {"use_sliding_window": True}), "use_sliding_window"),
+        (json.dumps(LLAMA | {"model_type": "mistral"}), "sliding_window=4096"),
+        (json.dumps(LLAMA | {"model_type": "mixtral", "router_jitter_noise": 0.1}), "router_jitter_noise"),
         (json.dumps(LLAMA | {"hidden_size": "64"}), "hidden_size must be of type int"),
         (json.dumps(LLAMA | {"vocab_size": None}), "vocab_size is missing"),
         (json.dumps(LLAMA | {"num_attention_heads": 0}), "must be above 0"),

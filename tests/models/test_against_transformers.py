@@ -30,6 +30,9 @@ NEXT = EXPERTS | {
 PEERS = {
     "llama3": ("llama", {"rope_parameters": LLAMA3_ROPE}),
     "llama_tied_with_bias": ("llama", {"tie_word_embeddings": True, "attention_bias": True, "mlp_bias": True}),
+    "qwen2": ("qwen2", {}),
+    "mistral": ("mistral", {"sliding_window": None}),
+    "mixtral": ("mixtral", {"num_local_experts": 6, "router_aux_loss_coef": 0.0}),
     "qwen3": ("qwen3", {}),
     "qwen3_moe": ("qwen3_moe", EXPERTS | {"norm_topk_prob": True}),
     "qwen3_moe_raw_weights": ("qwen3_moe", EXPERTS | {"norm_topk_prob": False}),
