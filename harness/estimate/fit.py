@@ -5,7 +5,6 @@ borrows from the others, and a constant that no sample bears on stays where it w
 """
 
 import math
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -64,32 +63,23 @@ def _constants(prior: Constants, offsets: _Offsets, group: str) -> dict[str, flo
 
 
 def _gauss_newton(samples: Sequence[Sample], prior: Constants, offsets: _Offsets) -> list[float]:
+    """Gives one step's move of each offset, from the normal equations with the prior as a ridge."""
+    import numpy as np  # It is slow to load, and a plan fits nothing unless it is calibrated.
+
     index = {key: place for place, key in enumerate(offsets)}
-    rows = [[0.0] * (len(index) + 1) for _ in index]
-    for (group, name), place in index.items():
-        spread = (_SHARED if group == _ALL else _GROUP if name == _ALL else _OWN) * _LOOSER.get(name, 1)
-        rows[place][place] = (_NOISE / spread) ** 2
-        rows[place][-1] = -offsets[group, name] * rows[place][place]
-    for sample in samples:
+    ridge = np.array([(_NOISE / _spread(group, name)) ** 2 for group, name in offsets])
+    jacobian, residuals = np.zeros((len(samples), len(index))), np.zeros(len(samples))
+    for row, sample in enumerate(samples):
         constants = _constants(prior, offsets, sample.group)
         time_s = step_time_s(sample.work, constants)
-        slopes: dict[int, float] = defaultdict(float)
+        residuals[row] = math.log(sample.step_s / time_s)
         for name, value in constants.items():
             nudged = step_time_s(sample.work, constants | {name: value * math.exp(_NUDGE)})
             for key in ((_ALL, name), (sample.group, name), (sample.group, _ALL)):
-                slopes[index[key]] += math.log(nudged / time_s) / _NUDGE
-        for place, slope in slopes.items():
-            rows[place][-1] += slope * math.log(sample.step_s / time_s)
-            for other, other_slope in slopes.items():
-                rows[place][other] += slope * other_slope
-    return _solved(rows)
+                jacobian[row, index[key]] += math.log(nudged / time_s) / _NUDGE
+    pull = jacobian.T @ residuals - ridge * list(offsets.values())
+    return np.linalg.solve(jacobian.T @ jacobian + np.diag(ridge), pull).tolist()
 
 
-def _solved(rows: list[list[float]]) -> list[float]:
-    """Gauss-Jordan, since numpy is slow to load. The matrix is positive definite, so it needs no pivoting."""
-    for place in range(len(rows)):
-        pivot = rows[place] = [value / rows[place][place] for value in rows[place]]
-        for other, row in enumerate(rows):
-            if other != place and (factor := row[place]):
-                rows[other] = [value - factor * part for value, part in zip(row, pivot, strict=True)]
-    return [row[-1] for row in rows]
+def _spread(group: str, name: str) -> float:
+    return (_SHARED if group == _ALL else _GROUP if name == _ALL else _OWN) * _LOOSER.get(name, 1)
