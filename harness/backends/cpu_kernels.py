@@ -1,4 +1,7 @@
-"""Faster kernels for fp32 training on a CPU. Small jobs, which are there to try a GPU's code, get none of them."""
+"""The kernels that only a CPU has, which `cpu_kernels=true` turns on, and their names for a result's `method`.
+
+They make a CPU faster with the same arithmetic. A smoke test leaves them off, since it is there to try a GPU's code.
+"""
 
 import functools
 from typing import Any
@@ -7,33 +10,47 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from harness.backends.serving.cpu_layers import CpuExperts, TiledLinear
 from harness.config.spec import Spec
+from harness.measure.cpu_bf16 import widens_bf16
 from harness.measure.system import cpu_name
 from harness.models.decoder import Attention, Decoder
 
 _STRIP = 128
 _STRIP_LENGTHS = range(2 * _STRIP, 8 * _STRIP + 1, _STRIP)
-_LEAST_HIDDEN, _LEAST_TOKENS = 256, 1024
 
 
 def use_cpu_kernels(model: Decoder, spec: Spec) -> list[str]:
-    """Gives the names of those that the job gains from."""
-    train = spec.train
-    used: list[str] = []
-    large = spec.model.hidden >= _LEAST_HIDDEN and train.micro_batch * train.seq_len >= _LEAST_TOKENS
-    if spec.device != "cpu" or spec.precision.dtype != "float32" or not large:
-        return used
-    if train.seq_len in _STRIP_LENGTHS:
-        used.append("attention_strips")
+    """Swaps the kernels for fp32 training into the model, if the job asks for them, and gives their names."""
+    if not spec.cpu_kernels or spec.precision.dtype != "float32":
+        return []
+    if spec.train.seq_len in _STRIP_LENGTHS:
         for attention in [module for module in model.modules() if isinstance(module, Attention)]:
             attention.core = StripAttention()
     if blas_is_slow():
-        used.append("onednn_products")
         model.head.cross_entropy = functools.partial(model.head.cross_entropy, product=onednn_product)
         for module in model.modules():
             if type(module) is nn.Linear and module.bias is None:
                 module.__class__ = OneDnnLinear
-    return used
+    return _names(model)
+
+
+def describe_cpu_kernels(spec: Spec, model: nn.Module | None = None) -> dict[str, Any]:
+    """The entry of `method` for a job that asks for them. Its list is empty where none suits the job or the CPU."""
+    if not spec.cpu_kernels:
+        return {}
+    return {"cpu_kernels": ([] if model is None else _names(model)) + ["bf16_gemms_in_fp32"] * widens_bf16(spec)}
+
+
+def _names(model: nn.Module) -> list[str]:
+    names = {
+        StripAttention: "attention_strips",
+        OneDnnLinear: "onednn_products",
+        TiledLinear: "tiled_weights",
+        CpuExperts: "expert_lookup",
+    }
+    present = {type(module) for module in model.modules()}
+    return [name for kind, name in names.items() if kind in present]
 
 
 class StripAttention(nn.Module):

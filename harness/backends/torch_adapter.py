@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from harness.backends.cpu_kernels import use_cpu_kernels
+from harness.backends.cpu_kernels import describe_cpu_kernels, use_cpu_kernels
 from harness.backends.proof import NARROW_LINEARS, PRODUCTS_PER_LINEAR, quantized_modules
 from harness.backends.transforms import block_forward, compile_around_rule, compile_whole, torch_checkpoint
 from harness.config.spec import Spec
@@ -56,7 +56,8 @@ class TorchAdapter:
         if precision.scaling == "delayed":
             self.delayed = DelayedScales(list(self.layers.values()), precision.amax_history, device)
         self._fla_rule = fla_delta_rule(device, precision.dtype) if spec.model.gdn_layers else None
-        self._cpu_kernels = use_cpu_kernels(model, spec)
+        use_cpu_kernels(model, spec)
+        self._cpu_kernels = describe_cpu_kernels(spec, model)
         self._bind_forwards([module for module in model.modules() if isinstance(module, Block)])
 
     def plain_parameter(self, name: str) -> tuple[str, int]:
@@ -91,7 +92,7 @@ class TorchAdapter:
             block.forward = functools.partial(forward, block)
 
     def _describe_kernels(self) -> dict[str, Any]:
-        described: dict[str, Any] = {"cpu_kernels": self._cpu_kernels} if self._cpu_kernels else {}
+        described = dict(self._cpu_kernels)
         if self._spec.model.gdn_layers:
             described["delta_rule_kernel"] = "fla" if self._fla_rule else "torch"
         if not self.layers:

@@ -301,6 +301,7 @@ class Spec:
     budget: BudgetSpec = BudgetSpec()
     env: Mapping[str, str] = field(default_factory=dict)
     megatron: Mapping[str, Any] = field(default_factory=dict)
+    cpu_kernels: bool = False  # the one default that is not the old behaviour: a CPU once used them unasked
     recipe: str | None = None
     usecase: str | None = None
     smoke: bool = False

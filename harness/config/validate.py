@@ -51,6 +51,8 @@ def validate(spec: Spec) -> None:
         raise InputError(f"train.routing=balanced needs a model with experts, and {spec.model.name} is dense.")
     if spec.profile.tool == "nsys" and (spec.device == "cpu" or not spec.profile.steps):
         raise InputError("profile.tool=nsys needs a GPU and profile.steps above 0.")
+    if spec.cpu_kernels and spec.device != "cpu":
+        raise InputError("cpu_kernels=true is for a CPU, and this job is for a GPU. Drop it, or set device=cpu.")
     if spec.recovers:
         check_goodput(spec)
     check_precision(spec)

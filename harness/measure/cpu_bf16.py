@@ -1,4 +1,4 @@
-"""bf16 products on a CPU without bf16 instructions, where torch's own are up to 70 times slower than fp32.
+"""bf16 GEMMs for `cpu_kernels=true` on a CPU without bf16 instructions, where torch's are far slower than fp32.
 
 Multiplying in fp32 and rounding the result is the same arithmetic as a bf16 kernel with an fp32 accumulator.
 """
@@ -8,6 +8,8 @@ from typing import Any
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
+
+from harness.config.spec import Spec
 
 _aten = torch.ops.aten
 _PRODUCTS = {
@@ -27,6 +29,14 @@ class ProductsInFp32(TorchDispatchMode):
         return args[0].copy_(product) if op is _aten.addmm_.default else product.bfloat16()
 
 
+def widens_bf16(spec: Spec) -> bool:
+    """Says whether the job's bf16 GEMMs run in fp32. A dispatch mode cannot be compiled."""
+    return spec.cpu_kernels and spec.precision.dtype == "bfloat16" and not spec.train.compile and not _has_bf16()
+
+
 def fast_bf16_products() -> contextlib.AbstractContextManager[Any]:
-    native = torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
-    return contextlib.nullcontext() if native else ProductsInFp32()
+    return contextlib.nullcontext() if _has_bf16() else ProductsInFp32()
+
+
+def _has_bf16() -> bool:
+    return torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()

@@ -13,7 +13,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from harness.config.errors import InputError
 from harness.config.spec import Spec
-from harness.measure.cpu_bf16 import fast_bf16_products
+from harness.measure.cpu_bf16 import fast_bf16_products, widens_bf16
 from harness.measure.system import cpu_name
 from harness.metrics.readings import Missing, Readings
 
@@ -71,8 +71,7 @@ class Device:
 
     def kernels(self, spec: Spec) -> contextlib.AbstractContextManager[Any]:
         """The context that a forward and backward pass runs in."""
-        wanted = spec.precision.dtype == "bfloat16" and not spec.train.compile
-        return fast_bf16_products() if wanted else contextlib.nullcontext()
+        return fast_bf16_products() if widens_bf16(spec) else contextlib.nullcontext()
 
     def range(self, name: str) -> contextlib.AbstractContextManager[Any]:
         return torch.profiler.record_function(name)

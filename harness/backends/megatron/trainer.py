@@ -12,6 +12,7 @@ from megatron.core.optimizer import get_megatron_optimizer
 from megatron.core.transformer.module import Float16Module
 from torch import Tensor, nn
 
+from harness.backends.cpu_kernels import describe_cpu_kernels
 from harness.backends.megatron.configs import Configs, build_configs
 from harness.backends.megatron.local_layers import has_fla
 from harness.backends.megatron.model import build_chunks, start_parallelism, start_tp_overlap
@@ -93,7 +94,7 @@ class MegatronTrainer:
             method["starting_weights"] = "megatron"
         if self.spec.model.full_attention_interval > 1:
             method["delta_rule_kernel"] = "fla" if has_fla() else "torch"
-        return method
+        return method | describe_cpu_kernels(self.spec)
 
     def _build_models(self, source: WeightSource) -> list[Any]:
         spec, config = self.spec, self.configs.model

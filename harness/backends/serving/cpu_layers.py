@@ -1,4 +1,4 @@
-"""fp32 weights laid out once for a CPU, where a product of a few rows is otherwise mostly overhead."""
+"""Decode layouts for `cpu_kernels=true`: on a CPU, an fp32 GEMM of a few rows is otherwise mostly overhead."""
 
 import torch
 import torch.nn.functional as F
@@ -12,7 +12,7 @@ _TILE = 64
 
 
 def for_cpu(layer: nn.Module) -> nn.Module:
-    """The layer itself, if there is nothing to gain."""
+    """Gives the layer in a CPU's layout, or the layer itself if there is nothing to gain."""
     if (
         not isinstance(layer, nn.Linear | GroupedLinear)
         or not layer.weight.is_cpu

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor, nn
 
+from harness.backends.cpu_kernels import describe_cpu_kernels
 from harness.backends.proof import prove
 from harness.backends.serving.caches import allocate
 from harness.backends.serving.loading import load_model
@@ -119,7 +120,7 @@ class Engine:
         """Count the quantized products of a decode step. A replayed graph makes no calls, so this one is not."""
         counted, kernels = self._layers.watch(self._decode_step(rows))
         readings, method = prove(self.spec, counted, expected=self._layers.quantized_linears)
-        return readings, method | kernels
+        return readings, method | kernels | describe_cpu_kernels(self.spec, self.model)
 
     @contextlib.contextmanager
     def _running(self) -> Iterator[None]:

@@ -41,7 +41,7 @@ def load_model(
     tied = model.embedding.weight[vocabulary.start : vocabulary.stop]
     model.set_submodule("head", nn.Linear(spec.model.hidden, len(vocabulary), bias=False, device="meta"))
     keep("head.weight", tied if spec.model.tied_embeddings else read("head.weight", vocabulary))
-    if not spec.model.tied_embeddings:
+    if spec.cpu_kernels and not spec.model.tied_embeddings:
         model.set_submodule("head", for_cpu(model.head))
     for index, block in enumerate(model.blocks):
         for name, _ in whole.blocks[index].named_parameters():

@@ -29,7 +29,7 @@ class TorchLayers:
     def convert(self, index: int, block: nn.Module) -> None:
         for name, module in list(block.named_modules()):
             if index not in self._spec.quantized_layers:
-                if (faster := for_cpu(module)) is not module:
+                if self._spec.cpu_kernels and (faster := for_cpu(module)) is not module:
                     block.set_submodule(name, faster)
                 continue
             if isinstance(module, Experts):
