@@ -1,27 +1,23 @@
 """The config groups, ours and the user's, composed by Hydra into plain dictionaries."""
 
 import contextlib
-import functools
 import re
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, cast
 
 import yaml
-from hydra._internal.utils import create_config_search_path
-from hydra.core.config_store import ConfigStore
 from hydra.errors import HydraException
-from hydra.version import setbase
 from omegaconf import OmegaConf
 from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
 
 from harness.config.errors import InputError, first_line, suggestion
+from harness.config.folders import Folders
 from harness.config.interpolation import watched_interpolation
-from harness.config.loader import USER, Loader
+from harness.config.loader import Loader, escaped
 from harness.config.overrides import GROUPS, key_of
 from harness.config.paths import CONF_DIR
-from harness.config.schema import declared_types, hydra_schema, section_schema
+from harness.config.schema import declared_types, section_schema
 from harness.config.spec import Spec
 
 Values = dict[str, Any]
@@ -29,35 +25,26 @@ Values = dict[str, Any]
 
 class Catalog:
     def __init__(self, config_dir: str | None = None) -> None:
-        setbase("1.3")
-        search_path = create_config_search_path(str(CONF_DIR))
-        if config_dir is not None:
-            folder = Path(config_dir).expanduser().resolve()
-            if not folder.is_dir():
-                raise InputError(f"--config-dir: {config_dir} is not a folder.")
-            # First, so that a user's file named like one of ours is used and not dropped in silence.
-            search_path.prepend(USER, f"file://{folder}", anchor="main")
-        self._loader, self._has_users_files = Loader(search_path), config_dir is not None
+        users = [] if config_dir is None else [Path(config_dir).expanduser().resolve()]
+        if users and not users[0].is_dir():
+            raise InputError(f"--config-dir: {config_dir} is not a folder.")
+        self._loader, self._has_users_files = Loader(Folders(users, [CONF_DIR])), bool(users)
 
     def options(self, group: str) -> list[str]:
         return self._loader.repository.get_group_options(group)
 
     def compose(self, overrides: Sequence[str], base: Mapping[str, Any] | None = None) -> Values:
         """What the files and overrides set; the rest is null. `base`, a stored config, lies under the overrides."""
-        _store_schema()
-        name = "config"
+        stored = None
         if base is not None:
             if unknown := base.keys() - Spec.__dataclass_fields__.keys():  # `defaults` or `store` would steer this run
                 raise InputError(f"the stored job has a setting {min(unknown)[:60]} that this harness does not know.")
             replaced = {key_of(override) for override in overrides}
-            kept = {key: _escaped(value) for key, value in base.items() if key not in replaced & set(GROUPS)}
-            name = "stored"
+            kept = {key: escaped(value) for key, value in base.items() if key not in replaced & set(GROUPS)}
             with _explained("the stored job"):
-                ConfigStore.instance().store(name=name, node={"defaults": ["config", "_self_"], **kept})
+                stored = OmegaConf.create(kept)
         with _explained():
-            config, chosen = self._loader.compose(name, overrides, with_hydra=self._has_users_files)
-            if "hydra" in config:
-                config = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
+            config, chosen = self._loader.compose("config", overrides, self._has_users_files, stored)
             values = cast(Values, OmegaConf.to_container(config, resolve=True))
         for group in ("recipe", "usecase"):
             values[group] = values.get(group) or chosen.get(group)
@@ -76,34 +63,26 @@ class Catalog:
             raise InputError(f"unknown {group} {name!r}. {suggestion(name, self.options(group))}")
         stated = cast(Values, OmegaConf.to_container(source.config))
         merged: Values = {}
-        for parent in source.defaults_list or ():
-            if not parent.is_self():
-                merged |= self._merged_file(group, str(parent.get_name()))
+        for parent in _parents(stated.pop("defaults", []), f"{group}/{name}.yaml"):
+            merged |= self._merged_file(group, parent)
         if stated or not merged:  # a file that only points to another is an alias, and keeps that one's name
             merged["name"] = name
         return merged | stated
 
 
-@functools.cache
-def _store_schema() -> None:
-    ConfigStore.instance().store(name="schema", node=hydra_schema())
-
-
-def _escaped(value: Any) -> Any:
-    """Stored text is final, so `${` in it must not be read as an interpolation again."""
-    if isinstance(value, dict):
-        return {key: _escaped(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_escaped(item) for item in value]
-    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
+def _parents(defaults: Any, file: str) -> list[str]:
+    """Gives the options that a `defaults` list names, as `tiny`, `/model/tiny@_here_` or `/model: tiny`."""
+    if not isinstance(defaults, list):
+        raise InputError(f"{file}: defaults must be a list, such as [tiny, _self_].")
+    named = [name for entry in defaults for name in (entry.values() if isinstance(entry, dict) else [entry])]
+    return [str(name).partition("@")[0].rpartition("/")[2] for name in named if name not in ("_self_", None)]
 
 
 @contextlib.contextmanager
 def _explained(place: str = "config") -> Iterator[None]:
     """Turn Hydra's and YAML's errors into one short message."""
     try:
-        with warnings.catch_warnings(), watched_interpolation():
-            warnings.filterwarnings("ignore", message=".*Defaults list is missing `_self_`")
+        with watched_interpolation():
             yield
     except RecursionError:
         raise InputError(f"{place}: a file includes itself, or is nested too deeply.") from None

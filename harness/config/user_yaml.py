@@ -9,10 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from hydra._internal.core_plugins.file_config_source import FileConfigSource
-from hydra.plugins.config_source import ConfigResult
-from omegaconf import OmegaConf
-from omegaconf._utils import get_yaml_loader
 
 from harness.config.errors import InputError
 from harness.config.schema import declared_types, is_text
@@ -24,26 +20,33 @@ _PACKAGE = re.compile(r"#[ \t]*@package[ \t]+(\S+)")
 _NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
 
 
-class UserFiles(FileConfigSource):
-    def load_config(self, config_path: str) -> ConfigResult:
-        name = self._normalize_file_name(config_path)
-        text = "\n".join(re.split(r"\r\n?|\n", read_text(Path(self.path, name), max_mib=1))) + "\n"
-        stated = _PACKAGE.search(match[0] if (match := _PREAMBLE.match(text)) else "")
-        package = stated[1] if stated else None
-        section = {"_global_": "", None: name.partition("/")[0] if "/" in name else ""}.get(package, package)
-        try:
-            values = _read(text, section or "")
-        except InputError as error:
-            raise InputError(f"{name}: {error}") from None
-        except yaml.YAMLError as error:
-            said = " ".join(str(error).replace('in "<unicode string>", ', "at ").split())
-            raise InputError(f"{name}: invalid YAML: {said[:400]}") from None
-        return ConfigResult(self.provider, self.full_path(), OmegaConf.create(values), {"package": package})
+class _Loader(yaml.SafeLoader):
+    """Reads `3e-4` as a number, as Hydra does. YAML 1.1 wants a point, and a sign in the exponent."""
+
+
+_Loader.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"[-+]?\d+(?:_\d+)*(?:\.[\d_]*)?[eE][-+]?\d+$", re.ASCII), "-+0123456789"
+)
+
+
+def read_user_file(folder: Path, name: str) -> tuple[dict[Any, Any], str | None]:
+    """Gives the file's settings, and the package that its `# @package` line names."""
+    text = "\n".join(re.split(r"\r\n?|\n", read_text(folder / name, max_mib=1))) + "\n"
+    stated = _PACKAGE.search(match[0] if (match := _PREAMBLE.match(text)) else "")
+    package = stated[1] if stated else None
+    section = {"_global_": "", None: name.partition("/")[0] if "/" in name else ""}.get(package, package)
+    try:
+        return _read(text, section or ""), package
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from None
+    except yaml.YAMLError as error:
+        said = " ".join(str(error).replace('in "<unicode string>", ', "at ").split())
+        raise InputError(f"{name}: invalid YAML: {said[:400]}") from None
 
 
 def _read(text: str, section: str) -> dict[Any, Any]:
     check_size(text)
-    loader = get_yaml_loader()(text)
+    loader = _Loader(text)
     root = loader.get_single_node()
     values = None if root is None else _value(loader, root, section)
     if not isinstance(values, dict | None):
@@ -57,6 +60,8 @@ def _value(loader: Any, node: yaml.Node, key: str) -> Any:
     if isinstance(node, yaml.SequenceNode):
         return [_value(loader, item, key) for item in node.value]
     if node.tag != _NULL and (is_text(key) or typing.get_origin(declared_types().get(key)) is tuple):
+        return node.value
+    if node.tag.endswith(":timestamp"):  # No setting is a date.
         return node.value
     if node.tag.endswith((":int", ":float")):
         if ":" in node.value:  # YAML 1.1 reads 1:30 as 90
