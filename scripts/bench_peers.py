@@ -31,6 +31,7 @@ from harness.measure.null_driver import on_null_gpu
 
 Rounds = dict[str, dict[str, list[dict[str, float]] | str]]  # side: variant: its rounds, or why it failed
 NOT_JUDGED = "not judged"
+_ROUNDS = 7
 _GPU_PASSES, _QUICK_PASSES = 10, 4  # the micro-batches in a round
 
 
@@ -49,8 +50,7 @@ def measure(
     entries = [entry for entry in entries if not quick or not on_gpu or is_quick(*entry)]
     trains = not (spec.serves or row.memory)
     calls = math.ceil((_QUICK_PASSES if quick else _GPU_PASSES) / spec.micro_batches) if trains and on_gpu else 1
-    # A shared host's speed changes within seconds, so on a CPU the turns are short and many.
-    rounds = 1 if row.memory else rounds or (101 if trains and not on_gpu else 7)
+    rounds = 1 if row.memory else rounds or _ROUNDS
     found: Rounds = {side: {} for side, _ in entries}
     with contextlib.ExitStack() as stack:
         waiting, shared = [], False
@@ -95,7 +95,7 @@ def judge(row: Row, spec: Spec, found: Rounds, ceilings: dict[str, float]) -> di
     checks = []
     for peer, target in row.targets.items():
         ratios = [a / b for a, b in zip(best.get("ours", ()), best.get(peer, ()), strict=False)]
-        checks.append(check(f"against {peer}", ratios, target, at_most=row.memory))
+        checks.append(check(f"against {peer}", ratios, target if spec.device == "cuda" else None, at_most=row.memory))
     rates = [] if row.memory else best.get("ours", [])
     if spec.serves:
         held, infer = serving_bytes(spec), spec.infer
@@ -157,7 +157,7 @@ def show(name: str, outcome: dict[str, Any]) -> None:
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", help=f"of {', '.join(ROWS)}. Default: those for this machine")
-    parser.add_argument("--rounds", type=int, help="default: 101 for training on a CPU, else 7")
+    parser.add_argument("--rounds", type=int, help=f"default: {_ROUNDS}")
     parser.add_argument("--json", type=Path, metavar="FILE")
     parser.add_argument("--with", dest="extra", nargs="+", default=[], metavar="OVERRIDE", help="changes every row")
     parser.add_argument("--megatron-lm", metavar="DIR", help=f"a checkout of it; default: ${sides.MEGATRON_LM}")

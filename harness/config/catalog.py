@@ -103,6 +103,8 @@ def _describe(error: BaseException) -> str:
         return f"{place}unknown setting {key}. {suggestion(key, declared_types())}"
     if key and "is not a ListConfig" in str(cause):
         return f"{place}{key} takes a list. Put it in brackets: '{key}=[A,B]'."
+    if key and key.startswith("hydra.overrides"):
+        return "an override's ${...} cannot be read. Write one kind of quotes inside it, with no backslashes."
     if key == "recipe":
         return f"{place}a recipe must begin with the line `# @package _global_`."
     return f"{place}{key}: {first_line(cause)}" if key else f"{place}{first_line(cause)}"

@@ -25,7 +25,7 @@ from harness.config.folders import Folders, UserFiles
 from harness.config.interpolation import ONE_AT_A_TIME
 from harness.config.schema import hydra_schema
 
-_PRIMARY = "harness_job"
+_PRIMARY = "stored"  # Hydra takes a search path from the primary config alone, so every job has one made for it.
 
 
 class Loader:

@@ -121,4 +121,6 @@ def _option(group: str, name: str, options: Options, config_dir: str | None) -> 
 
 
 def _quoted(text: str) -> str:
-    return QuotedString(text=text, quote=Quote.single).with_quotes()
+    """Hydra also reads the whole override as an interpolation, so the quotes inside a `${...}` must stay unescaped."""
+    inner = re.search(r"['\"]", text.partition("${")[2])
+    return QuotedString(text=text, quote=Quote.double if inner and inner[0] == "'" else Quote.single).with_quotes()

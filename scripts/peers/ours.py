@@ -1,24 +1,19 @@
 """The harness's own trainer and engine."""
 
-import contextlib
 import dataclasses
-from unittest import mock
 
 import torch
 
-from harness.backends import make_engine, make_trainer, torch_adapter
+from harness.backends import make_engine, make_trainer
 from harness.config.spec import Spec
 from harness.estimate.parameters import total_parameters
 from harness.measure.device import Device
 from harness.models.weights import RandomWeights
-from peers.rows import PORTABLE
 from peers.sides import Work, batches
 
 
 def training(spec: Spec, device: Device, variant: str) -> Work:
-    without_them = mock.patch.object(torch_adapter, "use_cpu_kernels", return_value=[])
-    with without_them if variant == PORTABLE else contextlib.nullcontext():
-        trainer = make_trainer(_as(variant, spec), device, RandomWeights(spec.model, spec.seed))
+    trainer = make_trainer(_as(variant, spec), device, RandomWeights(spec.model, spec.seed))
     next_batch = batches(spec, device)
     return Work(lambda: trainer.step(next_batch(), spec.train.lr), total_parameters(spec.model))
 

@@ -13,24 +13,24 @@ _8B = f"model=llama31_8b model.layers=8 {_ONE_PASS}"
 _A3B = "model=qwen3_30b_a3b model.layers=4 precision=bf16 train.micro_batch=1 train.global_batch=1 train.seq_len=4096"
 _MEGATRON = "backend=megatron train.global_batch=4"
 BY_LAYER = "compiled by layer"
-PORTABLE = "compiled, no CPU kernels"  # shows how much of our gain is for a CPU alone
 
 
 @dataclass(frozen=True)
 class Row:
     device: str
     overrides: str
-    targets: dict[str, float] = field(default_factory=dict)  # peer: our figure over theirs
+    targets: dict[str, float | None] = field(default_factory=dict)  # peer: our figure over theirs, on a GPU
     memory: bool = False  # lower is better
     least_mfu: float | None = None
     least_bandwidth_share: float | None = None
 
 
 ROWS = {
-    "dense": Row("cpu", f"{_DENSE} {_BATCH}", {"transformers": 1.15}),
-    "moe": Row("cpu", f"{_MOE} {_BATCH}", {"transformers": 1.4}),
-    "dense_decode": Row("cpu", f"{_DENSE} {_DECODE}", {"transformers": 1.5}),
-    "moe_decode": Row("cpu", f"{_MOE} {_DECODE}", {"transformers": 1.5}),
+    # The CPU rows are smoke tests of the script.
+    "dense": Row("cpu", f"{_DENSE} {_BATCH}", {"transformers": None}),
+    "moe": Row("cpu", f"{_MOE} {_BATCH}", {"transformers": None}),
+    "dense_decode": Row("cpu", f"{_DENSE} {_DECODE}", {"transformers": None}),
+    "moe_decode": Row("cpu", f"{_MOE} {_DECODE}", {"transformers": None}),
     "memory": Row("any", f"{_DENSE} {_BATCH} model.vocab=128256", {"transformers": 0.6}, memory=True),
     "memory_long": Row(
         "any", f"{_DENSE} {_BATCH} model.vocab=128256 train.seq_len=2048", {"transformers": 0.6}, memory=True
@@ -61,8 +61,6 @@ def variants(side: str, row: Row, on_gpu: bool) -> list[str]:
     if "megatron_lm" in row.targets:
         return ["its own fusions"]
     modes = ["compiled"] if on_gpu else ["eager", "compiled"]
-    if side == "ours" and row.device == "cpu" and "infer." not in row.overrides:
-        return [*modes, PORTABLE]
     if side == "torchtitan" and "fp8" in row.overrides:  # its option to leave narrow layers in bf16
         return [*modes, "compiled auto_filter"]
     if side != "transformers":

@@ -146,15 +146,13 @@ def ceilings(kind: str) -> dict[str, float]:
     """A large product and a large copy, the best of several tries. A copy counts the bytes read and written."""
     import torch
 
-    from harness.backends.cpu_kernels import blas_is_slow, onednn_product
     from harness.measure.device import open_device
 
     device, on_gpu = open_device(kind, 0), kind == "cuda"
     side, size = (8192, 2**30) if on_gpu else (2048, 2**28)
     a, b, c = torch.randn(3, side, side, device=device.torch, dtype=torch.bfloat16 if on_gpu else torch.float32)
     source, target = torch.ones(2, size, device=device.torch, dtype=torch.uint8)
-    product: Callable[..., object] = onednn_product if not on_gpu and blas_is_slow() else torch.mm
-    calls = (lambda: product(a, b, out=c), lambda: target.copy_(source))
+    calls = (lambda: torch.mm(a, b, out=c), lambda: target.copy_(source))
     product_s, copy_s = (min(time_s(call, 50 if on_gpu else 1, device) for _ in range(7)) for call in calls)
     return {"matmul_tflops": 2 * side**3 / product_s / 1e12, "copy_gb_per_s": 2 * size / copy_s / 1e9}
 

@@ -1,17 +1,18 @@
-from unittest.mock import Mock
+import json
+import sys
+from importlib.metadata import version
 
 import pytest
 
-from harness.backends.megatron.overflows import Overflows
+from harness.config.megatron_versions import lacking_settings
+from tests.support.programs import run
 
 
-@pytest.mark.parametrize(("graph_warmup_steps", "counts"), [(0, [0, 1, 1, 1, 1]), (2, [0, 1, 2, 3, 3])])
-def test_an_overflow_costs_every_step_up_to_the_new_capture(graph_warmup_steps, counts):
-    overflows, runner = Overflows(), Mock(prepare_for_rerun=(prepare := Mock()))
-    overflows.watch(runner, graph_warmup_steps)
-    for step, count in enumerate(counts):
-        if step == 1:
-            runner.prepare_for_rerun(is_training=True)
-        overflows.end_step()
-        assert overflows.steps == count
-    prepare.assert_called_once_with(is_training=True)
+def test_an_overflow_in_megatrons_runner_costs_every_step_up_to_the_new_capture():
+    if lacking_settings({"moe_expert_rank_capacity_factor": 1.5}, version("megatron-core")):
+        pytest.skip("this Megatron-Core has no fixed expert buffers; .ci/run also tests one that has")
+    seen = json.loads(run([sys.executable, "-m", "tests.support.megatron_overflow_cases"]).stdout.splitlines()[-1])
+    assert seen == {
+        "0": {"steps": [0, 1, 1, 1, 1], "passes": 6, "gradients_cleared": 1},
+        "2": {"steps": [0, 1, 2, 3, 3], "passes": 6, "gradients_cleared": 1},
+    }

@@ -113,7 +113,8 @@ def test_inductor_gives_the_eager_tokens_and_never_copies_the_cache():
     engine, eager = engine_for(spec(f"{job} train.compile=true")), engine_for(spec(job))
     _, sources = run_and_get_code(engine.decode, 2)
     assert any("decode_attention" in source for source in sources)
-    assert not any(re.search(r"empty_strided\w*\(\(2, 2, 77, 32\)", source) for source in sources)
+    kv_cache = re.escape(str(tuple(engine.caches[-1].keys.shape)))
+    assert not any(re.search(rf"empty_strided\w*\({kv_cache}", source) for source in sources)
     eager.decode(2)
     for each in (engine, eager):
         each._remaining.fill_(9)

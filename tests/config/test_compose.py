@@ -74,6 +74,11 @@ def test_text_works_as_typed(text):
     assert (chosen.label, chosen.env) == (text, {"NOTE": text})
 
 
+@pytest.mark.parametrize("default", ["'a b'", '"a b"'])
+def test_an_interpolation_may_hold_quotes(default):
+    assert compose_spec([f"label=it's ${{oc.env:NOT_SET_HERE,{default}}}"]).label == "it's a b"
+
+
 def test_a_stored_config_composes_to_itself_and_takes_overrides():
     stored = spec("model=tiny_moe model.layers=1 precision=nvfp4 env.A=1").to_dict() | {"label": r"${x} \${y}"}
     assert compose_jobs([], here=True, base=stored)[0].config == stored
@@ -103,8 +108,14 @@ def test_users_own_models_and_recipes(own):
     assert (chosen.recipe, chosen.train.steps, chosen.train.seq_len, chosen.model.proxy) == ("mine", 9, 64, True)
 
 
+def test_a_users_file_replaces_ours(own):
+    folder = own("model/tiny.yaml", "defaults: [tiny_moe, _self_]\nlayers: 5\n")
+    assert [compose_spec(named, config_dir=folder).model.layers for named in (["model=tiny"], [])] == [5, 5]
+
+
 def test_a_users_file_may_hold_hydras_own_settings(own):
-    folder = own("recipe/app.yaml", "# @package _global_\nhydra: {verbose: true}\nseed: 3\n")
+    text = "# @package _global_\ndefaults: [override /hydra/job_logging: disabled]\n"
+    folder = own("recipe/app.yaml", text + "hydra: {verbose: true, job: {env_copy: [NOT_SET_HERE]}}\nseed: 3\n")
     assert compose_spec(["recipe=app", "device=cpu"], config_dir=folder).seed == 3
 
 

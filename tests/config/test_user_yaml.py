@@ -1,5 +1,6 @@
 import pytest
 
+from harness.config.catalog import Catalog
 from harness.config.compose import compose_spec
 from tests.support.specs import refusal
 
@@ -21,6 +22,12 @@ def test_text_settings_stay_as_typed(folder):
     spec = compose_spec(["recipe=mine", "device=cpu"], config_dir=folder(text))
     assert dict(spec.env) == {"NCCL_P2P": "no", "IMAGE": "24.10", "UMASK": "0022", "WALL": "1:30", "N": "1_000"}
     assert (spec.label, spec.seed) == ("1e3", 10)
+
+
+def test_an_exponent_makes_a_number_and_a_date_stays_text(folder):
+    text = HEADER + "megatron: {a: 3e-4, b: 1.5E3, c: '1e3', d: 2026-01-02}\n"
+    values = Catalog(folder(text)).compose(["recipe=mine"])
+    assert values["megatron"] == {"a": 0.0003, "b": 1500.0, "c": "1e3", "d": "2026-01-02"}
 
 
 @pytest.mark.parametrize(

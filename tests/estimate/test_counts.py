@@ -57,10 +57,16 @@ def test_shared_key_heads_are_counted_once():  # Megatron-DeepSpeed 371
 
 
 @pytest.mark.parametrize(
-    ("layout", "gigabytes"),
-    [("gpus=1", 128.5), ("gpus=8", 16.1), ("gpus=8 parallel.replicas=2", 32.1), ("gpus=8 parallel.fsdp=false", 128.5)],
+    ("layout", "gigabytes", "fits"),
+    [
+        ("gpus=1", 128.5, False),
+        ("gpus=8", 16.1, True),
+        ("gpus=8 parallel.replicas=2 train.seq_len=2048", 32.1, True),
+        ("gpus=8 parallel.replicas=2 train.seq_len=32768", 32.1, False),  # The state fits, and the activations do not.
+        ("gpus=8 parallel.fsdp=false", 128.5, False),
+    ],
 )
-def test_state_memory_says_what_cannot_fit(layout, gigabytes):
+def test_state_memory_says_what_cannot_fit(layout, gigabytes, fits):
     plan = plan_metrics(spec(f"model=llama31_8b hardware=h100 {layout}"))
     assert plan["state_bytes_per_gpu"] / 1e9 == pytest.approx(gigabytes, abs=0.05)
-    assert plan["fits"] is False or gigabytes < 80
+    assert plan["fits"] is fits

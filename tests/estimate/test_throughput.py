@@ -5,7 +5,7 @@ import pytest
 from harness.config.spec import Spec, from_dict
 from harness.estimate.calibrate import MeasuredRun, calibrate
 from harness.estimate.collectives import Fabric
-from harness.estimate.fit import error, held_out_errors
+from harness.estimate.fit import error, fit, held_out_errors
 from harness.estimate.throughput import fitted, project
 from scripts import fit_throughput
 from tests.support.programs import ROOT
@@ -31,6 +31,12 @@ def test_the_shipped_constants_give_the_stated_errors(samples):
     docs = (ROOT / "docs/planning.md").read_text()
     for stated in fitted()["errors"].values():
         assert f"| {stated['rows']} | {stated['median']:.1%} | {stated['worst']:.1%} |" in docs
+
+
+def test_the_fit_gives_the_shipped_constants(samples):
+    shipped = fitted()["constants"]
+    for group, constants in fit(samples, fit_throughput.PRIOR, list(shipped)).items():
+        assert constants == pytest.approx(shipped[group], abs=1e-4)
 
 
 def test_a_pair_that_the_fit_has_not_seen_is_within_the_target(samples):

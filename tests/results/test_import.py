@@ -173,8 +173,9 @@ def test_importing_again_stores_once(imported, harness):
     (second,) = imported(log, "train.seq_len=100")
     assert "replaced" in imported.notes and second["metrics"]["tokens_per_s"] == 1600
     assert json.loads(harness("list", "--json").out) == [second]
-    for command in (["list"], ["show", "latest"], ["compare", "latest", "latest"], ["export", "--format", "md"]):
-        assert second["id"] in harness(*command).out or command[0] == "show"
+    for command in (["list"], ["compare", "latest", "latest"], ["export", "--format", "md"]):
+        assert second["id"] in harness(*command).out
+    assert "1,600" in harness("show", "latest").out
 
 
 @given(st.lists(st.floats(1, 1.02), min_size=1, max_size=40), st.randoms(use_true_random=False))

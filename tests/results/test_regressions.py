@@ -88,7 +88,7 @@ def test_published_flops_are_recomputed_and_agree_with_the_tables_that_share_our
     for row in (row for row in training_rows() if row["model_tflops_per_gpu"]):
         ratio = results[row["id"]].metrics["model_tflops_per_gpu"] / float(row["model_tflops_per_gpu"])
         assert 0.96 < ratio < 1.04 if row["convention"] == "causal" else ratio < 1, row["id"]
-    assert all(r.metrics["mfu"] is None for r in results.values() if r.setting("hardware").startswith("tpu"))
+    assert {r.metrics["mfu"] for r in results.values() if r.setting("hardware").startswith("tpu")} == {None}
 
 
 def test_a_users_sheet_wins_over_the_list_prices(tmp_path):

@@ -73,17 +73,27 @@ def test_the_medians_interval_is_that_of_the_sign_tests_tables(monkeypatch, coun
     assert median_interval(list(range(count, 0, -1))) == ranks
 
 
+@pytest.mark.parametrize(("where", "verdict"), [("device=cpu", ""), ("hardware=h100", "MISSED")])
+def test_only_a_gpu_is_held_to_a_target(monkeypatch, where, verdict):
+    monkeypatch.syspath_prepend("scripts")
+    from bench_peers import ROWS, judge
+
+    found = {side: {"eager": [{"memory_bytes": size}]} for side, size in {"ours": 3, "transformers": 4}.items()}
+    (check,) = judge(ROWS["memory"], spec(where), found, {})["checks"]
+    assert (check["value"], check["verdict"]) == (0.75, verdict)
+
+
 @pytest.mark.slow
 def test_both_sides_train_the_same_model_and_the_ratio_is_of_their_rates(tmp_path):
-    # Compiling is left out, as it takes minutes; a target may be missed on so small a job.
+    # Compiling is left out, as it takes minutes.
     program = (
         "import sys; sys.path.insert(0, 'scripts'); import bench_peers;"
-        "bench_peers.variants = lambda *_: ['eager']; bench_peers.main()"
+        "bench_peers.variants = lambda *_: ['eager']; sys.exit(bench_peers.main())"
     )
     run([sys.executable, "-c", program, "moe", "--rounds", "1", "--json", tmp_path / "peers.json", "--with", *SMALL])
     report = json.loads((tmp_path / "peers.json").read_text())
     row = report["rows"]["moe"]
     (ours,), (theirs,) = (row["sides"][side]["eager"] for side in ("ours", "transformers"))
     assert row["checks"][0]["value"] == pytest.approx(ours / theirs)
-    assert row["checks"][0]["verdict"] == ("met" if ours / theirs >= 1.4 else "MISSED")
+    assert (row["checks"][0]["target"], row["checks"][0]["verdict"]) == (None, "")
     assert report["ceilings"]["cpu"]["matmul_tflops"] > 0
