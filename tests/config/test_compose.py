@@ -109,7 +109,7 @@ def test_users_own_models_and_recipes(own):
 
 
 def test_a_users_file_replaces_ours(own):
-    folder = own("model/tiny.yaml", "defaults: [tiny_moe, _self_]\nlayers: 5\n")
+    folder = own("model/tiny.yaml", "defaults: [llama32_1b, _self_]\nlayers: 5\n")
     assert [compose_spec(named, config_dir=folder).model.layers for named in (["model=tiny"], [])] == [5, 5]
 
 
