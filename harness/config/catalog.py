@@ -17,7 +17,7 @@ from harness.config.interpolation import watched_interpolation
 from harness.config.loader import Loader, escaped
 from harness.config.overrides import GROUPS, key_of
 from harness.config.paths import CONF_DIR
-from harness.config.schema import declared_types, section_schema
+from harness.config.schema import declared_types, is_section, section_schema
 from harness.config.spec import Spec
 
 Values = dict[str, Any]
@@ -46,6 +46,7 @@ class Catalog:
         with _explained():
             config, chosen = self._loader.compose("config", overrides, self._has_users_files, stored)
             values = cast(Values, OmegaConf.to_container(config, resolve=True))
+        _check_sections(values)
         for group in ("recipe", "usecase"):
             values[group] = values.get(group) or chosen.get(group)
         values["chosen"] = chosen
@@ -68,6 +69,15 @@ class Catalog:
         if stated or not merged:  # a file that only points to another is an alias, and keeps that one's name
             merged["name"] = name
         return merged | stated
+
+
+def _check_sections(values: Values) -> None:
+    """An interpolation, as in `train=${model}`, passes the schema whatever it gives."""
+    for key in declared_types():
+        section, _, name = key.partition(".")
+        held = values.get(section)
+        if is_section(section) and not (isinstance(held, dict) and (not name or name in held)):
+            raise InputError(f"{section} cannot be replaced whole. Set its keys one by one, as {section}.KEY=VALUE.")
 
 
 def _parents(defaults: Any, file: str) -> list[str]:

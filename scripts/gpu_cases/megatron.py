@@ -9,7 +9,7 @@ _SMOKE_RECIPE = "qwen3_235b_a22b_pretrain_256gpu_gb300_bf16"
 
 
 def against_torch(node: Node) -> Figures:
-    job = ["model=tiny_moe", "precision=bf16", *node.sized(SMALL, "train.steps=6")]
+    job = ["model=tiny_moe", "model.qkv_bias=true", "precision=bf16", *node.sized(SMALL, "train.steps=6")]
     result = node.run(*job, "backend=megatron")
     gap = judge_losses(node, node.run(*job, "train.compile=false"), result, 0.02)
     return headline(node, result) | {"loss_gap": gap, "layers": result["method"]["megatron_layers"]}

@@ -42,6 +42,7 @@ def test_every_layout_gives_the_losses_of_our_model_on_one_rank():
 def test_every_family_and_the_rarer_layouts_do_too():
     assert_same_as_torch_on_one_rank(
         [
+            ("model=tiny model.family=qwen2 model.qkv_bias=true", "parallel.tp=2"),
             (MOE, "parallel.tp=2 parallel.etp=2 train.recompute=selective"),
             (MOE, "parallel.pp=2 parallel.split='Et|tttL' train.recompute=full"),
             ("model=tiny model.tied_embeddings=true model.rope_scaling_factor=8", "parallel.pp=2 parallel.split=ends"),

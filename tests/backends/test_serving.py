@@ -48,7 +48,7 @@ def test_cache_and_batching_never_change_a_token(model):
 
 @pytest.mark.slow
 def test_two_ranks_make_the_tokens_of_one():
-    uneven = "model=tiny model.kv_heads=1 model.vocab=509 model.tied_embeddings=true infer.rate=300"
+    uneven = "model=tiny model.kv_heads=1 model.vocab=509 model.tied_embeddings=true model.qkv_bias=true infer.rate=300"
     jobs = [f"{model} {RAGGED} infer.concurrency=3" for model in (uneven, "model=tiny_next", GPT3)]
     served = json.loads(run(torchrun(2, "-m", "tests.support.serving", *jobs)).stdout.splitlines()[-1])
     assert served == [serve(spec(job))[-1] for job in jobs]

@@ -28,6 +28,8 @@ def test_a_default_is_within_its_own_bounds(section):
         ("model.mtp_layers=65", "limit of 64"),
         ("repeats=1001", "limit of 1000"),
         ("train.lr=0", "above 0"),
+        ("train=${model}", "cannot be replaced whole"),
+        ("env=${seed}", "cannot be replaced whole"),
         ("seed=-1", "0 or more"),
         ("store=s3://bucket/runs", "not a URL"),
         ("faults=[" + "kill@1," * 5000 + "]", "limit of 32,768"),
