@@ -10,7 +10,18 @@ from collections.abc import Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
-MOVED: dict[str, tuple[str, ...]] = {}
+MOVED: dict[str, tuple[str, ...]] = {
+    "harness.cli.own_runs": ("harness.api.own_runs",),
+    "harness.workloads.bench_outcome": ("harness.workloads.outcomes.bench",),
+    "harness.workloads.goodput.outcome": ("harness.workloads.outcomes.goodput",),
+    "harness.workloads.goodput.session": ("harness.session.goodput",),
+    "harness.workloads.goodput.watch": ("harness.session.watch",),
+    "harness.workloads.inference_outcome": ("harness.workloads.outcomes.inference",),
+    "harness.workloads.outcome": ("harness.workloads.outcomes.base",),
+    "harness.workloads.server.job": ("harness.session.server",),
+    "harness.workloads.session": ("harness.session.job",),
+    "harness.workloads.submission": ("harness.session.submission",),
+}
 
 
 class MovedModules:

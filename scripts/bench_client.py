@@ -18,8 +18,8 @@ from harness.config.server import ServerSpec
 from harness.config.spec import InferSpec
 from harness.results.flags import Flag
 from harness.results.store import Store
+from harness.session.server import run_server_job
 from harness.workloads.server.connections import allow_connections
-from harness.workloads.server.job import run_server_job
 
 TTFT_S, TPOT_S, TOKENS = 0.2, 0.02, 200
 MAX_TTFT_ERROR_MS, MAX_TPOT_ERROR = 5.0, 0.02

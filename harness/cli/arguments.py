@@ -61,7 +61,7 @@ def store_and_words(arguments: argparse.Namespace) -> tuple[Store, list[str]]:
     store = Store(_unquoted(named[-1]) if named else arguments.store)
     with contextlib.suppress(OSError):
         if any((store.root / SUBMITTED).iterdir()):
-            from harness.workloads.submission import settle_store  # most stores never need it, and it is slow to load
+            from harness.session.submission import settle_store  # most stores never need it, and it is slow to load
 
             settle_store(store)
     return store, others

@@ -4,6 +4,7 @@ import argparse
 import dataclasses
 from typing import Any
 
+from harness.api.own_runs import FAILURE_COSTS, failure_costs, measured_runs, step_times
 from harness.cli.arguments import add_job_arguments
 from harness.cli.describe import print_result
 from harness.cli.describe_plan import print_scaling, print_search
@@ -11,7 +12,6 @@ from harness.cli.describe_plan_sweep import print_side_by_side
 from harness.cli.jobs import jobs_from, print_configs, swept_keys
 from harness.cli.main import EXIT_BAD_INPUT
 from harness.cli.output import note, print_json, warn_once
-from harness.cli.own_runs import FAILURE_COSTS, failure_costs, measured_runs, step_times
 from harness.config.compose import Job
 from harness.config.errors import InputError
 from harness.config.overrides import key_of

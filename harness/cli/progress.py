@@ -7,7 +7,7 @@ from typing import Any
 from harness.cli.output import note
 from harness.config.spec import Spec
 from harness.measure.report import Step
-from harness.workloads.session import step_line
+from harness.session.job import step_line
 
 _SECONDS_BETWEEN_LINES = 1.0
 

@@ -13,8 +13,8 @@ from harness.config.rehearsal import Rehearsal
 from harness.results.record import REHEARSED, Result
 from harness.results.store import Store
 from harness.results.table import summary_rows
-from harness.workloads.rehearsal.session import rehearse_job
-from harness.workloads.session import record_refusal
+from harness.session.job import record_refusal
+from harness.session.rehearsal.job import rehearse_job
 
 _WORDS_HELP = """the overrides of `harness run`. With no hardware or recipe, the GPU is an H100. Also:
   'rehearse.ranks=[0,64]'    these ranks, in place of the first, last and fullest pipeline stage

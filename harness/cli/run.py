@@ -19,8 +19,8 @@ from harness.config.server import ServerSpec
 from harness.measure.bench import bench_config
 from harness.results.record import Result
 from harness.results.store import Store
-from harness.workloads.goodput.session import process_started_unix_s
-from harness.workloads.session import follow_job, record_refusal, run_job
+from harness.session.goodput import process_started_unix_s
+from harness.session.job import follow_job, record_refusal, run_job
 
 add_arguments = add_job_arguments
 
@@ -83,7 +83,7 @@ def _run(job: Job, store: Store, bench: bool, refusal_is_a_result: bool, alone: 
 def _run_against_server(server: ServerSpec, store: Store) -> Result:
     if not find_spec("aiohttp"):  # an offline GPU node may lack it, and other runs need none
         raise InputError("infer.endpoint needs the aiohttp package: pip install aiohttp.")
-    from harness.workloads.server.job import run_server_job
+    from harness.session.server import run_server_job
 
     return run_server_job(server, store, note)
 

@@ -22,8 +22,8 @@ from harness.launch.kubernetes.text import to_yaml
 from harness.launch.sbatch import batch_script
 from harness.launch.slurm import UnknownSegmentOptionError, require_sbatch
 from harness.results.store import Store
-from harness.workloads.session import begin_result
-from harness.workloads.submission import job_document, submit
+from harness.session.job import begin_result
+from harness.session.submission import job_document, submit
 
 
 @dataclass(frozen=True)

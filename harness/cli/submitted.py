@@ -15,11 +15,11 @@ from harness.config.target import resolve_target
 from harness.launch.elastic import NODES, Node
 from harness.launch.sbatch import RUN_FOLDER
 from harness.results.store import Store
+from harness.session.goodput import process_started_unix_s
+from harness.session.job import follow_job, note_fault, run_job
+from harness.session.submission import Submission, reopen, settle
 from harness.workloads.goodput import EXIT_RESUMABLE
-from harness.workloads.goodput.outcome import ENDED_EARLY
-from harness.workloads.goodput.session import process_started_unix_s
-from harness.workloads.session import follow_job, note_fault, run_job
-from harness.workloads.submission import Submission, reopen, settle
+from harness.workloads.outcomes.goodput import ENDED_EARLY
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

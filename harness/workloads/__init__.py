@@ -1,1 +1,1 @@
-"""The benchmark loops, written once for every backend, and the session that turns one into a Result."""
+"""The table of workloads and, for each, its loop (written once for every backend) and its outcome."""

@@ -14,7 +14,7 @@ from harness.launch.kubernetes.manifests import manifests, object_name
 from harness.launch.kubernetes.text import to_yaml
 from harness.launch.kubernetes.volumes import store_in_pod
 from harness.results.store import Store
-from harness.workloads.submission import job_document
+from harness.session.submission import job_document
 from tests.support.kubernetes import api_server, as_started, free_ports, job_spec, pod_spec
 from tests.support.programs import _private_network, run, unavailable
 from tests.support.specs import spec

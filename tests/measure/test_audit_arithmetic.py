@@ -15,8 +15,8 @@ from harness.measure.report import Step
 from harness.metrics.first_loss import first_loss_band
 from harness.metrics.throughput import RATES
 from harness.results.record import Result
-from harness.workloads.bench_outcome import BenchOutcome
-from harness.workloads.outcome import Outcome
+from harness.workloads.outcomes.base import Outcome
+from harness.workloads.outcomes.bench import BenchOutcome
 from tests.measure.test_audit import JOB, finish_goodput, report
 from tests.support.broken_runs import outcome_of, result_of
 from tests.support.programs import run, torchrun

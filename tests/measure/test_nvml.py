@@ -14,7 +14,7 @@ from harness.metrics.readings import Missing
 from harness.results.record import Result
 from harness.workloads import rank
 from harness.workloads.inputs import Inputs
-from harness.workloads.outcome import Outcome
+from harness.workloads.outcomes.base import Outcome
 from tests.support.specs import spec
 
 IDLE, TROUBLED, BUSY, NO_COUNTER, MODULE_ONLY, SLICE, SLICED_CARD, BRIEFLY_HOT, GRACE = CASES = range(9)

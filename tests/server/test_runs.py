@@ -14,8 +14,8 @@ from harness.config.errors import InputError
 from harness.config.server import ServerSpec
 from harness.config.spec import InferSpec
 from harness.results.store import Store
+from harness.session.server import run_server_job
 from harness.workloads.server.audit import audit_client
-from harness.workloads.server.job import run_server_job
 from harness.workloads.server.lag import LagMeter
 from tests.support.openai_server import DONE, HANG_UP, PROBE_TOKENS, Server, answer, event, prompt_of, text, usage
 from tests.support.tokenizer import save_tokenizer

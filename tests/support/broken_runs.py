@@ -14,9 +14,9 @@ from harness.launch.ranks import Ending
 from harness.models import decoder
 from harness.models.weights import RandomWeights
 from harness.results.record import Result
+from harness.session.job import new_outcome
 from harness.workloads import inference_rank, rank
 from harness.workloads.inputs import Inputs
-from harness.workloads.session import new_outcome
 
 
 class ScaledWeights(RandomWeights):

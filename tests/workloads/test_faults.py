@@ -11,7 +11,7 @@ import pytest
 from harness.config.compose import compose_spec
 from harness.launch import ranks
 from harness.results.store import Store
-from harness.workloads.session import run_job
+from harness.session.job import run_job
 from tests.support.programs import HARNESS, ROOT, descendants, harness_json, is_alive, run, torchrun
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="these read /proc")

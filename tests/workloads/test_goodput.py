@@ -10,7 +10,8 @@ import pytest
 from harness.cli.main import main
 from harness.launch.heartbeat import Heartbeat
 from harness.results.events import EventWriter
-from harness.workloads.goodput import BEATS_FOLDER, FIRED_FOLDER, REPORT_FILE, faults, loop, watch
+from harness.session import watch
+from harness.workloads.goodput import BEATS_FOLDER, FIRED_FOLDER, REPORT_FILE, faults, loop
 from tests.support.programs import HARNESS, ROOT, descendants, harness_json, is_alive, run
 from tests.support.slurm import wait_until
 from tests.support.specs import refusal, spec

@@ -16,8 +16,8 @@ from harness.results.compare import compare
 from harness.results.record import Result
 from harness.results.store import Store
 from harness.results.table import summary_rows
+from harness.session.rehearsal.record import record_rehearsal
 from harness.workloads.rehearsal.casting import chosen_micro_batches, chosen_ranks
-from harness.workloads.rehearsal.record import record_rehearsal
 from tests.support.specs import result, spec
 
 FLAGSHIP = "recipe=qwen3_235b_a22b_pretrain_256gpu_gb300_fp8mx"

@@ -6,8 +6,8 @@ from harness.config.compose import compose_spec
 from harness.config.errors import InputError
 from harness.launch import slurm
 from harness.results.store import Store
-from harness.workloads.session import begin_result, note_fault
-from harness.workloads.submission import Submission, job_document, settle, settle_store, submit
+from harness.session.job import begin_result, note_fault
+from harness.session.submission import Submission, job_document, settle, settle_store, submit
 
 
 @pytest.fixture(scope="module")

@@ -15,7 +15,7 @@ from harness.measure.nvml import NvmlGpu, open_gpu
 from harness.measure.report import RankReport
 from harness.measure.summary import rank_metrics
 from harness.metrics.readings import Missing, Readings, split_missing
-from harness.workloads.outcome import telemetry_rows
+from harness.workloads.outcomes.base import telemetry_rows
 
 _NOT_VISIBLE = Missing("a client cannot see it")
 

@@ -15,6 +15,7 @@ from harness.measure.system import describe_host, library_version
 from harness.metrics.latency import Timing
 from harness.results.record import Result
 from harness.results.store import LOG_FILE, RunFolder, Store
+from harness.session.job import save_result
 from harness.workloads.request_series import write_requests
 from harness.workloads.server.api_key import ApiKey
 from harness.workloads.server.client import open_client
@@ -24,7 +25,6 @@ from harness.workloads.server.gpus import LocalGpus
 from harness.workloads.server.measurement import Measurement
 from harness.workloads.server.outcome import complete
 from harness.workloads.server.prompts import Prompts, load_tokenizer
-from harness.workloads.session import save_result
 
 
 def run_server_job(server: ServerSpec, store: Store, note: Callable[[str], None]) -> Result:

@@ -17,7 +17,7 @@ from harness.metrics.readings import Missing, Readings
 from harness.results.flags import Flag
 from harness.results.record import Result
 from harness.results.store import RunFolder
-from harness.workloads.outcome import NOT_COMPUTED, Outcome
+from harness.workloads.outcomes.base import NOT_COMPUTED, Outcome
 from harness.workloads.request_series import write_requests
 
 _DECODE_RATES = ("decode_step_ms", "decode_gb_per_s", "memory_bandwidth_share")

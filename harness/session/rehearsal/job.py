@@ -23,11 +23,11 @@ from harness.launch.ranks import supervise
 from harness.measure.system import describe_host
 from harness.results.record import Result
 from harness.results.store import LOG_FILE, Store
+from harness.session.job import new_outcome, save_result, scratch_folder
+from harness.session.rehearsal.record import record_rehearsal
 from harness.workloads.inputs import prepare_inputs
-from harness.workloads.outcome import Outcome
+from harness.workloads.outcomes.base import Outcome
 from harness.workloads.rehearsal.casting import chosen_micro_batches, chosen_ranks, stage_of
-from harness.workloads.rehearsal.record import record_rehearsal
-from harness.workloads.session import new_outcome, save_result, scratch_folder
 
 _HOST_BYTES_PER_RANK = 4 * GIB
 _MOST_AT_ONCE = 4  # a login node is shared

@@ -20,7 +20,7 @@ from harness.results.flags import Flag
 from harness.results.record import Result
 from harness.results.store import LOG_FILE, RunFolder
 from harness.workloads.goodput import REPORT_FILE
-from harness.workloads.outcome import NOT_COMPUTED, Outcome
+from harness.workloads.outcomes.base import NOT_COMPUTED, Outcome
 
 ENDED_EARLY = "the job ended before its last step"
 _STEP_COLUMNS = ("attempt", "step", "kept", "time_s", "loss", "grad_norm", "compile_s", "wait_s", "saving")

@@ -14,8 +14,8 @@ from harness.launch.environment import node_environment
 from harness.launch.ranks import Ending
 from harness.results.events import Event, EventReader, EventWriter
 from harness.results.store import LOG_FILE
+from harness.session.watch import Watch
 from harness.workloads.goodput import BEATS_FOLDER, FIRED_FOLDER, JOB_VARIABLE
-from harness.workloads.goodput.watch import Watch
 from harness.workloads.inputs import Inputs
 
 

@@ -21,7 +21,7 @@ from harness.launch.ranks import Ending
 from harness.launch.sbatch import EXIT_FILE, JOB_FILE, SLURM_LOG
 from harness.results.record import Result, UnreadableResult
 from harness.results.store import RESULT_FILE, SUBMITTED, RunFolder, Store, read_result, write_whole
-from harness.workloads.session import FAULT_FILE, begin_result, new_outcome
+from harness.session.job import FAULT_FILE, begin_result, new_outcome
 
 SCRIPT_FILE = "job.sbatch"
 _LOG_TAIL_BYTES, _LOG_TAIL_LINES = 1 << 18, 3

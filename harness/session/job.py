@@ -26,13 +26,13 @@ from harness.measure.system import describe_host
 from harness.results.flags import Flag
 from harness.results.record import Result
 from harness.results.store import LOG_FILE, RunFolder, Store
-from harness.workloads.bench_outcome import BenchOutcome
-from harness.workloads.goodput.outcome import GoodputOutcome
-from harness.workloads.goodput.session import process_started_unix_s, supervise_node
-from harness.workloads.inference_outcome import InferenceOutcome
+from harness.session.goodput import process_started_unix_s, supervise_node
+from harness.session.rehearsal.of_run import complete_as_rehearsal
 from harness.workloads.inputs import Inputs, prepare_inputs
-from harness.workloads.outcome import Outcome
-from harness.workloads.rehearsal.of_run import complete_as_rehearsal
+from harness.workloads.outcomes.base import Outcome
+from harness.workloads.outcomes.bench import BenchOutcome
+from harness.workloads.outcomes.goodput import GoodputOutcome
+from harness.workloads.outcomes.inference import InferenceOutcome
 
 TRACE_FILE, FAULT_FILE = "trace.json", "fault-{}.json"
 _OWN_LAUNCHER = (

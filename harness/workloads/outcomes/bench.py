@@ -10,7 +10,7 @@ from harness.measure.bench import Rank, bench_method, bench_metrics
 from harness.results.flags import Flag
 from harness.results.record import Result
 from harness.results.store import RunFolder
-from harness.workloads.outcome import NOT_COMPUTED, Outcome
+from harness.workloads.outcomes.base import NOT_COMPUTED, Outcome
 
 _MAX_NAMED = 8
 

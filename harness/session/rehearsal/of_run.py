@@ -8,9 +8,9 @@ from harness.launch.null_gpu import SET_ASIDE
 from harness.launch.ranks import Ending
 from harness.results.events import EVENTS_FOLDER
 from harness.results.record import Result
+from harness.session.rehearsal.record import record_rehearsal
 from harness.workloads.goodput import REPORT_FILE
-from harness.workloads.outcome import Outcome
-from harness.workloads.rehearsal.record import record_rehearsal
+from harness.workloads.outcomes.base import Outcome
 
 _KEPT = ("peak_memory_bytes", "peak_reserved_bytes", "quantized_gemms")
 

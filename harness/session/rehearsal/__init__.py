@@ -1,0 +1,1 @@
+"""The supervisor of a rehearsal on the null GPU, and the Result that it stores."""
