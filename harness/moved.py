@@ -1,7 +1,7 @@
 """Keeps the modules of earlier releases importable under their old names.
 
-An old name gives the module that took its place. Where several share its names, they are searched in order, and a module
-of `harness.compat` may come first, with thin wrappers for signatures that have changed.
+An old name gives the module that took its place. Where several share its names, they are searched in order, and a
+module of `harness.compat` may come first, with thin wrappers for signatures that have changed.
 """
 
 import importlib
@@ -12,15 +12,15 @@ from types import ModuleType
 
 MOVED: dict[str, tuple[str, ...]] = {
     "harness.cli.own_runs": ("harness.api.own_runs",),
-    "harness.workloads.bench_outcome": ("harness.workloads.outcomes.bench",),
-    "harness.workloads.goodput.outcome": ("harness.workloads.outcomes.goodput",),
+    "harness.workloads.bench_outcome": ("harness.compat.outcomes", "harness.workloads.outcomes.bench"),
+    "harness.workloads.goodput.outcome": ("harness.compat.outcomes", "harness.workloads.outcomes.goodput"),
     "harness.workloads.goodput.session": ("harness.session.goodput",),
     "harness.workloads.goodput.watch": ("harness.session.watch",),
-    "harness.workloads.inference_outcome": ("harness.workloads.outcomes.inference",),
-    "harness.workloads.outcome": ("harness.workloads.outcomes.base",),
+    "harness.workloads.inference_outcome": ("harness.compat.outcomes", "harness.workloads.outcomes.inference"),
+    "harness.workloads.outcome": ("harness.compat.outcomes", "harness.workloads.outcomes.base"),
     "harness.workloads.server.job": ("harness.session.server",),
-    "harness.workloads.session": ("harness.session.job",),
-    "harness.workloads.submission": ("harness.session.submission",),
+    "harness.workloads.session": ("harness.compat.session", "harness.session.job", "harness.session.storing", "harness.session.progress"),
+    "harness.workloads.submission": ("harness.compat.session", "harness.session.submission"),
 }
 
 

@@ -7,20 +7,17 @@ from typing import Any
 from harness.cli.output import note
 from harness.config.spec import Spec
 from harness.measure.report import Step
-from harness.session.job import step_line
+from harness.session.progress import ProgressLines
+from harness.config.workloads import settings_of
 
-_SECONDS_BETWEEN_LINES = 1.0
 
-
-class Progress:
+class Progress(ProgressLines):
     def __init__(self, spec: Spec) -> None:
-        self._spec = spec
-        self._total = spec.infer.requests if spec.serves else spec.train.steps
+        super().__init__(spec, note)
         self._bar: Any = None
-        self._last_line_at = float("-inf")
 
     def __enter__(self) -> "Progress":
-        if sys.stderr.isatty():
+        if sys.stderr.isatty() and settings_of(self._spec.to_dict()).has_model:  # without one there are no steps
             from rich import console, progress
 
             text = progress.TextColumn("{task.description}", markup=False)
@@ -37,18 +34,8 @@ class Progress:
         if self._bar:
             self._bar.stop()
 
-    def step(self, step: Step) -> None:
-        self._show(step.step, step_line(self._spec, step))
-
-    def answered(self, count: int) -> None:
-        self._show(count, f"{count}/{self._total} requests")
-
-    def output(self, rank: int, line: str) -> None:
-        note(f"[rank {rank}] {line}")
-
     def _show(self, done: int, line: str) -> None:
         if self._bar:
             self._bar.update(self._task, completed=done, description=line)
-        elif time.monotonic() - self._last_line_at > _SECONDS_BETWEEN_LINES or done == self._total:
-            self._last_line_at = time.monotonic()
-            note(line)
+        else:
+            super()._show(done, line)

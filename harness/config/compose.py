@@ -15,7 +15,7 @@ from harness.config.secrets import refuse_secrets
 from harness.config.server import ServerSpec, check_no_secret, resolve_server
 from harness.config.spec import Spec, from_dict, without
 from harness.config.validate_layout import LayoutError
-from harness.config.workloads import with_workload
+from harness.config.workloads import SERVER, settings_of, with_workload
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ def _job(overrides: list[str], values: Values, catalog: Catalog, here: bool, sub
         typed |= {"hardware", "device", "gpus"}
     try:
         values = with_workload(values, typed)
-        if values["workload"]["name"] == "inference" and values["infer"]["endpoint"] is not None:
+        if settings_of(values) is SERVER:
             server = resolve_server(values, catalog, typed)
             return Job(tuple(overrides), server.to_dict(), values["store"], server=server)
         spec = resolve(aim_at_cluster(values) if submitting else values, catalog, here, typed)

@@ -19,7 +19,7 @@ Count = NewType("Count", int)  # may be typed as 15T or 15e12
 
 @dataclass(frozen=True, kw_only=True)
 class WorkloadSpec:
-    name: Literal["pretrain", "inference", "goodput"]
+    name: str  # one of those in config/workloads.py
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,43 +1,37 @@
-"""Which workload a job is, and that each setting on its command line does something in it."""
+"""Which workload a job is, and which settings each workload takes. `workloads/table.py` has the rest of each entry."""
 
-from collections.abc import Collection
+import dataclasses
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
 
-from harness.config.catalog import Values
-from harness.config.errors import InputError
-from harness.config.spec import GOODPUT_SECTIONS, IN_PROCESS_ONLY, SERVER_ONLY, TRAIN_FOR_INFERENCE
+from harness.config.errors import InputError, suggestion
+from harness.config.spec import GOODPUT_SECTIONS, IN_PROCESS_ONLY, SERVER_ONLY, TRAIN_FOR_INFERENCE, Spec, WorkloadSpec
 
-_OWN_SECTIONS = {"inference": ("infer", "usecase"), "goodput": GOODPUT_SECTIONS}
+BENCH = "bench"  # the system benchmark's name
+_STORED_FOR_BENCH = ("hardware", "device", "gpus", "env", "label", "provider")
+_FOR_BENCH = (*_STORED_FOR_BENCH, "cluster", "store", "repeats")
 _FOR_A_SERVER = (
     "workload", "infer", "usecase", "budget", "model", "precision", "hardware", "gpus", "data.tokenizer", "seed",
     "repeats", "label", "provider", "store",
 )  # fmt: skip
 
 
-def with_workload(values: Values, typed: Collection[str]) -> Values:
-    """A setting that only one workload has chooses that workload, unless another was named."""
-    for name, sections in _OWN_SECTIONS.items():
-        key = next((key for key in sorted(typed) if key.partition(".")[0] in sections), None)
-        if key and values["workload"]["name"] != name:
-            if (
-                "workload" in typed
-                or values["workload"]["name"] != "pretrain"
-                or (values["recipe"] and name != "goodput")
-            ):
-                raise InputError(f"{key} is for workload={name}, and this job is {values['workload']['name']}.")
-            values = values | {"workload": {"name": name}}
-    if values["workload"]["name"] == "inference":
-        on_server = values["infer"]["endpoint"] is not None
-        for key in sorted(typed):
-            if why := (_idle_against_a_server if on_server else _idle_in_process)(key):
-                raise InputError(f"{key} would do nothing: {why}.")
-    return values
+@dataclass(frozen=True)
+class Settings:
+    """The settings that one workload takes."""
+
+    name: str  # as `workload=` and a result spell it
+    own_sections: tuple[str, ...] = ()  # typing one of these chooses the workload
+    extends_recipes: bool = False  # whether that also holds on top of a pretraining recipe
+    why_idle: Callable[[str], str | None] = lambda key: None  # why a setting would do nothing, if it would
+    stored: Callable[[dict[str, Any]], dict[str, Any]] = dict  # the part of a job's config that its result keeps
+    has_model: bool = True  # whether it builds a model here, which must fit and can be planned or rehearsed
 
 
-def _idle_against_a_server(key: str) -> str | None:
-    section, _, name = key.partition(".")
-    if (section == "infer" and name in IN_PROCESS_ONLY) or not {section, key}.intersection(_FOR_A_SERVER):
-        return "the server at infer.endpoint runs the model"
-    return None
+def bench_config(config: dict[str, Any]) -> dict[str, Any]:
+    """Keeps the settings that bear on the system benchmark, which has no model."""
+    return {"workload": {"name": BENCH}} | {key: config[key] for key in _STORED_FOR_BENCH}
 
 
 def _idle_in_process(key: str) -> str | None:
@@ -47,3 +41,55 @@ def _idle_in_process(key: str) -> str | None:
     if section == "train" and name not in TRAIN_FOR_INFERENCE:
         return "inference is sized by infer.input_len, output_len, concurrency and requests"
     return None
+
+
+def _idle_against_a_server(key: str) -> str | None:
+    section, _, name = key.partition(".")
+    if (section == "infer" and name in IN_PROCESS_ONLY) or not {section, key}.intersection(_FOR_A_SERVER):
+        return "the server at infer.endpoint runs the model"
+    return None
+
+
+def _idle_in_bench(key: str) -> str | None:
+    if key.partition(".")[0] in ("workload", *_FOR_BENCH):
+        return None
+    return f"the system benchmark runs no model. It takes {', '.join(_FOR_BENCH)}"
+
+
+PRETRAIN = Settings("pretrain")
+INFERENCE = Settings("inference", ("infer", "usecase"), why_idle=_idle_in_process)
+SERVER = Settings("inference", why_idle=_idle_against_a_server, has_model=False)  # infer.endpoint chooses it
+GOODPUT = Settings("goodput", GOODPUT_SECTIONS, extends_recipes=True)
+SYSTEM_BENCH = Settings(BENCH, why_idle=_idle_in_bench, stored=bench_config, has_model=False)
+_BY_NAME = {settings.name: settings for settings in (PRETRAIN, INFERENCE, GOODPUT, SYSTEM_BENCH)}
+
+
+def settings_of(config: Mapping[str, Any]) -> Settings:
+    """Chooses the workload of a config, as composed or as stored. Nothing else makes this choice."""
+    if (name := config["workload"]["name"]) not in _BY_NAME:
+        raise InputError(f"workload.name: unknown value {name!r}. {suggestion(str(name), _BY_NAME)}")
+    on_server = name == SERVER.name and config.get("infer", {}).get("endpoint") is not None
+    return SERVER if on_server else _BY_NAME[name]
+
+
+def with_workload(values: dict[str, Any], typed: Collection[str]) -> dict[str, Any]:
+    """A setting that only one workload has chooses that workload, unless another was named."""
+    for owner in _BY_NAME.values():
+        key = next((key for key in sorted(typed) if key.partition(".")[0] in owner.own_sections), None)
+        if key and (name := values["workload"]["name"]) != owner.name:
+            if "workload" in typed or name != PRETRAIN.name or (values["recipe"] and not owner.extends_recipes):
+                raise InputError(f"{key} is for workload={owner.name}, and this job is {name}.")
+            values = values | {"workload": {"name": owner.name}}
+    refuse_idle(settings_of(values), typed)
+    return values
+
+
+def refuse_idle(settings: Settings, typed: Collection[str]) -> None:
+    for key in sorted(typed):
+        if why := settings.why_idle(key):
+            raise InputError(f"{key} would do nothing: {why}.")
+
+
+def with_bench_flag(spec: Spec, bench: bool) -> Spec:
+    """Earlier releases stated the system benchmark as a pretraining Spec with a `bench` flag beside it."""
+    return dataclasses.replace(spec, workload=WorkloadSpec(name=BENCH)) if bench else spec

@@ -4,6 +4,7 @@ The supervising process never loads torch. It stays responsive while a rank hang
 rank that crashes, so every run can be stored.
 """
 
+import threading
 import contextlib
 import json
 import os
@@ -142,13 +143,16 @@ def insists(stops: Sequence[int]) -> bool:
 
 @contextlib.contextmanager
 def catching_stop_signals(note: Callable[[int], None]) -> Iterator[None]:
+    """Only Python's main thread gets signals, so in any other this leaves them to the program that owns it."""
+
     def handle(number: int, _: FrameType | None) -> None:
         note(number)
 
     wanted = [
         number for number in _STOP_SIGNALS if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN
-    ]
-    previous = {number: signal.signal(number, handle) for number in wanted}  # nohup keeps its meaning
+    ]  # nohup keeps its meaning
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    previous = {number: signal.signal(number, handle) for number in wanted} if on_main_thread else {}
     try:
         yield
     finally:

@@ -118,7 +118,7 @@ def _directives(spec: Spec, cluster: Cluster, allocation: Allocation, job: dict[
         "--job-name": job["name"],
         "--account": cluster.account,
         "--partition": cluster.partition,
-        "--time": time_limit_min(spec, cluster, job.get("bench", False)),
+        "--time": time_limit_min(spec, cluster),
         "--nodes": allocation.nodes,
         "--ntasks-per-node": allocation.ranks_per_node if cluster.launcher == "srun" else 1,
         "--gpus-per-node": allocation.ranks_per_node if spec.device == "cuda" and cluster.request_gpus else None,

@@ -1,5 +1,6 @@
 """How long a submitted job is given, when `cluster.time_limit_min` does not say."""
 
+from harness.config.workloads import settings_of
 import math
 
 from harness.config.cluster import Cluster
@@ -13,10 +14,11 @@ _ROUNDING_MIN = 5
 _MARGIN, _MARGIN_WITHOUT_BAND = 1.5, 3.0  # a cluster that is slow must still finish, to be shown as slow
 
 
-def time_limit_min(spec: Spec, cluster: Cluster, bench: bool) -> int:
+def time_limit_min(spec: Spec, cluster: Cluster) -> int:
     if cluster.time_limit_min is not None:
         return cluster.time_limit_min
-    if bench or spec.serves or isinstance(projection := project(spec), Missing):
+    trains = settings_of(spec.to_dict()).has_model and not spec.serves
+    if not trains or isinstance(projection := project(spec), Missing):
         return LEAST_MIN
     steps = spec.train.steps + spec.profile.steps + 1  # the audit takes one
     margin = _MARGIN_WITHOUT_BAND if projection.band is None else max(_MARGIN, 1 / (1 - projection.band))

@@ -1,5 +1,7 @@
 """What `harness doctor --bench` measures, and how the ranks' rates become metrics and outliers."""
 
+from harness.config.workloads import BENCH as BENCH
+from harness.config.workloads import bench_config as bench_config
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from statistics import median
@@ -8,7 +10,6 @@ from typing import Any
 from harness.config.spec import Spec
 from harness.metrics.readings import Missing, Readings
 
-BENCH = "bench"  # the result's workload
 _UNREPORTED = Missing("the ranks did not report")
 Rank = dict[str, Any]  # its identity and its rates
 
@@ -61,12 +62,6 @@ def node_pairings(nodes: int) -> list[dict[int, int]]:
         after = (node + 1) % nodes
         rounds.setdefault(2 if nodes % 2 and not after else node % 2, {}).update({node: after, after: node})
     return list(rounds.values())
-
-
-def bench_config(config: dict[str, Any]) -> dict[str, Any]:
-    """The settings that bear on it. There is no model."""
-    kept = ("hardware", "device", "gpus", "env", "label", "provider")
-    return {"workload": {"name": BENCH}} | {key: config[key] for key in kept}
 
 
 def bench_method(spec: Spec) -> dict[str, Any]:

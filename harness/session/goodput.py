@@ -1,5 +1,6 @@
-"""A node's part in a goodput job, from its first event to its last. It never loads torch."""
+"""A node's part in a goodput job, from its first event to its last."""
 
+from harness.workloads.goodput.events import AttemptBegan, GaveUp, JobEnded, JobStarted
 import contextlib
 import json
 import os
@@ -33,12 +34,12 @@ def supervise_node(
     (scratch / BEATS_FOLDER).mkdir()
     log, ranks = EventWriter(run_folder, f"node{node.rank}"), spec.gpus // node.count
     earlier = sum(
-        event["kind"] == "attempt" and event["at"] < started for event in EventReader(run_folder).new_events()
+        event["kind"] == AttemptBegan.kind and event["at"] < started for event in EventReader(run_folder).new_events()
     )
-    log.send("job_started", at=started, node=node.rank)
+    JobStarted(started, node.rank).send(log)
     if (restarts_left := spec.recovery.max_restarts - earlier) < 0:
-        log.send("gave_up")
-        log.send("job_ended", node=node.rank)
+        GaveUp().send(log)
+        JobEnded(node.rank).send(log)
         return Ending()
 
     job_file = scratch / "job.json"
@@ -53,7 +54,7 @@ def supervise_node(
         return watch.until_the_end(lambda: start_agent(node, ranks, restarts_left, program, env, scratch, output))
     finally:
         with contextlib.suppress(OSError):
-            log.send("job_ended", node=node.rank)
+            JobEnded(node.rank).send(log)
 
 
 def process_started_unix_s() -> float:

@@ -1,5 +1,11 @@
-"""From a ServerSpec to a stored Result."""
+"""Runs the job of a ServerSpec, and stores its Result."""
 
+from harness.workloads.table import workload_of
+import threading
+from concurrent.futures import Future
+from typing import TypeVar
+from harness.launch.ranks import Ending
+from harness.workloads.server.outcome import ServerOutcome
 import asyncio
 import contextlib
 import dataclasses
@@ -15,7 +21,7 @@ from harness.measure.system import describe_host, library_version
 from harness.metrics.latency import Timing
 from harness.results.record import Result
 from harness.results.store import LOG_FILE, RunFolder, Store
-from harness.session.job import save_result
+from harness.session.storing import save_result
 from harness.workloads.request_series import write_requests
 from harness.workloads.server.api_key import ApiKey
 from harness.workloads.server.client import open_client
@@ -26,8 +32,10 @@ from harness.workloads.server.measurement import Measurement
 from harness.workloads.server.outcome import complete
 from harness.workloads.server.prompts import Prompts, load_tokenizer
 
+T = TypeVar("T")
 
-def run_server_job(server: ServerSpec, store: Store, note: Callable[[str], None]) -> Result:
+
+def run_server_job(server: ServerSpec, store: Store, note: Callable[[str], object]) -> Result:
     """Bad input raises InputError before anything is stored; any later fault is a Result."""
     key = ApiKey.from_environment(server.infer.api_key_env)
     allow_connections(server.infer)
@@ -38,10 +46,11 @@ def run_server_job(server: ServerSpec, store: Store, note: Callable[[str], None]
         log.append(line)
         note(line)
 
-    run = Measurement(server, prompts, gpus, say)
+    workload = workload_of(server.to_dict())
+    run: Measurement = workload.load_entry()(server, prompts, gpus, say)
     if server.infer.served_model is None:
         try:
-            name = asyncio.run(_only_model(server.infer, key))
+            name = _in_own_loop(_only_model(server.infer, key))
             run.server = dataclasses.replace(server, infer=dataclasses.replace(server.infer, served_model=name))
         except Failure as failure:
             hint = " (infer.served_model would skip that)" if failure.cause in (Cause.HTTP_4XX, Cause.MALFORMED) else ""
@@ -52,9 +61,25 @@ def run_server_job(server: ServerSpec, store: Store, note: Callable[[str], None]
     with stop.catching_signals():
         folder = store.create(result.id)
         if not run.early_failure:
-            asyncio.run(stop.unless_signalled(run.run(key)))
-        _save(folder, result, complete(result, run, stop.stopped_by), gpus, log)
+            _in_own_loop(stop.unless_signalled(run.run(key)))
+        outcome: ServerOutcome = workload.load_outcome()(run, log)
+        outcome.complete(result, Ending(stop.stopped_by))
+        save_result(folder, result, outcome.write_series)
     return result
+
+
+def _in_own_loop(work: Coroutine[Any, Any, T]) -> T:
+    """Runs it in a new thread, because the caller's may already have an event loop, as a notebook's does."""
+    done: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            done.set_result(asyncio.run(work))
+        except BaseException as error:
+            done.set_exception(error)
+
+    threading.Thread(target=run, name="harness-client", daemon=True).start()  # so that Ctrl-C need not wait for it
+    return done.result()
 
 
 async def _only_model(infer: InferSpec, key: ApiKey) -> str:
@@ -99,30 +124,9 @@ class _Stop:
             self._task = None
 
     def _on_signal(self, number: int) -> None:
-        if self._task and not self._signal:
-            self._task.get_loop().call_soon_threadsafe(self._task.cancel)
-        self._signal = signal.Signals(number).name
+        first, self._signal = not self._signal, signal.Signals(number).name  # before the task is read, as it may start
+        if first and (task := self._task):
+            with contextlib.suppress(RuntimeError):  # its loop has just closed
+                task.get_loop().call_soon_threadsafe(task.cancel)
 
 
-def _save(folder: RunFolder, result: Result, timings: Sequence[Timing], gpus: LocalGpus, log: list[str]) -> None:
-    def write_series(folder: RunFolder) -> None:
-        folder.write(LOG_FILE, "".join(f"{line}\n" for line in log))
-        write_requests(folder, _from_zero(timings))
-        if samples := gpus.samples():
-            folder.write_series("telemetry.csv", list(samples[0]), samples)
-
-    save_result(folder, result, write_series)
-
-
-def _from_zero(timings: Sequence[Timing]) -> list[Timing]:
-    """With times counted from the start of the window."""
-    zero_s = min((timing.sent_s - timing.held_s for timing in timings), default=0.0)
-    return [
-        dataclasses.replace(
-            timing,
-            sent_s=timing.sent_s - zero_s,
-            due_s=None if timing.due_s is None else timing.due_s - zero_s,
-            chunks_s=[at_s - zero_s for at_s in (*timing.chunks_s[:1], *timing.chunks_s[1:][-1:])],
-        )
-        for timing in timings
-    ]

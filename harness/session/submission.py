@@ -21,7 +21,9 @@ from harness.launch.ranks import Ending
 from harness.launch.sbatch import EXIT_FILE, JOB_FILE, SLURM_LOG
 from harness.results.record import Result, UnreadableResult
 from harness.results.store import RESULT_FILE, SUBMITTED, RunFolder, Store, read_result, write_whole
-from harness.session.job import FAULT_FILE, begin_result, new_outcome
+from harness.session.job import new_outcome
+from harness.session.storing import FAULT_FILE, begin_result
+from harness.config.workloads import BENCH, with_bench_flag
 
 SCRIPT_FILE = "job.sbatch"
 _LOG_TAIL_BYTES, _LOG_TAIL_LINES = 1 << 18, 3
@@ -31,7 +33,6 @@ _LOG_TAIL_BYTES, _LOG_TAIL_LINES = 1 << 18, 3
 class Submission:
     folder: RunFolder
     spec: Spec
-    bench: bool
 
     @classmethod
     def open(cls, path: Path) -> "Submission":
@@ -43,16 +44,17 @@ class Submission:
             raise InputError(f"cannot read the job in {path}: {error}. Every node needs the store.") from None
         if spec.to_dict() != config:
             raise InputError("the job was submitted from a harness with other settings. Use one version for both.")
-        return cls(RunFolder(path), spec, bench)
+        return cls(RunFolder(path), with_bench_flag(spec, bench))
 
 
-def job_document(spec: Spec, bench: bool) -> dict[str, Any]:
-    name = "bench" if bench else spec.recipe or f"{spec.model.name}-{spec.precision.name}"
+def job_document(spec: Spec) -> dict[str, Any]:
+    bench = spec.workload.name == BENCH  # an image may hold an earlier release, which reads only this flag
+    name = BENCH if bench else spec.recipe or f"{spec.model.name}-{spec.precision.name}"
     return {"name": re.sub(r"[^\w.-]", "_", f"harness-{name}")[:100], "bench": bench, "config": spec.to_dict()}
 
 
 def submit(store: Store, run_id: str, job: dict[str, Any], script: str) -> str:
-    """Slurm's id for the job. One that Slurm refuses leaves nothing in the store."""
+    """Queues the job and gives Slurm's id for it. One that Slurm refuses leaves nothing in the store."""
     folder = store.create(run_id)
     try:
         folder.write(JOB_FILE, json.dumps(job | {"submitted_unix_s": time.time()}) + "\n")
@@ -112,14 +114,14 @@ def settle(submission: Submission, job_id: str | None, state: str | None = None)
 
 def _explained(submission: Submission, stored: Result | None, state: str | None, log: str) -> Result:
     path = submission.folder.path
-    outcome, ending = new_outcome(submission.spec, submission.bench, path), Ending()
+    outcome, ending = new_outcome(submission.spec, path), Ending()
     for note in sorted(path.glob(FAULT_FILE.format("*")), key=lambda note: note.stat().st_mtime_ns):
         with contextlib.suppress(ValueError, LookupError):
             fault = json.loads(note.read_text())
             outcome.failures += fault["failures"]
             ending.crashes |= {int(rank): status for rank, status in fault["crashes"].items()}
             outcome.last_output |= {int(rank): line for rank, line in fault["last_output"].items()}
-    from_faults = begin_result(submission.spec, submission.bench, path.name)
+    from_faults = begin_result(submission.spec, path.name)
     outcome.complete(from_faults, ending)
     if stored and "host" not in stored.system:  # no rank wrote it: a reader on another cluster took the job for lost
         stored = None

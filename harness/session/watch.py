@@ -1,5 +1,7 @@
 """A node's supervisor while its agent runs: it finds dead and hung ranks, meters energy, and passes on a stop."""
 
+from harness.workloads.events import Event, Failed, decode
+from harness.workloads.goodput.events import Detected, Diverged, EnergyRead, Finished, GaveUp
 import contextlib
 import signal
 import subprocess
@@ -12,7 +14,7 @@ from harness.config.spec import Spec
 from harness.launch.heartbeat import Beat, read_beats
 from harness.launch.ranks import Ending, catching_stop_signals, insists, kill_group
 from harness.measure.energy_meter import EnergyMeter
-from harness.results.events import Event, EventReader, EventWriter
+from harness.results.events import EventReader, EventWriter
 from harness.workloads.goodput import BEATS_FOLDER, REPORT_FILE, STOP_FILE
 
 _POLL_S, _POLLS_PER_READ = 0.05, 5
@@ -28,7 +30,7 @@ class Watch:
         run_folder: Path,
         scratch: Path,
         log: EventWriter,
-        on_event: Callable[[Event], None],
+        on_event: Callable[[dict[str, Any]], None],
     ) -> None:
         self._spec, self._local_ranks, self._restarts_left = spec, local_ranks, restarts_left
         self._run_folder, self._scratch, self._log, self._on_event = run_folder, scratch, log, on_event
@@ -67,7 +69,7 @@ class Watch:
         return ending
 
     def _check_ranks(self, agent_pid: int) -> list[Beat]:
-        """The ranks that are running."""
+        """Ends an attempt that has a dead or late rank, and gives the ranks that are running."""
         folder = self._scratch / BEATS_FOLDER
         living = {beat.pid: beat.alive(agent_pid) for beat in read_beats(folder)}
         beats, now = read_beats(folder), time.monotonic()  # read again, as one may have left in good order meanwhile
@@ -85,26 +87,29 @@ class Watch:
     def _give_up_attempt(self, ranks: list[Beat], how: str, culprits: list[int], agent_pid: int) -> None:
         if not (self._scratch / f"failed-{ranks[0].attempt}").exists():  # a rank of it that was slow to start
             (self._scratch / f"failed-{ranks[0].attempt}").touch()
-            self._note("detected", how=how, ranks=sorted(culprits))
+            self._note(Detected(how, sorted(culprits)))
             self._failures += 1
         for beat in ranks:  # the agent would wait 30 s for a rank that is stopped
             beat.send(signal.SIGKILL, agent_pid)
             beat.path.unlink()
         if self._failures > self._restarts_left and not (self._scratch / STOP_FILE).exists():
-            self._note("gave_up")
+            self._note(GaveUp())
             self._hopeless = True
 
     def _read_events(self) -> None:
         if self._meter:
-            self._note("energy", joules=self._meter.joules(), gpus=self._local_ranks)
-        for event in self._reader.new_events():
-            self._over |= event["kind"] in ("finished", "diverged")
-            self._hopeless |= event["kind"] == "gave_up" or (event["kind"] == "failure" and event["failure"]["certain"])
-            self._on_event(event)
+            self._note(EnergyRead(self._meter.joules(), self._local_ranks))
+        for line in self._reader.new_events():
+            match decode(line, among=(Finished, Diverged, GaveUp, Failed)):
+                case Finished() | Diverged():
+                    self._over = True
+                case GaveUp() | Failed({"certain": True}):
+                    self._hopeless = True
+            self._on_event(line)
 
-    def _note(self, kind: str, **fields: Any) -> None:
+    def _note(self, event: Event) -> None:
         with contextlib.suppress(OSError):  # on a full disk the job must still end with its accounts
-            self._log.send(kind, **fields)
+            event.send(self._log)
 
     def _end(self, agent: "subprocess.Popen[bytes]") -> None:
         ranks = [beat.pid for beat in read_beats(self._scratch / BEATS_FOLDER) if beat.alive(agent.pid)]

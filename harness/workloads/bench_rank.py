@@ -1,5 +1,7 @@
-"""One rank of `harness doctor --bench`."""
+"""One rank of the system benchmark."""
 
+from harness.workloads.events import RatesMeasured, SystemFound
+from harness.workloads.inputs import Inputs
 import os
 
 from harness.config.spec import Spec
@@ -12,6 +14,11 @@ from harness.workloads.group import Group
 from harness.workloads.rank import _identity, describe_software
 
 
+def enter(spec: Spec, inputs: Inputs, group: Group, channel: Channel, started: float) -> None:
+    """Takes what every rank's entry point is given, though it reads no input and times no set-up."""
+    run_bench_rank(spec, group, channel)
+
+
 def run_bench_rank(spec: Spec, group: Group, channel: Channel) -> None:
     device = open_device(spec.device, int(os.environ["LOCAL_RANK"]))
     gpu = open_gpu(device.uuid) if device.uuid else Missing("a CPU run has no GPU to read")
@@ -20,8 +27,8 @@ def run_bench_rank(spec: Spec, group: Group, channel: Channel) -> None:
     group.connect(device)
     identities = group.gather(identity)
     if group.rank == 0:
-        channel.send("system", system=describe_software(gpu) | {"ranks": identities})
+        SystemFound(describe_software(gpu) | {"ranks": identities}).send(channel)
     rates = group.gather(Probes(device, group.rank, [rank["host"] for rank in identities]).measure())
     if group.rank == 0:
-        channel.send("rates", rates=rates)
+        RatesMeasured(rates).send(channel)
     group.close()

@@ -1,5 +1,6 @@
 """Joins the ranks of a job, and carries the first failure among them to rank 0."""
 
+from harness.workloads.events import Failure
 import contextlib
 import json
 import os
@@ -22,7 +23,7 @@ _POLL_S, _DELIVERY_S, _CLOSING_S = 0.5, 3.0, 8.0
 class Group:
     """Under a launcher only rank 0's supervisor stores the result, and it sees no other rank's output or exit."""
 
-    def __init__(self, on_failure_elsewhere: Callable[[dict[str, Any]], None]) -> None:
+    def __init__(self, on_failure_elsewhere: Callable[[Failure], None]) -> None:
         self.rank, self.size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
         self._store: dist.Store | None = None
         self._relays = self.size > 1 and RENDEZVOUS_FILE not in os.environ
@@ -54,7 +55,7 @@ class Group:
             dist.all_gather_object(values, value)
         return values
 
-    def announce(self, failure: dict[str, Any]) -> None:
+    def announce(self, failure: Failure) -> None:
         """Tell rank 0, and give it a moment, because a launcher stops every rank as soon as this one exits."""
         if self._relays and self._store is not None and self.rank != 0:
             with contextlib.suppress(RuntimeError):
@@ -69,7 +70,7 @@ class Group:
             closing.join(_CLOSING_S)
 
 
-def _await_failure(store: dist.Store, report: Callable[[dict[str, Any]], None]) -> None:
+def _await_failure(store: dist.Store, report: Callable[[Failure], None]) -> None:
     with contextlib.suppress(RuntimeError):  # the store closes when the job ends
         while not store.check([_FAILURE]):
             time.sleep(_POLL_S)

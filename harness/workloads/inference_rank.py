@@ -1,5 +1,6 @@
 """One rank of an in-process inference run."""
 
+from harness.workloads.events import Answer, Answered
 import signal
 import time
 from pathlib import Path
@@ -26,7 +27,7 @@ def run_inference_rank(spec: Spec, inputs: Inputs, group: Group, channel: Channe
     def on_answer(index: int, timing: Timing, tokens: list[int]) -> None:
         if group.rank == 0:  # kept until the window has closed, as writing them out would hold up the next pass
             answers.append((index, timing, tokens))
-            channel.send("answered", count=len(answers))
+            Answered(len(answers)).send(channel)
 
     loop = Serving(spec, engine, sequences(spec, inputs, spec.infer.input_len), gpu, on_answer)
     signal.signal(signal.SIGTERM, lambda *_: loop.stop_requested.set())
@@ -34,7 +35,7 @@ def run_inference_rank(spec: Spec, inputs: Inputs, group: Group, channel: Channe
     prompts = sequences(spec, inputs, spec.infer.input_len)
     for index, timing, tokens in sorted(answers, key=lambda answer: answer[0]):
         prompt = prompts.sequence(index)[:-1].tolist() if index < _PROMPTS_KEPT else None
-        channel.send("answer", timing=vars(timing), tokens=tokens, prompt=prompt)
+        Answer(timing, tokens, prompt).send(channel)
     observed, method = loop.inspect(Path(inputs.trace_path) if inputs.trace_path and group.rank == 0 else None)
     method["window_started_unix_s"] = loop.window_started_unix_s
     engine.release_graphs()

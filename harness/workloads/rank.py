@@ -1,5 +1,6 @@
 """One rank's work, from opening its device to sending the job's report."""
 
+from harness.workloads.events import Reported, StepTaken, SystemFound
 import dataclasses
 import os
 import platform
@@ -43,7 +44,7 @@ def run_rank(spec: Spec, inputs: Inputs, group: Group, channel: Sender, started:
 
     def on_step(step: Step) -> None:
         if leads:
-            channel.send("step", step=vars(step))
+            StepTaken(step).send(channel)
 
     loop = Pretraining(spec, device, trainer, loader, gpu, on_step)
     signal.signal(signal.SIGTERM, lambda *_: loop.stop_requested.set())
@@ -59,7 +60,7 @@ def join_job(spec: Spec, group: Group, channel: Sender) -> tuple[Device, NvmlGpu
     gpu = open_gpu(device.uuid) if device.uuid else Missing("a CPU run has no GPU to read")
     rehearsed = {"stand_ins": install_stand_ins(spec)} if device.uuid and on_null_gpu() else {}
     if group.rank == 0:
-        channel.send("system", system=describe_software(gpu) | rehearsed | {"ranks": [_identity(0, device, gpu)]})
+        SystemFound(describe_software(gpu) | rehearsed | {"ranks": [_identity(0, device, gpu)]}).send(channel)
     # Megatron makes thousands of groups, and a bound one would also serialize an interleaved pipeline's sends.
     group.connect(device, bind_device=spec.backend.name != "megatron")
     if domain_ranks := hybridep_domain_ranks(spec):
@@ -79,12 +80,12 @@ def send_report(
     step_times_s: Sequence[float] = (),
     local_work_s: Sequence[float] = (),
 ) -> None:
-    """Every rank's last act."""
+    """Gathers every rank's measurements, sends them from rank 0 and closes the group."""
     times_s = list(step_times_s), list(local_work_s)
     report = RankReport(_identity(group.rank, device, gpu), *times_s, *split_missing(readings), telemetry.samples)
-    reports = group.gather(dataclasses.asdict(report))
+    reports = group.gather(report)
     if group.rank == 0:
-        channel.send("report", ranks=reports, method=method)
+        Reported(reports, method).send(channel)
     group.close()
 
 

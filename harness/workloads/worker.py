@@ -1,5 +1,8 @@
 """The entry point of a rank process: `python -m harness.workloads.worker JOB_FILE`."""
 
+from harness.workloads.events import Failed, Failure
+from harness.workloads.table import workload_of
+from harness.config.workloads import with_bench_flag
 import json
 import os
 import sys
@@ -20,37 +23,32 @@ from harness.workloads.inputs import Inputs
 
 def main(job_file: str) -> int:
     started, channel = time.perf_counter(), Channel()  # before torch, which takes seconds to load
-    from harness.workloads.bench_rank import run_bench_rank
     from harness.workloads.group import Group
-    from harness.workloads.inference_rank import run_inference_rank
-    from harness.workloads.rank import run_rank
 
-    def on_failure_elsewhere(failure: dict[str, Any]) -> None:
-        channel.send("failure", failure=failure)
+    def on_failure_elsewhere(failure: Failure) -> None:
+        Failed(failure).send(channel)
         # srun stops no task for another's sake unless told to, and this rank may be waiting in a collective.
         threading.Timer(FAILURE_GRACE_S, os._exit, [1]).start()
 
     job = json.loads(Path(job_file).read_text())
     group = None
     try:
-        spec = from_dict(Spec, job["spec"])
+        spec = with_bench_flag(from_dict(Spec, job["spec"]), job.get("bench", False))
+        enter = workload_of(spec.to_dict()).load_entry()
         bind_if_asked(spec)
         group = Group(on_failure_elsewhere)
-        if job[BENCH]:
-            run_bench_rank(spec, group, channel)
-        else:
-            (run_inference_rank if spec.serves else run_rank)(spec, Inputs(**job["inputs"]), group, channel, started)
+        enter(spec, Inputs(**job["inputs"]), group, channel, started)
     except Exception as error:
         failure = describe_failure(error)
-        channel.send("failure", failure=failure)
+        Failed(failure).send(channel)
         if group is not None:
             group.announce(failure)
         return 1
     return 0
 
 
-def describe_failure(error: Exception) -> dict[str, Any]:
-    """Call it while the error is being handled. A `certain` failure would happen again after a restart."""
+def describe_failure(error: Exception) -> Failure:
+    """Describes the error that is being handled, and prints its traceback unless its message explains it."""
     from harness.measure.device import is_out_of_memory
 
     explained, out_of_memory = isinstance(error, InputError), is_out_of_memory(error)

@@ -9,7 +9,7 @@ from harness.measure.monitor import GPU_READINGS
 from harness.measure.report import RankReport, Step
 from harness.metrics.latency import Timing
 from harness.results.record import Result
-from harness.workloads.outcomes.base import Outcome
+from harness.workloads.outcomes.training import TrainingOutcome
 from harness.workloads.outcomes.goodput import GoodputOutcome
 from harness.workloads.outcomes.inference import InferenceOutcome
 from tests.support.specs import spec
@@ -33,7 +33,7 @@ def report(rank, times=STEADY, local_work_s=0.1, gpu="NVIDIA H100 80GB HBM3", mi
 def finish(*ranks, loss=FIRST_LOSS):
     result = Result.begin(JOB.to_dict())
     steps = [Step(number + 1, time_s, loss, 1.0) for number, time_s in enumerate(ranks[0].step_times_s)]
-    Outcome(JOB, steps, list(ranks)).complete(result, Ending())
+    TrainingOutcome(JOB, list(ranks), steps=steps).complete(result, Ending())
     return result
 
 
@@ -142,6 +142,6 @@ def test_interrupted_inference_is_partial(finished, stop_signal):
 
 @pytest.mark.parametrize(("kernel", "flags"), [("torch", ["plain_delta_rule"]), ("fla", [])])
 def test_the_slow_delta_rule_is_flagged_on_a_gpu(kernel, flags):
-    outcome = Outcome(JOB, method={"delta_rule_kernel": kernel})
+    outcome = TrainingOutcome(JOB, method={"delta_rule_kernel": kernel})
     outcome.complete(result := Result.begin(JOB.to_dict()), Ending())
     assert result.flags == flags

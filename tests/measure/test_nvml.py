@@ -14,7 +14,8 @@ from harness.metrics.readings import Missing
 from harness.results.record import Result
 from harness.workloads import rank
 from harness.workloads.inputs import Inputs
-from harness.workloads.outcomes.base import Outcome
+from harness.workloads.outcomes.training import TrainingOutcome
+from harness.workloads.events import decode
 from tests.support.specs import spec
 
 IDLE, TROUBLED, BUSY, NO_COUNTER, MODULE_ONLY, SLICE, SLICED_CARD, BRIEFLY_HOT, GRACE = CASES = range(9)
@@ -86,10 +87,10 @@ def test_a_whole_run_on_a_troubled_gpu(readings, monkeypatch):  # Zeus 181
 
     class ToOutcome:
         def send(self, kind, **fields):
-            outcome.take({"kind": kind, **fields})
+            outcome.take(decode({"kind": kind, **fields}))
 
     device, job = SlowDevice(), spec("train.steps=7 train.warmup=2 train.seq_len=16")
-    device.uuid, outcome, result = uuid(TROUBLED), Outcome(job), Result.begin(job.to_dict())
+    device.uuid, outcome, result = uuid(TROUBLED), TrainingOutcome(job), Result.begin(job.to_dict())
     for name, value in {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "1"}.items():
         monkeypatch.setenv(name, value)
     monkeypatch.setattr(rank, "open_device", lambda *_: device)

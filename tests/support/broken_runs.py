@@ -1,5 +1,6 @@
 """A rank's real work on weights that were spoilt. Run under torchrun, the last rank's loss kernel gives 0."""
 
+from harness.workloads.events import decode
 import json
 import os
 import sys
@@ -32,15 +33,18 @@ class ScaledWeights(RandomWeights):
 
 def outcome_of(spec, prefix="", factor=1.0):
     """With the weights whose names start so multiplied by the factor."""
-    outcome = new_outcome(spec, bench=False)
-    channel = SimpleNamespace(send=lambda kind, **fields: outcome.take(json.loads(json.dumps({"kind": kind} | fields))))
+    outcome = new_outcome(spec)
+
+    def send(kind, **fields):
+        outcome.take(decode(json.loads(json.dumps({"kind": kind} | fields))))
+
     module, work = (inference_rank, inference_rank.run_inference_rank) if spec.serves else (rank, rank.run_rank)
     with (
         patch.dict(os.environ, {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "1"} | dict(os.environ)),
         patch.object(module, "starting_weights", lambda *_: ScaledWeights(spec, prefix, factor)),
         patch("signal.signal"),
     ):
-        work(spec, Inputs(), rank.Group(print), channel, time.perf_counter())
+        work(spec, Inputs(), rank.Group(print), SimpleNamespace(send=send), time.perf_counter())
     return outcome
 
 

@@ -6,7 +6,7 @@ from harness.config.compose import compose_spec
 from harness.config.errors import InputError
 from harness.launch import slurm
 from harness.results.store import Store
-from harness.session.job import begin_result, note_fault
+from harness.session.storing import begin_result, note_fault
 from harness.session.submission import Submission, job_document, settle, settle_store, submit
 
 
@@ -18,12 +18,12 @@ def spec():
 @pytest.fixture
 def job(spec, store, monkeypatch):
     monkeypatch.setattr(slurm, "submit", lambda *_: "7")
-    submit(Store(), "run", job_document(spec, bench=False), "")
+    submit(Store(), "run", job_document(spec), "")
     return Submission.open(store / "run")
 
 
 def store_result(job, status, error=None):
-    result = begin_result(job.spec, False, "run")
+    result = begin_result(job.spec, "run")
     result.status, result.error, result.metrics = status, error, {"losses": [1.0]}
     result.system = {"host": "n1"}
     job.folder.publish(result)
@@ -48,7 +48,7 @@ def test_another_ranks_fault_is_the_reason_when_rank_0_was_killed(job):
 def test_a_finished_run_is_never_replaced(job):
     store_result(job, "ok")
     settle(job, "7", "NODE_FAIL")
-    job.folder.publish(begin_result(job.spec, False), replace=False)
+    job.folder.publish(begin_result(job.spec), replace=False)
     assert (Store().find("run").status, Store().find("run").metrics) == ("ok", {"losses": [1.0]})
 
 
@@ -68,7 +68,7 @@ def test_a_reader_stores_a_result_only_for_a_job_that_slurm_says_is_over(job, mo
 
 
 def test_a_setting_that_this_version_would_drop_is_refused(job):
-    document = job_document(job.spec, bench=False)
+    document = job_document(job.spec)
     document["config"]["train"]["from_a_later_version"] = 1
     job.folder.write("job.json", json.dumps(document))
     with pytest.raises(InputError, match="one version"):

@@ -39,7 +39,7 @@ def manifests(spec: Spec, cluster: Cluster, job: dict[str, Any], folder: PurePos
     queued = metadata | {"labels": labels | stated({QUEUE_LABEL: cluster.queue})}
     waiting = {"suspend": True} if cluster.queue else {}  # until Kueue admits it
     claimed = add_claims(template["spec"], spec, cluster, allocation, metadata)
-    indexed = _indexed_job(spec, time_limit_min(spec, cluster, job.get("bench", False)), allocation, template)
+    indexed = _indexed_job(spec, time_limit_min(spec, cluster), allocation, template)
     if cluster.kind == "jobset":
         jobset = waiting | _jobset(spec, indexed)
         return [

@@ -1,5 +1,7 @@
-"""From a Spec to a stored rehearsal. This side never loads torch."""
+"""Rehearses the job of a Spec, and stores its Result."""
 
+from harness.workloads.events import Doing, Rehearsed, SystemFound, decode
+from harness.session.storing import save_result
 import contextlib
 import dataclasses
 import json
@@ -23,7 +25,7 @@ from harness.launch.ranks import supervise
 from harness.measure.system import describe_host
 from harness.results.record import Result
 from harness.results.store import LOG_FILE, Store
-from harness.session.job import new_outcome, save_result, scratch_folder
+from harness.session.job import new_outcome, scratch_folder
 from harness.session.rehearsal.record import record_rehearsal
 from harness.workloads.inputs import prepare_inputs
 from harness.workloads.outcomes.base import Outcome
@@ -44,20 +46,20 @@ class _Heard:
     """What the ranks have sent."""
 
     log_path: Path
-    tell: Callable[[str], None]
+    tell: Callable[[str], object]
     reports: dict[int, dict[str, Any]] = field(default_factory=dict)
     last_output: dict[int, str] = field(default_factory=dict)
     system: dict[str, Any] = field(default_factory=dict)
     stand_ins: dict[str, str] = field(default_factory=dict)
 
-    def event(self, event: dict[str, Any]) -> None:
-        match event["kind"]:
-            case "doing":
-                self.tell(f"rank {event['rank']}: {event['doing']}")
-            case "system":
-                self.system, self.stand_ins = event["system"], event["stand_ins"]
-            case "rehearsed":
-                self.reports[event["rank"]] = event["report"]
+    def event(self, line: dict[str, Any]) -> None:
+        match decode(line):
+            case Doing(rank, doing):
+                self.tell(f"rank {rank}: {doing}")
+            case SystemFound(system):
+                self.stand_ins, self.system = system.pop("stand_ins"), system
+            case Rehearsed(rank, report):
+                self.reports[rank] = report
 
     def output(self, rank: int, line: str) -> None:
         self.last_output[rank] = line[:400]
@@ -65,7 +67,7 @@ class _Heard:
             log.write(f"[rank {rank}] {line}\n")
 
 
-def rehearse_job(spec: Spec, asked: Rehearsal, store: Store, tell: Callable[[str], None]) -> Result:
+def rehearse_job(spec: Spec, asked: Rehearsal, store: Store, tell: Callable[[str], object]) -> Result:
     """Bad input, or a machine that cannot rehearse, raises InputError before anything is stored."""
     check_rehearsable(spec)
     ranks, micro_batches = chosen_ranks(spec, asked), chosen_micro_batches(spec, asked)
@@ -81,7 +83,7 @@ def rehearse_job(spec: Spec, asked: Rehearsal, store: Store, tell: Callable[[str
         heard = _Heard(folder.path / LOG_FILE, tell)
         stop_signal = _run_ranks(ranks, job_file, environment, heard)
 
-    outcome = new_outcome(spec, bench=False)
+    outcome = new_outcome(spec)
     reports = [_described(spec, rank, heard.reports[rank], outcome) for rank in ranks if rank in heard.reports]
     if broken := [report for report in reports if report["status"] != "ok"]:
         first = min(broken, key=lambda report: report["status"] != "oom")

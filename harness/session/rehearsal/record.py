@@ -1,5 +1,6 @@
 """A Result that holds only what the null GPU can show: whether the job starts, its memory, its kernels and launches."""
 
+from harness.workloads.table import workload_of
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,11 +12,6 @@ from harness.results.flags import Flag
 from harness.results.record import REHEARSED, Result
 
 _OF_THE_FULLEST_RANK = ("peak_memory_bytes", "peak_reserved_bytes", "launches_per_step")
-_NEVER_SHOWN = {
-    "pretrain": ("step_time_s", "tokens_per_s", "tokens_per_s_per_gpu", "mfu", "losses"),
-    "goodput": ("step_time_s", "tokens_per_s", "tokens_per_s_per_gpu", "mfu", "losses", "goodput"),
-    "inference": ("output_tokens_per_s", "ttft_ms", "tpot_ms", "e2e_ms"),
-}
 _NOT_SHOWN = (
     "numerics: no kernel ran",
     "speed and power",
@@ -37,7 +33,7 @@ def record_rehearsal(
         for name in (*_OF_THE_FULLEST_RANK, "quantized_gemms"):
             values = [rank[name] for rank in ranks if rank.get(name) is not None]
             metrics[name] = max(values) if values else Missing("they were not counted")
-    never = (*_NEVER_SHOWN.get(result.workload, ()), "power_w", "energy_j")
+    never = (*workload_of(result.config).headline, "power_w", "energy_j")
     result.record(metrics | dict.fromkeys(never, Missing("no kernel runs in a rehearsal")))
 
     kernels = {name: value for rank in ranks for name, value in rank.get("method", {}).items() if value is not None}

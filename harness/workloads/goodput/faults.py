@@ -1,5 +1,6 @@
 """Makes the job's faults happen. A rank only ever signals itself, and a marker file keeps each from firing twice."""
 
+from harness.workloads.goodput.events import FaultStruck
 import contextlib
 import itertools
 import os
@@ -82,7 +83,6 @@ class Faults:
     def _record(self, index: int, count: int) -> bool:
         with contextlib.suppress(FileExistsError):
             (self._folder / f"{index}-{count}").touch(exist_ok=False)
-            fields = {"fault": self._faults[index].kind, "index": index, "rank": self._rank, "step": self._step}
-            self._log.send("fault", **fields, steps=self._spec.slow.steps)
+            FaultStruck(self._faults[index].kind, index, self._rank, self._step, self._spec.slow.steps).send(self._log)
             return True
         return False

@@ -1,5 +1,7 @@
 """One attempt of one rank: restore, then the pretraining loop with saves and faults between its steps."""
 
+from harness.workloads.events import Reported
+from harness.workloads.goodput import events
 import functools
 import json
 import threading
@@ -26,13 +28,13 @@ from harness.workloads.rank import join_job, send_report, sequences, starting_we
 
 
 class _Leader:
-    """Rank 0's account of the attempt. On the other ranks it says nothing."""
+    """Writes rank 0's events to the log, and drops those of the other ranks."""
 
     def __init__(self, rank: int, log: EventWriter, run_folder: Path) -> None:
         self._leads, self._log, self._run_folder = rank == 0, log, run_folder
 
     def send(self, kind: str, **fields: Any) -> None:
-        if kind == "report":  # too large for a line that every node reads
+        if kind == Reported.kind:  # too large for a line that every node reads
             write_whole(self._run_folder / REPORT_FILE, json.dumps({"kind": kind, **fields}))
         elif self._leads:
             self._log.send(kind, **fields)
@@ -56,13 +58,13 @@ def run_attempt(
     trainer = make_trainer(spec, device, starting_weights(spec, inputs))
 
     def on_saved(step: int, tier: str, size: int) -> None:
-        leader.send("saved", step=step, tier=tier, bytes=size)
+        events.Saved(step, tier, size).send(leader)
 
     checkpoints = Checkpoints(spec, trainer, run_folder, on_saved, faults.during_save)
     first_start = group.gather(_first_start(run_folder) if group.rank == 0 else None)[0]
     readings: Readings = {"setup_s": time.perf_counter() - started}
     with measured_window(spec, device, gpu) as window:
-        leader.send("ready")
+        events.Ready().send(leader)
         restored = checkpoints.restore()
         if restored.step >= spec.train.steps and restored.tier == "resume":
             raise InputError(f"checkpoint.resume is at step {restored.step}. Raise train.steps above that.")
@@ -70,15 +72,14 @@ def run_attempt(
         loader = Loader(tokens, spec, trainer.data_rank, device.torch, first_step=restored.step)
         loop = Pretraining(spec, device, trainer, loader, gpu, lambda _: None)
         loop.stop_requested = preempted
-        unread = {"skipped": restored.skipped, "afresh": sorted(checkpoints.afresh)}
-        leader.send("restored", step=restored.step, tier=restored.tier, **unread)
+        events.Restored(restored.step, restored.tier, restored.skipped, sorted(checkpoints.afresh)).send(leader)
         faults.start_timers(job_age_s=time.time() - first_start)
         last = _train(spec, restored.step, loop, loader, checkpoints, faults, leader, heartbeat)
         faults.stop()
         ended = last == spec.train.steps or loop.diverged
         if group.rank == 0:  # a preempted attempt's report would pass for this one's, without the proof
             (run_folder / REPORT_FILE).unlink(missing_ok=True)
-        leader.send("diverged" if loop.diverged else "finished" if ended else "stopped")
+        (events.Diverged() if loop.diverged else events.Finished() if ended else events.Preempted()).send(leader)
 
     readings |= device.peak_memory() | window.telemetry.readings | {"compiled_in_window": False}
     readings["compile_s"] = compile_time_s() if spec.train.compile else Missing("train.compile is off")
@@ -107,12 +108,12 @@ def _train(
     def save(step: int, leaving: bool) -> None:
         renew = functools.partial(heartbeat.promise, limits.timeout_s)
         renew()
-        leader.send("save_began", step=step)
+        events.SaveBegan(step).send(leader)
         checkpoints.save(step, durable=leaving)
         if leaving:  # the save before, this one and its durable copy each get the whole timeout
             renew()
             checkpoints.wait(on_written=renew)
-        leader.send("save_ended", step=step, waited=leaving)
+        events.SaveEnded(step, waited=leaving).send(leader)
 
     if checkpoints.durable_step < done == spec.train.steps:  # a fault cut the last copy short, and no save follows
         save(done, leaving=True)
@@ -123,8 +124,13 @@ def _train(
         heartbeat.promise(limits.startup_timeout_s if number - first < max(spec.train.warmup, 1) else limits.timeout_s)
         compiled_s, waited_s, saving = compile_time_s(), loader.waited_s, checkpoints.busy
         overflowed, step = loop.overflowed_steps, loop.take_step_and_wait(number)
-        times = {"compile_s": compile_time_s() - compiled_s, "wait_s": loader.waited_s - waited_s}
-        leader.send("step", **vars(step) | times, saving=saving, overflowed=loop.overflowed_steps > overflowed)
+        events.StepLogged(
+            **vars(step),
+            compile_s=compile_time_s() - compiled_s,
+            wait_s=loader.waited_s - waited_s,
+            saving=saving,
+            overflowed=loop.overflowed_steps > overflowed,
+        ).send(leader)
         if loop.diverged:
             break
         leaving = loop.ended_early or number == spec.train.steps
@@ -137,4 +143,5 @@ def _train(
 
 
 def _first_start(run_folder: Path) -> float:
-    return next(event["at"] for event in EventReader(run_folder).new_events() if event["kind"] == "attempt")
+    lines = EventReader(run_folder).new_events()
+    return next(line["at"] for line in lines if line["kind"] == events.AttemptBegan.kind)

@@ -1,5 +1,8 @@
 """The entry point of a goodput rank, which the agent starts once for each attempt."""
 
+from harness.workloads.events import Failed
+from harness.workloads.goodput.events import AttemptBegan
+from harness.workloads.table import workload_of
 import json
 import os
 import signal
@@ -32,16 +35,16 @@ def main() -> int:
     log, heartbeat = EventWriter(run_folder, f"rank{rank}"), Heartbeat(scratch / BEATS_FOLDER, attempt, rank)
     heartbeat.promise(spec.heartbeat.startup_timeout_s)
     if rank == 0:
-        log.send("attempt")
+        AttemptBegan().send(log)
 
-    from harness.workloads.goodput.loop import run_attempt
     from harness.workloads.worker import bind_if_asked, describe_failure
 
+    run_attempt = workload_of(spec.to_dict()).load_entry()  # it loads torch, which takes seconds
     try:
         bind_if_asked(spec)
         ended = run_attempt(spec, Inputs(**job["inputs"]), run_folder, log, heartbeat, preempted, started)
     except Exception as error:
-        log.send("failure", failure=describe_failure(error))
+        Failed(describe_failure(error)).send(log)
         return 1
     heartbeat.leave()
     return 0 if ended or (scratch / STOP_FILE).exists() else EXIT_RESUMABLE

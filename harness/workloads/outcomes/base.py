@@ -1,5 +1,8 @@
 """Collects what the ranks send, and turns it into a Result however the job ended."""
 
+from harness.workloads.events import Event, Failed, Failure, Reported, Stopping, SystemFound
+from abc import ABC, abstractmethod
+from pathlib import Path
 import json
 import signal
 from collections.abc import Sequence
@@ -21,7 +24,6 @@ from harness.results.store import RunFolder
 
 NOT_COMPUTED = Missing("the arithmetic was wrong")
 _SHARES_OF_A_PEAK = ("mfu", "mfu_bf16", "memory_bandwidth_share")
-_STEP_COLUMNS = ("step", "warmup", "time_s", "loss", "grad_norm")
 _TELEMETRY_COLUMNS = (
     "rank", "time_s", "power_w", "module_power_w", "memory_used_bytes", "temperature_c", "sm_clock_mhz",
     "memory_clock_mhz", "throttle_reasons",
@@ -29,64 +31,53 @@ _TELEMETRY_COLUMNS = (
 
 
 @dataclass
-class Outcome:
+class Outcome(ABC):
+    """What every workload that has ranks shares: their reports, their failures and how the job ended."""
+
     spec: Spec
-    steps: list[Step] = field(default_factory=list)
     ranks: list[RankReport] = field(default_factory=list)
-    failures: list[dict[str, Any]] = field(default_factory=list)
+    failures: list[Failure] = field(default_factory=list)
     system: dict[str, Any] = field(default_factory=dict)
     method: dict[str, Any] = field(default_factory=dict)
     last_output: dict[int, str] = field(default_factory=dict)
     stopping: bool = False
+    run_folder: Path = field(default=Path(), kw_only=True)
     audits_arithmetic: bool = field(default=True, kw_only=True)  # False where no kernel is meant to run
 
-    def take(self, event: dict[str, Any]) -> None:
-        match event["kind"]:
-            case "step":
-                self.steps.append(Step(**event["step"]))
-            case "system":
-                self.system = event["system"]
-            case "stop":
+    def take(self, event: Event) -> None:
+        match event:
+            case SystemFound(system):
+                self.system = system
+            case Stopping():
                 self.stopping = True
-            case "failure" if not self.stopping:  # ranks that are told to stop break each other's connections
-                self.failures.append(event["failure"])
-            case "report":
-                self.ranks, self.method = [RankReport(**rank) for rank in event["ranks"]], event["method"]
-                self.system["ranks"] = [rank.identity for rank in self.ranks]
+            case Failed(failure) if not self.stopping:  # ranks that are told to stop break each other's connections
+                self.failures.append(failure)
+            case Reported(ranks, method):
+                self.ranks, self.method = ranks, method
+                self.system["ranks"] = [rank.identity for rank in ranks]
 
+    @abstractmethod
     def complete(self, result: Result, ending: Ending) -> None:
-        spec = self.spec
-        result.status, result.error = self._status(ending)
-        self._audit_arithmetic(result)
-        measured = self._record_training(result, training_metrics(spec, self.steps, self.ranks))
-        window_s = job_step_times(spec, self.steps, self.ranks)[spec.train.warmup :] if measured else []
-        result.flag(audit_run(spec, result.metrics, window_s, self.ranks))
-        result.method |= training_method(spec, len(window_s)) | self.method
-        attach_published(spec, result)
+        """Fills in the result's status, metrics, flags and method."""
 
+    @abstractmethod
     def write_series(self, folder: RunFolder) -> None:
-        times_s = job_step_times(self.spec, self.steps, self.ranks)
-        steps = [
-            without(vars(step), ["extreme_losses"])
-            | {"time_s": time_s, "warmup": int(step.step <= self.spec.train.warmup)}
-            for step, time_s in zip(self.steps, times_s, strict=True)
-        ]
-        folder.write_series("steps.csv", _STEP_COLUMNS, steps)
-        self._write_ranks(folder)
+        """Writes the files that go beside the result."""
 
+    @abstractmethod
     def progress(self) -> tuple[int, int, str]:
-        """How many of how many of what are done."""
-        return len(self.steps), self.spec.train.steps, "steps"
+        """Gives the work that is done, the work that was asked for, and their unit."""
 
+    @abstractmethod
     def oom_advice(self) -> str:
-        return _oom_advice(self.spec)
+        """Says what to change after a rank ran out of memory."""
 
+    @abstractmethod
     def arithmetic_fault(self) -> str | None:
-        """What shows that the run did not compute what it timed."""
-        return training_fault(self.spec, self.steps)
+        """Describes what shows that the run did not compute what it timed, if anything does."""
 
     def _audit_arithmetic(self, result: Result) -> bool:
-        """True if it was wrong. A run that has failed already keeps its own error."""
+        """Says whether it was wrong, and then fails the run. One that has failed already keeps its own error."""
         if not (seen := self.audits_arithmetic and self.arithmetic_fault()):
             return False
         result.flag([(Flag.BAD_ARITHMETIC, seen)])
@@ -95,7 +86,7 @@ class Outcome:
         return True
 
     def _record(self, result: Result, metrics: Readings) -> None:
-        """With the system, and the flags that any run of a model can raise."""
+        """Records the metrics with the system, and the flags that any run of a model can raise."""
         result.flag(audit_config(self.spec))
         if self.method.get("megatron_layers") == "local":
             result.flag([(Flag.LOCAL_LAYERS, "Megatron ran on its own layers, without Transformer Engine")])
@@ -107,28 +98,12 @@ class Outcome:
         result.record(metrics)
         result.system |= self.system
 
-    def _record_training(self, result: Result, metrics: Readings) -> bool:
-        """False for a broken run, whose speed must not be taken for a result."""
-        broken = result.status in ("failed", "oom")
-        why = NOT_COMPUTED if Flag.BAD_ARITHMETIC in result.flags else Missing("the run failed")
-        blank = dict.fromkeys((*RATES, "tokens_per_joule") if broken else (), why)
-        self._record(result, metrics | blank)
-        return not broken
-
     def _write_ranks(self, folder: RunFolder) -> None:
         ranks = [{name: value for name, value in vars(rank).items() if name != "telemetry"} for rank in self.ranks]
         folder.write_series("telemetry.csv", _TELEMETRY_COLUMNS, telemetry_rows(self.ranks))
         folder.write("ranks.json", json.dumps(ranks) + "\n")
 
     def _status(self, ending: Ending) -> tuple[str, str | None]:
-        for step in self.steps:
-            if not step.finite:
-                norm = "" if step.grad_norm is None else f", gradient norm {step.grad_norm:.4g}"
-                values = f"loss {step.loss:.4g}{norm}"
-                return (
-                    "failed",
-                    f"step {step.step} is not finite ({values}). Try a lower train.lr or a wider precision.",
-                )
         done, wanted, unit = self.progress()
         if self.ranks and done == wanted and not ending.stop_signal:
             return "ok", None
@@ -157,16 +132,3 @@ def telemetry_rows(ranks: Sequence[RankReport]) -> list[dict[str, Any]]:
         for rank in ranks
         for sample in rank.telemetry
     ]
-
-
-def _oom_advice(spec: Spec) -> str:
-    train = spec.train
-    options = {
-        f"train.micro_batch=1 (now {train.micro_batch})": train.micro_batch > 1,
-        "train.recompute=full": train.recompute != "full",
-        "parallel.fsdp=true parallel.replicas=1": spec.shards < spec.gpus and spec.backend.name != "megatron",
-        "a larger parallel.pp or parallel.tp": spec.backend.name == "megatron" and spec.gpus > 1,
-        f"a shorter train.seq_len (now {train.seq_len})": True,
-        "more GPUs": spec.device == "cuda",
-    }
-    return f"Try {', '.join(option for option, helps in options.items() if helps)} or fewer model.layers."

@@ -1,5 +1,6 @@
-"""Turns what the ranks of `harness doctor --bench` send into a Result."""
+"""Turns what the ranks of the system benchmark send into a Result."""
 
+from harness.workloads.events import Event, RatesMeasured
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,13 +20,13 @@ _MAX_NAMED = 8
 class BenchOutcome(Outcome):
     rates: list[dict[str, float]] = field(default_factory=list)
 
-    def take(self, event: dict[str, Any]) -> None:
-        if event["kind"] == "rates":
-            self.rates = event["rates"]
+    def take(self, event: Event) -> None:
+        if isinstance(event, RatesMeasured):
+            self.rates = event.rates
         super().take(event)
 
     def complete(self, result: Result, ending: Ending) -> None:
-        result.status, result.error = ("ok", None) if self.rates else self._why_unfinished(ending)
+        result.status, result.error = ("ok", None) if self.rates else self._status(ending)
         ranks, wrong = self._rated_ranks(), self._audit_arithmetic(result)
         result.record(bench_metrics(self.spec, [], NOT_COMPUTED) if wrong else bench_metrics(self.spec, ranks))
         result.flag(found for found in audit_config(self.spec) if found[0] in (Flag.CPU, Flag.UNKNOWN_GPU))
@@ -34,23 +35,21 @@ class BenchOutcome(Outcome):
             result.flag([(Flag.STRAGGLER, "; ".join(slow[:_MAX_NAMED]) + more)])
         result.flag(audit_kinds(ranks))
         if (share := result.metrics["matmul_share_of_peak"] or 0) > 1:
-            result.flag([(Flag.ABOVE_PEAK, f"matrix products ran at {share:.0%} of the peak")])
+            result.flag([(Flag.ABOVE_PEAK, f"GEMMs ran at {share:.0%} of the peak")])
         result.method |= bench_method(self.spec)
         result.system |= self.system
 
     def write_series(self, folder: RunFolder) -> None:
         """The result holds every rate."""
 
+    def progress(self) -> tuple[int, int, str]:
+        return len(self.rates), self.spec.gpus, "ranks were measured"
+
+    def oom_advice(self) -> str:
+        return "The benchmark needs 3 GiB: look for another process there."
+
     def arithmetic_fault(self) -> str | None:
         return bench_fault(self._rated_ranks())
 
     def _rated_ranks(self) -> list[Rank]:
         return [identity | rates for identity, rates in zip(self.system.get("ranks", ()), self.rates, strict=False)]
-
-    def _why_unfinished(self, ending: Ending) -> tuple[str, str | None]:
-        """As for training, less the talk of steps and batches."""
-        status, error = self._status(ending)
-        if status == "oom":
-            rank = next(failure["rank"] for failure in self.failures if failure["status"] == "oom")
-            return status, f"rank {rank} ran out of memory. The benchmark needs 3 GiB: look for another process there."
-        return status, f"stopped by {ending.stop_signal or 'SIGTERM to a rank'}." if status == "interrupted" else error

@@ -1,5 +1,6 @@
 """Turns what the ranks of an in-process inference run send into a Result."""
 
+from harness.workloads.events import Answer, Event
 import hashlib
 import json
 from dataclasses import dataclass, field
@@ -30,12 +31,12 @@ class InferenceOutcome(Outcome):
     samples: list[dict[str, list[int]]] = field(default_factory=list)
     digest: Any = field(default_factory=hashlib.sha256)
 
-    def take(self, event: dict[str, Any]) -> None:
-        if event["kind"] == "answer":
-            self.timings.append(Timing(**event["timing"]))
-            self.digest.update(json.dumps(event["tokens"]).encode())
-            if event["prompt"]:
-                self.samples.append({"prompt": event["prompt"], "output": event["tokens"]})
+    def take(self, event: Event) -> None:
+        if isinstance(event, Answer):
+            self.timings.append(event.timing)
+            self.digest.update(json.dumps(event.tokens).encode())
+            if event.prompt:
+                self.samples.append({"prompt": event.prompt, "output": event.tokens})
         super().take(event)
 
     def complete(self, result: Result, ending: Ending) -> None:

@@ -1,5 +1,6 @@
 """The entry point of a rehearsed rank: `python -m harness.workloads.rehearsal.worker JOB_FILE`."""
 
+from harness.workloads.events import Doing, Rehearsed, SystemFound
 import gc
 import json
 import os
@@ -31,7 +32,7 @@ def main(job_file: str) -> None:
     from harness.workloads.rehearsal.rank import memory_readings, rehearse_serving, rehearse_training
 
     def tell(doing: str) -> None:
-        channel.send("doing", rank=rank, doing=doing)
+        Doing(rank, doing).send(channel)
 
     job = json.loads(Path(job_file).read_text())
     spec, inputs, device = from_dict(Spec, job["spec"]), Inputs(**job["inputs"]), None
@@ -39,7 +40,7 @@ def main(job_file: str) -> None:
     try:
         tell("building the model")
         device = open_device(spec.device, 0)
-        channel.send("system", system=describe_software(Missing("no NVML")), stand_ins=install_stand_ins(spec))
+        SystemFound(describe_software(Missing("no NVML")) | {"stand_ins": install_stand_ins(spec)}).send(channel)
         gc.freeze()  # or each collection walks all that was imported
         join_alone(rank, spec.gpus)
         torch.manual_seed(spec.seed + rank)
@@ -55,7 +56,7 @@ def main(job_file: str) -> None:
             report |= {"status": "failed", "error": f"this host, not the GPU, ran out of memory: {report['error']}"}
         report |= memory_readings(device) if device else {}
     host_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-    channel.send("rehearsed", rank=rank, report=report | {"host_memory_bytes": host_bytes})
+    Rehearsed(rank, report | {"host_memory_bytes": host_bytes}).send(channel)
 
 
 if __name__ == "__main__":

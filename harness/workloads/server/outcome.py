@@ -1,5 +1,11 @@
 """Turns a Measurement into a Result, however it ended."""
 
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from harness.launch.ranks import Ending
+from harness.results.store import LOG_FILE, RunFolder
+from harness.workloads.request_series import write_requests
 from collections import Counter
 from typing import Any
 
@@ -10,6 +16,22 @@ from harness.results.flags import Flag
 from harness.results.record import Result
 from harness.workloads.server.audit import audit_answers, audit_client
 from harness.workloads.server.measurement import Measurement
+
+
+@dataclass
+class ServerOutcome:
+    run: Measurement
+    log: list[str]
+    timings: list[Timing] = field(default_factory=list)
+
+    def complete(self, result: Result, ending: Ending) -> None:
+        self.timings = complete(result, self.run, ending.stop_signal)
+
+    def write_series(self, folder: RunFolder) -> None:
+        folder.write(LOG_FILE, "".join(f"{line}\n" for line in self.log))
+        write_requests(folder, _from_zero(self.timings))
+        if samples := self.run.gpus.samples():
+            folder.write_series("telemetry.csv", list(samples[0]), samples)
 
 
 def complete(result: Result, run: Measurement, stop_signal: str | None) -> list[Timing]:
@@ -87,3 +109,17 @@ def _status(run: Measurement, result: Result, stop_signal: str | None) -> tuple[
         ((cause, count),) = Counter(result.metrics["failures"]).most_common(1)
         return "failed", f"all {asked} requests failed, {count} as {cause}: {result.method['failure_messages'][cause]}"
     return "ok", None
+
+
+def _from_zero(timings: Sequence[Timing]) -> list[Timing]:
+    """Counts the times from the start of the window."""
+    zero_s = min((timing.sent_s - timing.held_s for timing in timings), default=0.0)
+    return [
+        dataclasses.replace(
+            timing,
+            sent_s=timing.sent_s - zero_s,
+            due_s=None if timing.due_s is None else timing.due_s - zero_s,
+            chunks_s=[at_s - zero_s for at_s in (*timing.chunks_s[:1], *timing.chunks_s[1:][-1:])],
+        )
+        for timing in timings
+    ]
