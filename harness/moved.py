@@ -19,7 +19,12 @@ MOVED: dict[str, tuple[str, ...]] = {
     "harness.workloads.inference_outcome": ("harness.compat.outcomes", "harness.workloads.outcomes.inference"),
     "harness.workloads.outcome": ("harness.compat.outcomes", "harness.workloads.outcomes.base"),
     "harness.workloads.server.job": ("harness.session.server",),
-    "harness.workloads.session": ("harness.compat.session", "harness.session.job", "harness.session.storing", "harness.session.progress"),
+    "harness.workloads.session": (
+        "harness.compat.session",
+        "harness.session.job",
+        "harness.session.storing",
+        "harness.session.progress",
+    ),
     "harness.workloads.submission": ("harness.compat.session", "harness.session.submission"),
 }
 

@@ -1,11 +1,12 @@
 """Arguments that several commands share."""
 
 import argparse
-import contextlib
 import os.path
 import re
 from collections.abc import Sequence
 
+from harness.api import stores
+from harness.api.stores import find_run as find_run
 from harness.cli.garbage import kept_to_the_end
 from harness.cli.output import note
 from harness.config.errors import InputError
@@ -13,7 +14,7 @@ from harness.results.fields import is_detail
 from harness.results.query import is_filter, key_filtered_by, ordered, select, why_none_match
 from harness.results.record import Result
 from harness.results.redaction import without_secrets
-from harness.results.store import SUBMITTED, Store
+from harness.results.store import Store
 
 BY_TIME = "started_at"
 RUN_HELP = "a run's id or a unique part of it, `latest`, or the path of its folder or result.json"
@@ -24,7 +25,6 @@ _OVERRIDES_HELP = """Hydra overrides, such as:
   train.steps=50 train.seq_len=4096 train.global_batch=64 train.recompute=full
   env.NCCL_DEBUG=INFO profile.steps=2 store=DIR label=TEXT
 `--cfg job` prints the job's keys."""
-_MAX_PROBLEMS_SHOWN = 5
 _OVERRIDE = re.compile(r"\+*[\w.]+=|~[\w.]+(=|$)")
 
 
@@ -56,15 +56,7 @@ def add_selection_arguments(parser: argparse.ArgumentParser) -> None:
 
 def store_and_words(arguments: argparse.Namespace) -> tuple[Store, list[str]]:
     """The store, named in either way and up to date with Slurm, and the other words."""
-    named = [word.removeprefix("store=") for word in arguments.words if word.startswith("store=")]
-    others = [word for word in arguments.words if not word.startswith("store=")]
-    store = Store(_unquoted(named[-1]) if named else arguments.store)
-    with contextlib.suppress(OSError):
-        if any((store.root / SUBMITTED).iterdir()):
-            from harness.session.submission import settle_store  # most stores never need it, and it is slow to load
-
-            settle_store(store)
-    return store, others
+    return stores.store_and_words(arguments.words, arguments.store)
 
 
 def name_and_overrides(first: str, others: Sequence[str]) -> tuple[str, list[str]]:
@@ -84,22 +76,9 @@ def counted(words: Sequence[str], count: int) -> Sequence[str]:
     return words
 
 
-def find_run(store: Store, word: str) -> Result:
-    if not word.startswith("published-"):
-        return store.find(word)
-    from harness.results.reference import find_published  # it loads Hydra
-
-    return find_published(word)
-
-
 def stored_runs(store: Store, brief: bool = False) -> list[Result]:
     with kept_to_the_end():
-        listing = store.list(brief)
-    for problem in listing.problems[:_MAX_PROBLEMS_SHOWN]:
-        note(f"skipped {problem}")
-    if len(listing.problems) > _MAX_PROBLEMS_SHOWN:
-        note(f"skipped {len(listing.problems) - _MAX_PROBLEMS_SHOWN} more")
-    return listing.results
+        return stores.stored_runs(store, note, brief)
 
 
 def selected_runs(arguments: argparse.Namespace, brief: bool = False) -> list[Result]:
@@ -126,8 +105,3 @@ def runs_to_share(arguments: argparse.Namespace) -> list[Result]:
     if holders:
         note(f"left out what looks like a secret in {len(holders)} run(s), such as {holders[0]}. The store has it")
     return results
-
-
-def _unquoted(text: str) -> str:
-    """A path may come in the quotes that Hydra would want."""
-    return text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" else text

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
+from harness.api.comparing import left_out_text
 from harness.cli.output import print_pairs, print_table, write
 from harness.estimate.capacity import GIB
 from harness.metrics.change import Change
 from harness.metrics.readings import Missing
 from harness.results.compare import Comparison, describe_speed
 from harness.results.gate import Verdict
-from harness.results.pairing import LeftOut, Pair, Pairing
+from harness.results.pairing import Pair, Pairing
 from harness.results.query import value_of
 from harness.results.record import Result
 from harness.results.table import UNKNOWN, job_title, number, printable, text
@@ -49,10 +50,6 @@ def print_pairing(pairing: Pairing, verdicts: Sequence[Verdict | Missing | None]
     for title, left_out in (("failed", pairing.failed), ("no partner", pairing.unpartnered)):
         if left_out:
             print_pairs([(title, left_out_text(each)) for each in left_out])
-
-
-def left_out_text(left_out: LeftOut) -> str:
-    return printable(f"{left_out.side}'s {_ids(left_out.runs)}: {left_out.reason}")
 
 
 def _ids(runs: Sequence[Result]) -> str:

@@ -4,9 +4,9 @@ import argparse
 import dataclasses
 
 from harness.cli.arguments import add_job_arguments, store_and_words
-from harness.cli.jobs import check_bench_overrides, jobs_from
+from harness.cli.jobs import bench_overrides, jobs_from
 from harness.cli.output import print_json, print_pairs
-from harness.cli.run import run_jobs
+from harness.cli.run import run_and_print
 from harness.config.errors import InputError
 from harness.measure.checkup import check_machine
 
@@ -21,8 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> int:
     if arguments.bench:
-        check_bench_overrides(arguments.words)
-        return run_jobs(arguments, jobs_from(arguments, arguments.words, here=True), bench=True)
+        return run_and_print(arguments, jobs_from(arguments, bench_overrides(arguments.words), here=True))
     store, others = store_and_words(arguments)
     options = {"-m": arguments.multirun, "--cfg": arguments.cfg, "--config-dir": arguments.config_dir}
     if others := others + [option for option, given in options.items() if given]:

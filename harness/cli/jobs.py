@@ -6,14 +6,13 @@ from typing import Any
 
 import yaml
 
+from harness.api import jobs as api
 from harness.cli.output import note, print_json, write
-from harness.config.compose import Job, compose_jobs
+from harness.config.compose import Job
 from harness.config.errors import InputError
 from harness.config.overrides import key_of
 from harness.config.spec import Spec
-from harness.estimate.memory import memory_warning, refuse_if_state_cannot_fit
-
-_BENCH_SETTINGS = ("gpus", "device", "hardware", "env", "cluster", "store", "label", "provider", "repeats")
+from harness.config.workloads import BENCH, SYSTEM_BENCH, refuse_idle
 
 
 def jobs_from(
@@ -25,28 +24,17 @@ def jobs_from(
     rehearsing: bool = False,
     searching: bool = False,
 ) -> list[Job]:
-    """If no point can run, the input is at fault, and nothing is started or stored."""
-    for word in overrides:
-        section = key_of(word).partition(".")[0]
-        if section == "cluster" and (here or rehearsing):
-            raise InputError(f"{word} would do nothing here. It is for `harness submit`.")
-        if section == "rehearse" and not rehearsing:
-            raise InputError(f"{word} would do nothing here. It is for `harness rehearse`.")
-    jobs = compose_jobs(
+    return api.checked_jobs(
         overrides,
-        here=here and not arguments.cfg,
+        here=here,
         sweep=arguments.multirun,
         config_dir=arguments.config_dir,
         base=base,
         submitting=submitting,
         rehearsing=rehearsing,
+        searching=searching,
+        config_only=bool(arguments.cfg),
     )
-    if not here and any(job.server for job in jobs):
-        raise InputError("infer.endpoint names a server that already runs: benchmark it with `harness run`.")
-    refusals = [job.refusal for job in jobs if job.refusal and not (searching and job.misfit)]
-    if len(refusals) == len(jobs) or (refusals and arguments.cfg):
-        raise InputError(refusals[0])
-    return jobs
 
 
 def swept_keys(jobs: Sequence[Job]) -> list[str]:
@@ -56,25 +44,20 @@ def swept_keys(jobs: Sequence[Job]) -> list[str]:
 
 
 def check_memory(spec: Spec) -> None:
-    """Warn of a job that may not fit, unless it is refused because it cannot."""
-    if not (warning := memory_warning(spec)):
-        return
-    try:
-        refuse_if_state_cannot_fit(spec)
-    except InputError as error:
-        if spec.device != "cpu" or spec.smoke:
-            raise
-        small = "model=tiny" if spec.serves else "smoke=true"
-        raise InputError(f"{error} This job has no GPU: {small} tries it on a tiny model.") from None
-    note(f"warning: {warning}")
+    api.check_memory(spec, note)
 
 
 def check_bench_overrides(overrides: Sequence[str]) -> None:
-    for word in overrides:
-        if key_of(word).partition(".")[0] not in _BENCH_SETTINGS:
-            raise InputError(
-                f"--bench runs no model, so {word} would do nothing. It takes {', '.join(_BENCH_SETTINGS)}."
-            )
+    keys = set(map(key_of, overrides))
+    if keys & {"workload", "workload.name"}:
+        raise InputError(f"--bench runs no model, and stands for workload={BENCH}. Drop it, or the other workload.")
+    refuse_idle(SYSTEM_BENCH, keys)
+
+
+def bench_overrides(overrides: Sequence[str]) -> list[str]:
+    """Spells `--bench` as the override that it stands for."""
+    check_bench_overrides(overrides)
+    return [f"workload={BENCH}", *overrides]
 
 
 def print_configs(arguments: argparse.Namespace, jobs: Sequence[Job]) -> int:

@@ -1,14 +1,12 @@
 """A progress bar on a terminal, and plain lines anywhere else."""
 
 import sys
-import time
 from typing import Any
 
 from harness.cli.output import note
 from harness.config.spec import Spec
-from harness.measure.report import Step
-from harness.session.progress import ProgressLines
 from harness.config.workloads import settings_of
+from harness.session.progress import ProgressLines
 
 
 class Progress(ProgressLines):

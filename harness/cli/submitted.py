@@ -16,7 +16,8 @@ from harness.launch.elastic import NODES, Node
 from harness.launch.sbatch import RUN_FOLDER
 from harness.results.store import Store
 from harness.session.goodput import process_started_unix_s
-from harness.session.job import follow_job, note_fault, run_job
+from harness.session.job import follow_job, run_job
+from harness.session.storing import note_fault
 from harness.session.submission import Submission, reopen, settle
 from harness.workloads.goodput import EXIT_RESUMABLE
 from harness.workloads.outcomes.goodput import ENDED_EARLY
@@ -54,11 +55,11 @@ def _run(submission: Submission, rank: int) -> int:
     check_installed(spec)
     resumable = EXIT_RESUMABLE if spec.recovers else EXIT_FAILED
     if rank:
-        return 0 if follow_job(spec, Progress(spec), submission.bench, run_folder=path) else resumable
+        return 0 if follow_job(spec, Progress(spec), run_folder=path) else resumable
     if spec.recovers:
         reopen(submission, os.environ.get("SLURM_JOB_ID"))
     started = process_started_unix_s()
-    result = run_job(spec, Store(path.parent), Progress(spec), submission.bench, submission.folder, started)
+    result = run_job(spec, Store(path.parent), Progress(spec), submission.folder, started)
     print_result(result)
     lost_a_node = (result.error or "").startswith(ENDED_EARLY)
     return 0 if result.status == "ok" else resumable if result.status == "interrupted" or lost_a_node else EXIT_FAILED

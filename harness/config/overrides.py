@@ -94,7 +94,8 @@ def _parsed_values(key: str, value: str, options: Options, sweep: bool) -> list[
         return [value]
     if not sweep:
         raise InputError(
-            f"{key}={value} has several values. Add -m to `harness run`, `plan` or `submit` to sweep them."
+            f"{key}={value} has several values. Add -m to `harness run`, `plan` or `submit` to sweep them. "
+            "In Python, call harness.sweep, or harness.plan with sweep=True."
         )
     if isinstance(pattern := parsed.value(), Glob):
         return pattern.filter(options(key))

@@ -4,13 +4,13 @@ The supervising process never loads torch. It stays responsive while a rank hang
 rank that crashes, so every run can be stored.
 """
 
-import threading
 import contextlib
 import json
 import os
 import selectors
 import signal
 import subprocess
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field

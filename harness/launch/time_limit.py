@@ -1,10 +1,10 @@
 """How long a submitted job is given, when `cluster.time_limit_min` does not say."""
 
-from harness.config.workloads import settings_of
 import math
 
 from harness.config.cluster import Cluster
 from harness.config.spec import Spec
+from harness.config.workloads import settings_of
 from harness.estimate.throughput import project
 from harness.metrics.readings import Missing
 

@@ -1,13 +1,13 @@
 """What `harness doctor --bench` measures, and how the ranks' rates become metrics and outliers."""
 
-from harness.config.workloads import BENCH as BENCH
-from harness.config.workloads import bench_config as bench_config
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from statistics import median
 from typing import Any
 
 from harness.config.spec import Spec
+from harness.config.workloads import BENCH as BENCH
+from harness.config.workloads import bench_config as bench_config
 from harness.metrics.readings import Missing, Readings
 
 _UNREPORTED = Missing("the ranks did not report")

@@ -9,9 +9,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from harness.config.errors import InputError
-from harness.config.spec import without
 from harness.results import fast_json
-from harness.results.query import flat_config
 from harness.results.record import Result
 from harness.results.table import summary_rows
 
@@ -24,7 +22,7 @@ def to_json(results: Sequence[Result]) -> str:
 
 def to_csv(results: Sequence[Result]) -> str:
     """A row a run, with every metric and setting. An unknown value is an empty cell."""
-    rows = [_csv_row(result) for result in results]
+    rows = [result.row() for result in results]
     columns = dict.fromkeys(["id", *(column for row in rows for column in row)])
     text = io.StringIO()
     writer = csv.DictWriter(text, list(columns))
@@ -70,24 +68,6 @@ def _google_events(result: Result) -> list[dict[str, Any]]:
         ]
     except (TypeError, ValueError, OverflowError, OSError):
         raise InputError(f"the goodput events of {result.id} are damaged.") from None
-
-
-def _csv_row(result: Result) -> dict[str, Any]:
-    # A series would overflow a spreadsheet's cell.
-    metrics, method = without(result.metrics, ("timeline",)), without(result.method, ("milestones",))
-    interval, losses = metrics.pop("tokens_per_s_ci95", None), metrics.pop("losses", None)
-    low, high = interval if isinstance(interval, list) and len(interval) == 2 else (None, None)
-    return {
-        **{key: getattr(result, key) for key in ("id", "started_at", "status", "error", "basis", "flags")},
-        **{key: result.setting(key) for key in ("workload", "model", "precision", "backend", "hardware", "gpus")},
-        **flat_config(metrics),
-        "tokens_per_s_ci95_low": low,
-        "tokens_per_s_ci95_high": high,
-        "last_loss": losses[-1] if isinstance(losses, list) and losses else None,
-        **{f"method.{key}": value for key, value in method.items()},
-        **{f"system.{key}": result.system[key] for key in ("framework", "framework_version") if key in result.system},
-        **flat_config(result.config),
-    }
 
 
 def _csv_cell(value: Any) -> Any:

@@ -10,7 +10,7 @@ from harness.config.errors import InputError
 from harness.results.fields import check_key, reader_of, value_of
 from harness.results.flags import Flag
 from harness.results.periods import Period, moment_of, period_named
-from harness.results.record import Result
+from harness.results.record import Result, flat_config
 
 __all__ = [
     "flat_config", "is_filter", "key_filtered_by", "ordered", "reader_of", "select", "value_of", "why_none_match",
@@ -19,15 +19,6 @@ _FILTER = re.compile(r"(\w[\w.-]*)(!=|>=|<=|=|>|<)(.*)", re.DOTALL)
 _VERSION = re.compile(r"\d{1,9}(\.\d{1,9})*")
 _MAX_VALUES_SHOWN = 12
 _ORDERINGS = {">": operator.gt, "<": operator.lt, ">=": operator.ge, "<=": operator.le}
-
-
-def flat_config(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    """The config by dotted key, as overrides spell it."""
-    flat: dict[str, Any] = {}
-    for key, value in config.items():
-        nested = isinstance(value, dict) and not prefix
-        flat |= flat_config(value, f"{key}.") if nested else {prefix + key: value}
-    return flat
 
 
 def is_filter(word: str) -> bool:

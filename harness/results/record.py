@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from harness import __version__
+from harness.config.spec import without
 from harness.config.stored import up_to_date
 from harness.metrics.readings import Readings, split_missing
 from harness.results.flags import Flag
@@ -87,6 +88,24 @@ class Result:
             document["config"] = self._stored_config
         return document
 
+    def row(self) -> dict[str, Any]:
+        """Gives every metric and setting in one flat dictionary: a row of the CSV export, or of a DataFrame."""
+        # A series would overflow a spreadsheet's cell.
+        metrics, method = without(self.metrics, ("timeline",)), without(self.method, ("milestones",))
+        interval, losses = metrics.pop("tokens_per_s_ci95", None), metrics.pop("losses", None)
+        low, high = interval if isinstance(interval, list) and len(interval) == 2 else (None, None)
+        return {
+            **{key: getattr(self, key) for key in ("id", "started_at", "status", "error", "basis", "flags")},
+            **{key: self.setting(key) for key in ("workload", "model", "precision", "backend", "hardware", "gpus")},
+            **flat_config(metrics),
+            "tokens_per_s_ci95_low": low,
+            "tokens_per_s_ci95_high": high,
+            "last_loss": losses[-1] if isinstance(losses, list) and losses else None,
+            **{f"method.{key}": value for key, value in method.items()},
+            **{f"system.{key}": self.system[key] for key in ("framework", "framework_version") if key in self.system},
+            **flat_config(self.config),
+        }
+
     def record(self, readings: Readings) -> None:
         self.metrics, self.missing = split_missing(readings)
 
@@ -103,6 +122,15 @@ class Result:
         for part in key.split("."):
             value = value.get(part) if isinstance(value, dict) else None
         return value["name"] if isinstance(value, dict) and "name" in value else value
+
+
+def flat_config(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """The config by dotted key, as overrides spell it."""
+    flat: dict[str, Any] = {}
+    for key, value in config.items():
+        nested = isinstance(value, dict) and not prefix
+        flat |= flat_config(value, f"{key}.") if nested else {prefix + key: value}
+    return flat
 
 
 def _name_of(config: dict[str, Any], group: str) -> str:

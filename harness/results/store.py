@@ -9,6 +9,7 @@ import io
 import json
 import operator
 import os
+import threading
 from collections.abc import Iterator, Mapping, MutableSequence, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,7 +32,7 @@ def write_whole(path: Path, text: str, replace: bool = True) -> None:
         path.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
         return
     path = path.resolve()
-    temporary = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    temporary = path.with_name(f".{path.name}.{threading.get_native_id()}.partial")
     try:
         with temporary.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
             file.write(text)

@@ -1,6 +1,5 @@
 """A node's part in a goodput job, from its first event to its last."""
 
-from harness.workloads.goodput.events import AttemptBegan, GaveUp, JobEnded, JobStarted
 import contextlib
 import json
 import os
@@ -17,6 +16,7 @@ from harness.results.events import Event, EventReader, EventWriter
 from harness.results.store import LOG_FILE
 from harness.session.watch import Watch
 from harness.workloads.goodput import BEATS_FOLDER, FIRED_FOLDER, JOB_VARIABLE
+from harness.workloads.goodput.events import AttemptBegan, GaveUp, JobEnded, JobStarted
 from harness.workloads.inputs import Inputs
 
 

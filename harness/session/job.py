@@ -1,44 +1,35 @@
 """Runs the job of a Spec on its ranks, and stores its Result."""
 
-from harness.workloads.events import Answered, Failed, StepTaken, decode
-from harness.workloads.goodput.events import FaultStruck, Restored, StepLogged
-from harness.workloads.table import workload_of
-from harness.config.workloads import settings_of
-from harness.session.progress import Watcher, only_rehearses, step_line
-from harness.session.storing import begin_result, note_fault, save_result, write_config
 import contextlib
 import json
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, Protocol
-
-import yaml
+from typing import Any
 
 from harness.config.errors import InputError
-from harness.config.machine import find_launcher, has_null_gpu
-from harness.config.secrets import Secrets
+from harness.config.machine import find_launcher
 from harness.config.spec import Spec
+from harness.config.workloads import settings_of
 from harness.estimate.memory import refuse_if_state_cannot_fit
 from harness.launch.elastic import Node
 from harness.launch.environment import rank_environments
 from harness.launch.ranks import Ending, supervise
-from harness.measure.audit_arithmetic import training_fault
-from harness.measure.bench import BENCH, bench_config
-from harness.measure.report import Step
 from harness.measure.system import describe_host
 from harness.results.flags import Flag
 from harness.results.record import Result
 from harness.results.store import LOG_FILE, RunFolder, Store
 from harness.session.goodput import process_started_unix_s, supervise_node
+from harness.session.progress import Watcher, only_rehearses, step_line
 from harness.session.rehearsal.of_run import complete_as_rehearsal
+from harness.session.storing import begin_result, note_fault, save_result, write_config
+from harness.workloads.events import Answered, Failed, StepTaken, decode
+from harness.workloads.goodput.events import FaultStruck, Restored, StepLogged
 from harness.workloads.inputs import Inputs, prepare_inputs
 from harness.workloads.outcomes.base import Outcome
-from harness.workloads.outcomes.bench import BenchOutcome
-from harness.workloads.outcomes.goodput import GoodputOutcome
-from harness.workloads.outcomes.inference import InferenceOutcome
+from harness.workloads.table import workload_of
 
 TRACE_FILE = "trace.json"
 _OWN_LAUNCHER = (
@@ -162,5 +153,3 @@ def _narrator(watcher: Watcher) -> Callable[[dict[str, Any]], None]:
                 watcher.output(0, f"resumed from step {step}")
 
     return narrate
-
-

@@ -1,36 +1,31 @@
 """Runs the job of a ServerSpec, and stores its Result."""
 
-from harness.workloads.table import workload_of
-import threading
-from concurrent.futures import Future
-from typing import TypeVar
-from harness.launch.ranks import Ending
-from harness.workloads.server.outcome import ServerOutcome
 import asyncio
 import contextlib
 import dataclasses
 import signal
-from collections.abc import Callable, Coroutine, Iterator, Sequence
-from typing import Any
+import threading
+from collections.abc import Callable, Coroutine, Iterator
+from concurrent.futures import Future
+from typing import Any, TypeVar
 
 from harness.config.errors import InputError
 from harness.config.server import ServerSpec
 from harness.config.spec import InferSpec
-from harness.launch.ranks import catching_stop_signals
+from harness.launch.ranks import Ending, catching_stop_signals
 from harness.measure.system import describe_host, library_version
-from harness.metrics.latency import Timing
 from harness.results.record import Result
-from harness.results.store import LOG_FILE, RunFolder, Store
+from harness.results.store import Store
 from harness.session.storing import save_result
-from harness.workloads.request_series import write_requests
 from harness.workloads.server.api_key import ApiKey
 from harness.workloads.server.client import open_client
 from harness.workloads.server.connections import allow_connections
 from harness.workloads.server.failures import Cause, Failure
 from harness.workloads.server.gpus import LocalGpus
 from harness.workloads.server.measurement import Measurement
-from harness.workloads.server.outcome import complete
+from harness.workloads.server.outcome import ServerOutcome
 from harness.workloads.server.prompts import Prompts, load_tokenizer
+from harness.workloads.table import workload_of
 
 T = TypeVar("T")
 
@@ -128,5 +123,3 @@ class _Stop:
         if first and (task := self._task):
             with contextlib.suppress(RuntimeError):  # its loop has just closed
                 task.get_loop().call_soon_threadsafe(task.cancel)
-
-

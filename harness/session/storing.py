@@ -2,40 +2,20 @@
 
 import contextlib
 import json
-import sys
-import tempfile
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import yaml
 
 from harness.config.errors import InputError
-from harness.config.machine import find_launcher, has_null_gpu
 from harness.config.secrets import Secrets
 from harness.config.spec import Spec
-from harness.estimate.memory import refuse_if_state_cannot_fit
-from harness.launch.elastic import Node
-from harness.launch.environment import rank_environments
-from harness.launch.ranks import Ending, supervise
-from harness.measure.audit_arithmetic import training_fault
-from harness.measure.bench import BENCH, bench_config
-from harness.measure.report import Step
-from harness.measure.system import describe_host
-from harness.results.flags import Flag
-from harness.results.record import Result
-from harness.results.store import LOG_FILE, RunFolder, Store
-from harness.session.goodput import process_started_unix_s, supervise_node
-from harness.session.rehearsal.of_run import complete_as_rehearsal
-from harness.workloads.inputs import Inputs, prepare_inputs
-from harness.workloads.outcomes.base import Outcome
-from harness.workloads.outcomes.bench import BenchOutcome
-from harness.workloads.outcomes.goodput import GoodputOutcome
-from harness.workloads.outcomes.inference import InferenceOutcome
-
-from harness.workloads.events import Failure
 from harness.config.workloads import settings_of
+from harness.measure.system import describe_host
+from harness.results.record import Result
+from harness.results.store import RunFolder, Store
+from harness.workloads.events import Failure
 
 FAULT_FILE = "fault-{}.json"
 

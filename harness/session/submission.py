@@ -16,6 +16,7 @@ from typing import Any
 from harness.config.errors import InputError
 from harness.config.spec import Spec, from_dict
 from harness.config.stored import up_to_date
+from harness.config.workloads import BENCH, with_bench_flag
 from harness.launch import slurm
 from harness.launch.ranks import Ending
 from harness.launch.sbatch import EXIT_FILE, JOB_FILE, SLURM_LOG
@@ -23,7 +24,6 @@ from harness.results.record import Result, UnreadableResult
 from harness.results.store import RESULT_FILE, SUBMITTED, RunFolder, Store, read_result, write_whole
 from harness.session.job import new_outcome
 from harness.session.storing import FAULT_FILE, begin_result
-from harness.config.workloads import BENCH, with_bench_flag
 
 SCRIPT_FILE = "job.sbatch"
 _LOG_TAIL_BYTES, _LOG_TAIL_LINES = 1 << 18, 3

@@ -1,7 +1,5 @@
 """A node's supervisor while its agent runs: it finds dead and hung ranks, meters energy, and passes on a stop."""
 
-from harness.workloads.events import Event, Failed, decode
-from harness.workloads.goodput.events import Detected, Diverged, EnergyRead, Finished, GaveUp
 import contextlib
 import signal
 import subprocess
@@ -15,7 +13,9 @@ from harness.launch.heartbeat import Beat, read_beats
 from harness.launch.ranks import Ending, catching_stop_signals, insists, kill_group
 from harness.measure.energy_meter import EnergyMeter
 from harness.results.events import EventReader, EventWriter
+from harness.workloads.events import Event, Failed, decode
 from harness.workloads.goodput import BEATS_FOLDER, REPORT_FILE, STOP_FILE
+from harness.workloads.goodput.events import Detected, Diverged, EnergyRead, Finished, GaveUp
 
 _POLL_S, _POLLS_PER_READ = 0.05, 5
 _REPORT_WAIT_S = 10.0  # a file that another node wrote takes a moment to appear

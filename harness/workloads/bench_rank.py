@@ -1,7 +1,5 @@
 """One rank of the system benchmark."""
 
-from harness.workloads.events import RatesMeasured, SystemFound
-from harness.workloads.inputs import Inputs
 import os
 
 from harness.config.spec import Spec
@@ -10,7 +8,9 @@ from harness.measure.device import open_device
 from harness.measure.nvml import open_gpu
 from harness.measure.probes import Probes
 from harness.metrics.readings import Missing
+from harness.workloads.events import RatesMeasured, SystemFound
 from harness.workloads.group import Group
+from harness.workloads.inputs import Inputs
 from harness.workloads.rank import _identity, describe_software
 
 

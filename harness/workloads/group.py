@@ -1,6 +1,5 @@
 """Joins the ranks of a job, and carries the first failure among them to rank 0."""
 
-from harness.workloads.events import Failure
 import contextlib
 import json
 import os
@@ -14,6 +13,7 @@ import torch.distributed as dist
 
 from harness.launch.environment import RENDEZVOUS_FILE
 from harness.measure.device import Device
+from harness.workloads.events import Failure
 
 COLLECTIVE_TIMEOUT = timedelta(minutes=20)  # ranks wait for each other through loading and compiling
 _FAILURE, _FAILURE_SEEN = "failure", "failure_seen"

@@ -1,6 +1,5 @@
 """One rank of an in-process inference run."""
 
-from harness.workloads.events import Answer, Answered
 import signal
 import time
 from pathlib import Path
@@ -9,6 +8,7 @@ from harness.backends import make_engine
 from harness.config.spec import Spec
 from harness.launch.channel import Channel
 from harness.metrics.latency import Timing
+from harness.workloads.events import Answer, Answered
 from harness.workloads.group import Group
 from harness.workloads.inference import Serving
 from harness.workloads.inputs import Inputs

@@ -1,6 +1,5 @@
 """One rank's work, from opening its device to sending the job's report."""
 
-from harness.workloads.events import Reported, StepTaken, SystemFound
 import dataclasses
 import os
 import platform
@@ -29,6 +28,7 @@ from harness.measure.system import tuning_environment
 from harness.metrics.readings import Missing, Readings, split_missing
 from harness.models.hf_weights import CheckpointWeights
 from harness.models.weights import RandomWeights, WeightSource
+from harness.workloads.events import Reported, StepTaken, SystemFound
 from harness.workloads.group import Group
 from harness.workloads.inputs import Inputs
 from harness.workloads.pretrain import Pretraining
@@ -83,9 +83,9 @@ def send_report(
     """Gathers every rank's measurements, sends them from rank 0 and closes the group."""
     times_s = list(step_times_s), list(local_work_s)
     report = RankReport(_identity(group.rank, device, gpu), *times_s, *split_missing(readings), telemetry.samples)
-    reports = group.gather(report)
+    reports = group.gather(dataclasses.asdict(report))
     if group.rank == 0:
-        Reported(reports, method).send(channel)
+        Reported([RankReport(**each) for each in reports], method).send(channel)
     group.close()
 
 

@@ -1,8 +1,5 @@
 """The entry point of a rank process: `python -m harness.workloads.worker JOB_FILE`."""
 
-from harness.workloads.events import Failed, Failure
-from harness.workloads.table import workload_of
-from harness.config.workloads import with_bench_flag
 import json
 import os
 import sys
@@ -14,11 +11,13 @@ from typing import Any
 
 from harness.config.errors import InputError, first_line
 from harness.config.spec import Spec, from_dict
+from harness.config.workloads import with_bench_flag
 from harness.launch.affinity import CPU_BIND, bind_near
 from harness.launch.channel import Channel
 from harness.launch.ranks import FAILURE_GRACE_S
-from harness.measure.bench import BENCH
+from harness.workloads.events import Failed, Failure
 from harness.workloads.inputs import Inputs
+from harness.workloads.table import workload_of
 
 
 def main(job_file: str) -> int:

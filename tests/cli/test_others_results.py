@@ -27,7 +27,9 @@ def saved(document, tmp_path):
 @pytest.fixture
 def started(monkeypatch):
     specs = []
-    monkeypatch.setattr(rerun, "run_jobs", lambda _, jobs: specs.extend(job.spec or job.server for job in jobs) or 0)
+    monkeypatch.setattr(
+        rerun, "run_and_print", lambda _, jobs: specs.extend(job.spec or job.server for job in jobs) or 0
+    )
     return specs
 
 

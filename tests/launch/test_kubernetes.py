@@ -42,7 +42,7 @@ def submit(capsys, monkeypatch, tmp_path):
 
 def built(overrides=H100, **settings):
     job, cluster = spec(overrides), Cluster(**settings)
-    return manifests(job, cluster, job_document(job, False), store_in_pod(cluster, None) / "run-0123abcd")
+    return manifests(job, cluster, job_document(job), store_in_pod(cluster, None) / "run-0123abcd")
 
 
 def test_googles_run(submit, store):

@@ -9,9 +9,9 @@ from harness.measure.monitor import GPU_READINGS
 from harness.measure.report import RankReport, Step
 from harness.metrics.latency import Timing
 from harness.results.record import Result
-from harness.workloads.outcomes.training import TrainingOutcome
 from harness.workloads.outcomes.goodput import GoodputOutcome
 from harness.workloads.outcomes.inference import InferenceOutcome
+from harness.workloads.outcomes.training import TrainingOutcome
 from tests.support.specs import spec
 
 JOB = spec("hardware=h100 gpus=2 train.steps=12 train.warmup=2 train.global_batch=16")

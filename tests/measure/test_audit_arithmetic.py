@@ -15,8 +15,8 @@ from harness.measure.report import Step
 from harness.metrics.first_loss import first_loss_band
 from harness.metrics.throughput import RATES
 from harness.results.record import Result
-from harness.workloads.outcomes.training import TrainingOutcome
 from harness.workloads.outcomes.bench import BenchOutcome
+from harness.workloads.outcomes.training import TrainingOutcome
 from tests.measure.test_audit import JOB, finish_goodput, report
 from tests.support.broken_runs import outcome_of, result_of
 from tests.support.programs import run, torchrun
@@ -59,7 +59,8 @@ def test_a_recipe_whose_losses_are_zero_gets_no_verdict():
     job = spec("recipe=qwen3_30b_a3b_pretrain_8gpu_gb300_fp8mx")
     ranks = [report(rank, times=[40.0] * 50) for rank in range(8)]
     sound, dead = (
-        result_of(TrainingOutcome(job, ranks, steps=[Step(n + 1, 40.0, loss, 1.0) for n in range(50)])) for loss in (12.3, 0.0)
+        result_of(TrainingOutcome(job, ranks, steps=[Step(n + 1, 40.0, loss, 1.0) for n in range(50)]))
+        for loss in (12.3, 0.0)
     )
     assert "verdict" in sound.method["published"] and "published" not in dead.method
     assert_no_speed(dead, "the loss of step 1 is 0, but random starting weights give 12.34", RATES)

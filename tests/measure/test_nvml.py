@@ -13,9 +13,9 @@ from harness.measure.nvml import NvmlGpu, open_gpu
 from harness.metrics.readings import Missing
 from harness.results.record import Result
 from harness.workloads import rank
+from harness.workloads.events import decode
 from harness.workloads.inputs import Inputs
 from harness.workloads.outcomes.training import TrainingOutcome
-from harness.workloads.events import decode
 from tests.support.specs import spec
 
 IDLE, TROUBLED, BUSY, NO_COUNTER, MODULE_ONLY, SLICE, SLICED_CARD, BRIEFLY_HOT, GRACE = CASES = range(9)

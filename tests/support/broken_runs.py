@@ -1,6 +1,5 @@
 """A rank's real work on weights that were spoilt. Run under torchrun, the last rank's loss kernel gives 0."""
 
-from harness.workloads.events import decode
 import json
 import os
 import sys
@@ -17,6 +16,7 @@ from harness.models.weights import RandomWeights
 from harness.results.record import Result
 from harness.session.job import new_outcome
 from harness.workloads import inference_rank, rank
+from harness.workloads.events import decode
 from harness.workloads.inputs import Inputs
 
 

@@ -1,7 +1,5 @@
 """Rehearses the job of a Spec, and stores its Result."""
 
-from harness.workloads.events import Doing, Rehearsed, SystemFound, decode
-from harness.session.storing import save_result
 import contextlib
 import dataclasses
 import json
@@ -27,6 +25,8 @@ from harness.results.record import Result
 from harness.results.store import LOG_FILE, Store
 from harness.session.job import new_outcome, scratch_folder
 from harness.session.rehearsal.record import record_rehearsal
+from harness.session.storing import save_result
+from harness.workloads.events import Doing, Rehearsed, SystemFound, decode
 from harness.workloads.inputs import prepare_inputs
 from harness.workloads.outcomes.base import Outcome
 from harness.workloads.rehearsal.casting import chosen_micro_batches, chosen_ranks, stage_of

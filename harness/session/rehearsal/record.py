@@ -1,6 +1,5 @@
 """A Result that holds only what the null GPU can show: whether the job starts, its memory, its kernels and launches."""
 
-from harness.workloads.table import workload_of
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,6 +9,7 @@ from harness.measure.audit import audit_config
 from harness.metrics.readings import Missing, Readings
 from harness.results.flags import Flag
 from harness.results.record import REHEARSED, Result
+from harness.workloads.table import workload_of
 
 _OF_THE_FULLEST_RANK = ("peak_memory_bytes", "peak_reserved_bytes", "launches_per_step")
 _NOT_SHOWN = (

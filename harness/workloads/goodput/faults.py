@@ -1,6 +1,5 @@
 """Makes the job's faults happen. A rank only ever signals itself, and a marker file keeps each from firing twice."""
 
-from harness.workloads.goodput.events import FaultStruck
 import contextlib
 import itertools
 import os
@@ -14,6 +13,7 @@ from harness.config.goodput import Fault, parse_fault
 from harness.config.spec import Spec
 from harness.results.events import EventWriter
 from harness.workloads.goodput import FIRED_FOLDER
+from harness.workloads.goodput.events import FaultStruck
 
 
 class Faults:

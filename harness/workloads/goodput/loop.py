@@ -1,7 +1,5 @@
 """One attempt of one rank: restore, then the pretraining loop with saves and faults between its steps."""
 
-from harness.workloads.events import Reported
-from harness.workloads.goodput import events
 import functools
 import json
 import threading
@@ -19,7 +17,8 @@ from harness.measure.window import compile_time_s, measured_window
 from harness.metrics.readings import Missing, Readings
 from harness.results.events import EventReader, EventWriter
 from harness.results.store import write_whole
-from harness.workloads.goodput import REPORT_FILE
+from harness.workloads.events import Reported
+from harness.workloads.goodput import REPORT_FILE, events
 from harness.workloads.goodput.faults import Faults
 from harness.workloads.group import Group
 from harness.workloads.inputs import Inputs

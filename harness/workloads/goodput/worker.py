@@ -1,8 +1,5 @@
 """The entry point of a goodput rank, which the agent starts once for each attempt."""
 
-from harness.workloads.events import Failed
-from harness.workloads.goodput.events import AttemptBegan
-from harness.workloads.table import workload_of
 import json
 import os
 import signal
@@ -16,8 +13,11 @@ from harness.launch.channel import die_with_parent
 from harness.launch.environment import RENDEZVOUS_FILE
 from harness.launch.heartbeat import Heartbeat
 from harness.results.events import EventWriter
+from harness.workloads.events import Failed
 from harness.workloads.goodput import BEATS_FOLDER, EXIT_RESUMABLE, JOB_VARIABLE, STOP_FILE
+from harness.workloads.goodput.events import AttemptBegan
 from harness.workloads.inputs import Inputs
+from harness.workloads.table import workload_of
 
 
 def main() -> int:

@@ -1,26 +1,22 @@
 """Collects what the ranks send, and turns it into a Result however the job ended."""
 
-from harness.workloads.events import Event, Failed, Failure, Reported, Stopping, SystemFound
-from abc import ABC, abstractmethod
-from pathlib import Path
 import json
 import signal
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
-from harness.config.spec import Spec, without
+from harness.config.spec import Spec
 from harness.launch.ranks import Ending
-from harness.measure.audit import audit_config, audit_run, mixed_gpus
-from harness.measure.audit_arithmetic import training_fault
-from harness.measure.report import RankReport, Step
-from harness.measure.summary import job_step_times, training_method, training_metrics
+from harness.measure.audit import audit_config, mixed_gpus
+from harness.measure.report import RankReport
 from harness.metrics.readings import Missing, Readings
-from harness.metrics.throughput import RATES
 from harness.results.flags import Flag
-from harness.results.published import attach_published
 from harness.results.record import Result
 from harness.results.store import RunFolder
+from harness.workloads.events import Event, Failed, Failure, Reported, Stopping, SystemFound
 
 NOT_COMPUTED = Missing("the arithmetic was wrong")
 _SHARES_OF_A_PEAK = ("mfu", "mfu_bf16", "memory_bandwidth_share")

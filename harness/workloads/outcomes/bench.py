@@ -1,8 +1,6 @@
 """Turns what the ranks of the system benchmark send into a Result."""
 
-from harness.workloads.events import Event, RatesMeasured
 from dataclasses import dataclass, field
-from typing import Any
 
 from harness.launch.ranks import Ending
 from harness.measure.audit import audit_config, audit_kinds
@@ -11,6 +9,7 @@ from harness.measure.bench import Rank, bench_method, bench_metrics
 from harness.results.flags import Flag
 from harness.results.record import Result
 from harness.results.store import RunFolder
+from harness.workloads.events import Event, RatesMeasured
 from harness.workloads.outcomes.base import NOT_COMPUTED, Outcome
 
 _MAX_NAMED = 8

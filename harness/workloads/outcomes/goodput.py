@@ -1,14 +1,9 @@
 """Turns a goodput run's event log into its Result, however the job ended."""
 
-from harness.workloads.events import Event, Failed, Reported, SystemFound, decode
-from harness.workloads.goodput import events as logged
-from harness.workloads.outcomes.training import TrainingOutcome
-from typing import TypeVar
 import contextlib
 import json
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from harness.launch.ranks import Ending
 from harness.launch.sbatch import JOB_FILE
@@ -23,8 +18,11 @@ from harness.results.events import EventReader
 from harness.results.flags import Flag
 from harness.results.record import Result
 from harness.results.store import LOG_FILE, RunFolder
+from harness.workloads.events import Event, Failed, Reported, SystemFound, decode
 from harness.workloads.goodput import REPORT_FILE
-from harness.workloads.outcomes.base import NOT_COMPUTED, Outcome
+from harness.workloads.goodput import events as logged
+from harness.workloads.outcomes.base import NOT_COMPUTED
+from harness.workloads.outcomes.training import TrainingOutcome
 
 ENDED_EARLY = "the job ended before its last step"
 E = TypeVar("E", bound=Event)

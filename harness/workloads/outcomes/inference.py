@@ -1,6 +1,5 @@
 """Turns what the ranks of an in-process inference run send into a Result."""
 
-from harness.workloads.events import Answer, Event
 import hashlib
 import json
 from dataclasses import dataclass, field
@@ -18,6 +17,7 @@ from harness.metrics.readings import Missing, Readings
 from harness.results.flags import Flag
 from harness.results.record import Result
 from harness.results.store import RunFolder
+from harness.workloads.events import Answer, Event
 from harness.workloads.outcomes.base import NOT_COMPUTED, Outcome
 from harness.workloads.request_series import write_requests
 

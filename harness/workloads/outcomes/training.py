@@ -1,16 +1,12 @@
 """Turns the steps and reports of a training run into a Result."""
 
-import json
-import signal
-from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
-from harness.config.spec import Spec, without
+from harness.config.spec import without
 from harness.launch.ranks import Ending
-from harness.measure.audit import audit_config, audit_run, mixed_gpus
+from harness.measure.audit import audit_run
 from harness.measure.audit_arithmetic import training_fault
-from harness.measure.report import RankReport, Step
+from harness.measure.report import Step
 from harness.measure.summary import job_step_times, training_method, training_metrics
 from harness.metrics.readings import Missing, Readings
 from harness.metrics.throughput import RATES
@@ -18,7 +14,6 @@ from harness.results.flags import Flag
 from harness.results.published import attach_published
 from harness.results.record import Result
 from harness.results.store import RunFolder
-
 from harness.workloads.events import Event, StepTaken
 from harness.workloads.outcomes.base import NOT_COMPUTED, Outcome
 

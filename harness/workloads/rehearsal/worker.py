@@ -1,6 +1,5 @@
 """The entry point of a rehearsed rank: `python -m harness.workloads.rehearsal.worker JOB_FILE`."""
 
-from harness.workloads.events import Doing, Rehearsed, SystemFound
 import gc
 import json
 import os
@@ -14,6 +13,7 @@ from harness.config.spec import Spec, from_dict
 from harness.launch.channel import Channel
 from harness.measure.null_driver import on_null_gpu
 from harness.metrics.readings import Missing, split_missing
+from harness.workloads.events import Doing, Rehearsed, SystemFound
 from harness.workloads.inputs import Inputs
 from harness.workloads.worker import describe_failure
 

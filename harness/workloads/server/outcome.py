@@ -1,19 +1,19 @@
 """Turns a Measurement into a Result, however it ended."""
 
 import dataclasses
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from harness.launch.ranks import Ending
-from harness.results.store import LOG_FILE, RunFolder
-from harness.workloads.request_series import write_requests
-from collections import Counter
 from typing import Any
 
+from harness.launch.ranks import Ending
 from harness.measure.audit_requests import audit_requests
 from harness.metrics.latency import METHOD, Timing, cost_metrics, inference_metrics
 from harness.metrics.readings import Missing
 from harness.results.flags import Flag
 from harness.results.record import Result
+from harness.results.store import LOG_FILE, RunFolder
+from harness.workloads.request_series import write_requests
 from harness.workloads.server.audit import audit_answers, audit_client
 from harness.workloads.server.measurement import Measurement
 

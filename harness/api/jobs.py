@@ -1,0 +1,73 @@
+"""Turns overrides into jobs, and refuses those that are of no use to the caller."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from harness.api.calls import HYDRA_LOCK, Log, PathName, check_overrides, folder_text
+from harness.api.stores import StoreName, store_root
+from harness.config.compose import Job, compose_jobs
+from harness.config.errors import InputError
+from harness.config.overrides import key_of
+from harness.config.spec import Spec
+from harness.config.workloads import settings_of
+from harness.estimate.memory import memory_warning, refuse_if_state_cannot_fit
+from harness.results.store import Store
+
+
+def checked_jobs(
+    overrides: Sequence[str],
+    *,
+    here: bool,
+    sweep: bool = False,
+    config_dir: PathName | None = None,
+    base: Mapping[str, Any] | None = None,
+    submitting: bool = False,
+    rehearsing: bool = False,
+    searching: bool = False,
+    config_only: bool = False,
+) -> list[Job]:
+    """Composes a job for each point. If none can run, the input is at fault, and nothing is started or stored."""
+    check_overrides(overrides)
+    for word in overrides:
+        section = key_of(word).partition(".")[0]
+        if section == "cluster" and (here or rehearsing):
+            raise InputError(f"{word} would do nothing here. It is for `harness submit`.")
+        if section == "rehearse" and not rehearsing:
+            raise InputError(f"{word} would do nothing here. It is for `harness rehearse`.")
+    with HYDRA_LOCK:
+        jobs = compose_jobs(
+            overrides,
+            here=here and not config_only,
+            sweep=sweep,
+            config_dir=folder_text("config_dir", config_dir),
+            base=base,
+            submitting=submitting,
+            rehearsing=rehearsing,
+        )
+    if not here and any(job.server for job in jobs):
+        raise InputError("infer.endpoint names a server that already runs: benchmark it with `harness run`.")
+    if not (here or submitting) and any(job.spec and not settings_of(job.config).has_model for job in jobs):
+        raise InputError("the system benchmark has no model to plan or rehearse. Run it with `harness run`.")
+    refusals = [job.refusal for job in jobs if job.refusal and not (searching and job.misfit)]
+    if len(refusals) == len(jobs) or (refusals and config_only):
+        raise InputError(refusals[0])
+    return jobs
+
+
+def store_of(job: Job, store: StoreName) -> Store:
+    """Gives the job's own `store=`, or else the caller's store."""
+    return Store(job.store or store_root(store))
+
+
+def check_memory(spec: Spec, log: Log) -> None:
+    """Warns of a job that may not fit, unless it is refused because it cannot."""
+    if not settings_of(spec.to_dict()).has_model or not (warning := memory_warning(spec)):
+        return
+    try:
+        refuse_if_state_cannot_fit(spec)
+    except InputError as error:
+        if spec.device != "cpu" or spec.smoke:
+            raise
+        small = "model=tiny" if spec.serves else "smoke=true"
+        raise InputError(f"{error} This job has no GPU: {small} tries it on a tiny model.") from None
+    log(f"warning: {warning}")

@@ -1,0 +1,150 @@
+"""Validates jobs and estimates their memory, speed, time and cost, without running them."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, overload
+
+from harness.api.calls import Log, PathName, folder_text, silent
+from harness.api.jobs import checked_jobs, store_of
+from harness.api.own_runs import FAILURE_COSTS, failure_costs, measured_runs, step_times
+from harness.api.stores import StoreName
+from harness.config.compose import Job
+from harness.config.errors import InputError
+from harness.config.overrides import key_of
+from harness.config.spec import BudgetSpec, Spec
+from harness.estimate.calibrate import calibrate
+from harness.estimate.flops import FLOP_CONVENTION
+from harness.estimate.plan import plan_metrics, training_outlook
+from harness.estimate.search import Candidate, why_none_found
+from harness.estimate.search import search as search_layouts
+from harness.estimate.throughput import Calibration
+from harness.measure.audit import audit_config
+from harness.metrics.readings import split_missing
+from harness.results.prices import price_for
+from harness.results.published import attach_published
+from harness.results.record import Result
+from harness.results.store import Store
+
+DEFAULT_LAYOUTS = 10
+
+
+@dataclass(frozen=True)
+class PlanOptions:
+    store: StoreName = None
+    config_dir: str | None = None
+    search: bool = False
+    limit: int = DEFAULT_LAYOUTS
+    calibrate: bool = False
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.limit, int) or self.limit < 1:
+            raise InputError(f"--limit {self.limit!r} must be 1 or more.")
+
+
+@overload
+def plan(
+    *overrides: str, sweep: Literal[False] = ..., search: bool = ..., limit: int = ..., calibrate: bool = ...,
+    store: StoreName = ..., config_dir: PathName | None = ..., log: Log = ...,
+) -> Result: ...  # fmt: skip
+@overload
+def plan(
+    *overrides: str, sweep: Literal[True], search: bool = ..., limit: int = ..., calibrate: bool = ...,
+    store: StoreName = ..., config_dir: PathName | None = ..., log: Log = ...,
+) -> list[Result]: ...  # fmt: skip
+def plan(
+    *overrides: str,
+    sweep: bool = False,
+    search: bool = False,
+    limit: int = DEFAULT_LAYOUTS,
+    calibrate: bool = False,
+    store: StoreName = None,
+    config_dir: PathName | None = None,
+    log: Log = silent,
+) -> Result | list[Result]:
+    """Gives a job's projected Result, as `harness plan` does, and stores nothing.
+
+    With `sweep` it gives a list, in which a point that is not valid has the status `failed`. `search` puts the best
+    `limit` layouts in the metric `layouts`, and `calibrate` refines the projection from the store's GPU runs.
+    """
+    options = PlanOptions(store, folder_text("config_dir", config_dir), search, limit, calibrate)
+    jobs = checked_jobs(overrides, here=False, sweep=sweep, config_dir=config_dir, searching=search)
+    plans = plan_jobs(jobs, options, log)
+    return plans if sweep else plans[0]
+
+
+def plan_jobs(jobs: Sequence[Job], options: PlanOptions, log: Log) -> list[Result]:
+    """Gives a Result for each job, unless all are refused, which raises InputError."""
+    once = functools.cache(log)  # each point of a sweep would repeat a warning
+    plans = [_plan_or_refusal(job, options, once) for job in jobs]
+    refused = [(job, plan.error) for job, plan in zip(jobs, plans, strict=True) if plan.error]
+    if len(refused) == len(jobs):
+        raise InputError(refused[0][1])
+    for job, reason in refused:
+        log(f"error: {' '.join(job.overrides)}: {reason}")
+    return plans
+
+
+def _plan_or_refusal(job: Job, options: PlanOptions, log: Log) -> Result:
+    reason = job.refusal
+    if spec := job.misfit.spec if job.misfit and options.search else job.spec:
+        try:
+            return _plan(job, spec, options, log)
+        except InputError as error:
+            reason = str(error)
+    return Result.refused(job.config, str(reason), "projected")
+
+
+def _plan(job: Job, spec: Spec, options: PlanOptions, log: Log) -> Result:
+    typed = {key_of(override) for override in job.overrides}
+    stated = [n for n in FAILURE_COSTS if f"budget.{n}" in typed or getattr(spec.budget, n) != getattr(BudgetSpec, n)]
+    origins = {name: "as set" if name in stated else f"assumed (budget.{name})" for name in FAILURE_COSTS}
+    calibration = None
+    if options.calibrate:
+        calibration, costs = _from_store(spec, store_of(job, options.store), log)
+        measured: dict[str, Any] = {name: seconds for name, (seconds, _) in costs.items() if name not in stated}
+        origins |= {name: f"measured in {costs[name][1]}" for name in measured}
+        spec = dataclasses.replace(spec, budget=dataclasses.replace(spec.budget, **measured))
+
+    price = price_for(spec, options.config_dir, lambda warning: log(f"warning: {warning}"))
+    usd = price.usd_per_gpu_hour if price else None
+    layouts = {}
+    if options.search:
+        try_megatron = not typed & {"backend", "train.compile"}
+        found = search_layouts(spec, options.limit, try_megatron, calibration)
+        layouts = {"layouts": [_layout_row(candidate, usd, calibration) for candidate in found]}
+        if job.misfit and not found:
+            raise InputError(f"{job.misfit.problem} And {why_none_found(spec, try_megatron)}")
+        spec = found[0].spec if job.misfit else spec
+
+    result = Result.begin(spec.to_dict())
+    result.basis, result.method = "projected", {"flop_convention": FLOP_CONVENTION}
+    result.method |= {"layout_replaced": job.misfit.problem} if job.misfit else {}
+    result.record(plan_metrics(spec, usd, calibration) | layouts)
+    result.flag(audit_config(spec))
+    result.method |= {name: dataclasses.asdict(v) for name, v in (("price", price), ("calibration", calibration)) if v}
+    if not spec.serves:
+        result.method |= {"energy_method": "tdp", "failure_costs": origins}
+        attach_published(spec, result)
+    return result
+
+
+def _from_store(spec: Spec, store: Store, log: Log) -> tuple[Calibration | None, dict[str, tuple[float, str]]]:
+    if spec.serves:
+        raise InputError("--calibrate refines training projections. An inference plan is a bound, with nothing fitted.")
+    runs = measured_runs(store)
+    calibration, costs = calibrate(spec, list(step_times(runs))), failure_costs(spec, runs)
+    if not calibration:
+        lack = f"{store.root} has no steady pretrain run on {spec.hardware.name} with backend={spec.backend.name}"
+        if not costs:
+            raise InputError(f"--calibrate: {lack}. Measure one on a GPU with `harness run`, or name another store.")
+        log(f"{lack}, so only the costs of failures are calibrated")
+    return calibration, costs
+
+
+def _layout_row(candidate: Candidate, usd: float | None, calibration: Calibration | None) -> dict[str, Any]:
+    outlook, _ = split_missing(training_outlook(candidate.spec, usd, calibration))
+    memory = {"memory_bytes_per_gpu": candidate.memory.total, "memory_verdict": candidate.memory.verdict}
+    flags = list(dict.fromkeys(flag.value for flag, _ in audit_config(candidate.spec)))
+    return {"overrides": candidate.overrides, "flags": flags, **memory, **outlook}

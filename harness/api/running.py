@@ -1,0 +1,139 @@
+"""Runs jobs on this machine: `run`, `sweep`, and what happens to repeats, refused points and interrupts."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from importlib.util import find_spec
+
+from harness.api.calls import Log, PathName, silent
+from harness.api.jobs import check_memory, checked_jobs, store_of
+from harness.api.stores import StoreName
+from harness.config.compose import Job
+from harness.config.errors import InputError
+from harness.config.machine import find_launcher
+from harness.config.rehearsal import Rehearsal
+from harness.config.server import ServerSpec
+from harness.config.spec import Spec
+from harness.results.record import REHEARSED, Result
+from harness.results.store import Store
+from harness.session.job import run_job
+from harness.session.progress import ProgressLines, Watcher
+from harness.session.storing import record_refusal
+
+Watch = Callable[[Spec], contextlib.AbstractContextManager[Watcher]]  # shows one job's progress while it runs
+
+
+def run(*overrides: str, store: StoreName = None, config_dir: PathName | None = None, log: Log = silent) -> Result:
+    """Runs one job and stores its Result, as `harness run` does.
+
+    A run that fails or is interrupted comes back with that `status`. Bad input raises InputError and stores nothing.
+    """
+    jobs = _own_jobs(overrides, config_dir, sweep=False)
+    if (repeats := jobs[0].repeats) > 1:
+        raise InputError(f"repeats={repeats} gives {repeats} results, and harness.run returns one. Call harness.sweep.")
+    return run_jobs(jobs, store, log)[0]
+
+
+def sweep(
+    *overrides: str, store: StoreName = None, config_dir: PathName | None = None, log: Log = silent
+) -> list[Result]:
+    """Runs each point and each repeat in turn, as `harness run -m` does.
+
+    A point that cannot start is stored as failed, and the sweep goes on. An interrupted run is the last.
+    """
+    return run_jobs(_own_jobs(overrides, config_dir, sweep=True), store, log, sweep=True)
+
+
+def run_jobs(
+    jobs: Sequence[Job],
+    store: StoreName,
+    log: Log,
+    *,
+    sweep: bool = False,
+    watch: Watch | None = None,
+    started: float | None = None,
+) -> list[Result]:
+    """Runs jobs from any number of compositions. A lone goodput job counts from `started`, in Unix seconds."""
+    several = is_several(jobs, sweep)
+    check_launcher(jobs, sweep)
+
+    def start(job: Job, store: Store) -> Result:
+        if job.server:
+            return _run_against_server(job.server, store, log)
+        spec = _spec_of(job)
+        check_memory(spec, log)
+        with watch(spec) if watch else contextlib.nullcontext(ProgressLines(spec, log)) as watcher:
+            return run_job(spec, store, watcher, started=None if several else started)
+
+    return _in_turn(jobs, start, store, log, numbered=several, basis="measured")
+
+
+def rehearse_jobs(jobs: Sequence[Job], store: StoreName, log: Log, *, sweep: bool = False) -> list[Result]:
+    from harness.session.rehearsal.job import rehearse_job  # a run need not load the null GPU's builder
+
+    def start(job: Job, store: Store) -> Result:
+        return rehearse_job(_spec_of(job), job.rehearsal or Rehearsal(), store, log)
+
+    return _in_turn(jobs, start, store, log, numbered=sweep, basis=REHEARSED)
+
+
+def is_several(jobs: Sequence[Job], sweep: bool) -> bool:
+    return sweep or sum(job.repeats for job in jobs) > 1
+
+
+def check_launcher(jobs: Sequence[Job], sweep: bool) -> None:
+    """Refuses what cannot run under torchrun or srun, if one of them started this process."""
+    if not (launcher := find_launcher()):
+        return
+    if any(job.server for job in jobs):
+        if launcher.world_size > 1:
+            raise InputError(f"each of {launcher.name}'s {launcher.world_size} tasks would load the server. Start one.")
+    elif is_several(jobs, sweep):
+        raise InputError(
+            f"a sweep or repeats cannot run under {launcher.name}, because each point needs fresh ranks. "
+            f"Drop {launcher.name} and write gpus={launcher.world_size}, or use `harness submit slurm`."
+        )
+
+
+def _own_jobs(overrides: Sequence[str], config_dir: PathName | None, sweep: bool) -> list[Job]:
+    if (launcher := find_launcher()) and launcher.world_size > 1:  # only one of them would have a Result to return
+        raise InputError(
+            f"this program is one of {launcher.name}'s {launcher.world_size} tasks, and the Python API starts its own "
+            f"ranks. Start it once with gpus={launcher.world_size}, or put `harness run` under {launcher.name}."
+        )
+    return checked_jobs(overrides, here=True, sweep=sweep, config_dir=config_dir)
+
+
+def _in_turn(
+    jobs: Sequence[Job], start: Callable[[Job, Store], Result], store: StoreName, log: Log, numbered: bool, basis: str
+) -> list[Result]:
+    runs, results = [job for job in jobs for _ in range(job.repeats)], []
+    for number, job in enumerate(runs, start=1):
+        if numbered:
+            log(f"[{number}/{len(runs)}] {' '.join(job.overrides)}")
+        own_store = store_of(job, store)
+        try:
+            result = start(job, own_store)
+        except InputError as error:
+            if len(jobs) == 1:
+                raise
+            result = record_refusal(job.config, str(error), own_store, basis)
+        results.append(result)
+        log(f"{result.status}: {result.error}" if result.error else "done")
+        log(f"run folder: {own_store.root / result.id}")
+        if result.status == "interrupted":
+            break
+    return results
+
+
+def _spec_of(job: Job) -> Spec:
+    if job.spec is None:
+        raise InputError(str(job.refusal))
+    return job.spec
+
+
+def _run_against_server(server: ServerSpec, store: Store, log: Log) -> Result:
+    if not find_spec("aiohttp"):  # an offline GPU node may lack it, and other runs need none
+        raise InputError("infer.endpoint needs the aiohttp package: pip install aiohttp.")
+    from harness.session.server import run_server_job
+
+    return run_server_job(server, store, log)

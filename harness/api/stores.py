@@ -1,0 +1,56 @@
+"""Opens a store, and finds runs in it."""
+
+import contextlib
+from collections.abc import Sequence
+
+from harness.api.calls import HYDRA_LOCK, Log, PathName, folder_text
+from harness.results.record import Result
+from harness.results.store import SUBMITTED, Store
+
+StoreName = Store | PathName | None  # None is $HARNESS_STORE, else ./results
+_MAX_PROBLEMS_SHOWN = 5
+
+
+def store_root(store: StoreName) -> str | None:
+    return str(store.root) if isinstance(store, Store) else folder_text("store", store)
+
+
+def settled_store(name: StoreName) -> Store:
+    """Opens the store, and first gives a result to each submitted job that Slurm says has ended without one."""
+    store = Store(store_root(name))
+    with contextlib.suppress(OSError):
+        if any((store.root / SUBMITTED).iterdir()):
+            from harness.session.submission import settle_store  # most stores never need it, and it is slow to load
+
+            settle_store(store)
+    return store
+
+
+def store_and_words(words: Sequence[str], store: StoreName) -> tuple[Store, list[str]]:
+    """Gives the settled store and the other words. A word `store=DIR` wins over `store`."""
+    named = [word.removeprefix("store=") for word in words if word.startswith("store=")]
+    others = [word for word in words if not word.startswith("store=")]
+    return settled_store(_unquoted(named[-1]) if named else store), others
+
+
+def find_run(store: Store, word: str) -> Result:
+    if not word.startswith("published-"):
+        return store.find(word)
+    from harness.results.reference import find_published  # it loads Hydra
+
+    with HYDRA_LOCK:
+        return find_published(word)
+
+
+def stored_runs(store: Store, log: Log, brief: bool = False) -> list[Result]:
+    listing = store.list(brief)
+    for problem in listing.problems[:_MAX_PROBLEMS_SHOWN]:
+        log(f"skipped {problem}")
+    if len(listing.problems) > _MAX_PROBLEMS_SHOWN:
+        log(f"skipped {len(listing.problems) - _MAX_PROBLEMS_SHOWN} more")
+    return listing.results
+
+
+def _unquoted(text: str) -> str:
+    """A path may come in the quotes that Hydra would want."""
+    return text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" else text
