@@ -3,7 +3,7 @@ import signal
 import subprocess
 import sys
 import time
-from unittest.mock import Mock
+from unittest.mock import Mock, call
 
 import pytest
 
@@ -46,26 +46,42 @@ def test_a_last_checkpoint_that_is_only_local_is_made_durable(durable_step, save
     assert checkpoints.save.call_count == checkpoints.wait.call_count == saves
 
 
-def watched(folder, log):
-    """Watches an agent that would run for 30 s. Gives how long that took."""
-    started, agent = time.monotonic(), lambda: subprocess.Popen(["sleep", "30"], process_group=0)
-    watch.Watch(spec("workload=goodput"), 1, 0, folder, folder, log, lambda _: None).until_the_end(agent)
-    return time.monotonic() - started
+class Clock:
+    """Time passes only as the supervisor sleeps."""
+
+    now = 0.0
+
+    def monotonic(self):
+        return self.now
+
+    def sleep(self, seconds):
+        self.now += seconds
+        assert self.now < 60, "the supervisor never ends the agent"
 
 
-def test_a_supervisor_outlives_a_full_disk(tmp_path):
+def watched(folder, log, monkeypatch):
+    """Watches an agent that never ends by itself. Gives the seconds that the supervisor waited before killing it."""
+    monkeypatch.setattr(watch, "time", clock := Clock())
+    agent = subprocess.Popen(["sleep", "infinity"], process_group=0)
+    watch.Watch(spec("workload=goodput"), 1, 0, folder, folder, log, lambda _: None).until_the_end(lambda: agent)
+    assert agent.returncode == -signal.SIGKILL
+    return clock.now
+
+
+def test_a_supervisor_outlives_a_full_disk(tmp_path, monkeypatch):
     (tmp_path / BEATS_FOLDER).mkdir()
-    Heartbeat(tmp_path / BEATS_FOLDER, "0", 0).promise(0)
-    assert watched(tmp_path, Mock(send=Mock(side_effect=OSError("No space left on device")))) < 20
+    Heartbeat(tmp_path / BEATS_FOLDER, "0", 0).promise(-time.monotonic() - 1)
+    log = Mock(send=Mock(side_effect=OSError("No space left on device")))
+    assert watched(tmp_path, log, monkeypatch) == pytest.approx(0.05)  # one poll
+    assert log.send.call_args_list == [call("detected", how="heartbeat", ranks=[0]), call("gave_up")]
 
 
 def test_a_job_that_has_reported_is_not_left_to_hang_as_it_exits(tmp_path, monkeypatch):
-    monkeypatch.setattr(watch, "_REPORT_WAIT_S", 0.1)
     monkeypatch.setattr(watch.Watch, "_check_ranks", lambda *_: ["a rank"])
     (tmp_path / BEATS_FOLDER).mkdir()
     (tmp_path / REPORT_FILE).touch()
     (log := EventWriter(tmp_path, "node0")).send("finished")
-    assert watched(tmp_path, log) < 20
+    assert watched(tmp_path, log, monkeypatch) == pytest.approx(10, abs=0.1)
 
 
 @pytest.mark.parametrize("rank", ["0", "1"])
