@@ -107,7 +107,10 @@ def _plan(job: Job, spec: Spec, options: PlanOptions, log: Log) -> Result:
         origins |= {name: f"measured in {costs[name][1]}" for name in measured}
         spec = dataclasses.replace(spec, budget=dataclasses.replace(spec.budget, **measured))
 
-    price = price_for(spec, options.config_dir, lambda warning: log(f"warning: {warning}"))
+    def warn(message: str) -> None:
+        log(f"warning: {message}")
+
+    price = price_for(spec, options.config_dir, warn)
     usd = price.usd_per_gpu_hour if price else None
     layouts = {}
     if options.search:

@@ -1,7 +1,6 @@
 """The events that ranks send to their supervisor. Each travels as one line of JSON: its `kind`, then its fields."""
 
 import dataclasses
-import functools
 import typing
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -10,8 +9,6 @@ from typing import Any, ClassVar, NotRequired, Self, TypedDict
 from harness.launch.channel import Sender
 from harness.measure.report import RankReport, Step
 from harness.metrics.latency import Timing
-
-_types_of = functools.cache(typing.get_type_hints)
 
 
 class Failure(TypedDict):
@@ -32,8 +29,8 @@ class Event:
 
     @classmethod
     def read(cls, line: Mapping[str, Any]) -> Self:
-        names = (field.name for field in dataclasses.fields(cls))
-        return cls(**{name: _typed(_types_of(cls)[name], line[name]) for name in names if name in line})
+        stated = (field for field in dataclasses.fields(cls) if field.name in line)
+        return cls(**{field.name: _typed(field.type, line[field.name]) for field in stated})
 
 
 @dataclass(frozen=True)

@@ -38,7 +38,9 @@ print(json.dumps([result.id, result.status, losses, lazy, before == surroundings
 
 @pytest.fixture
 def trained():
-    return next(result for result in harness.Store(RELEASED).list().results if result.setting("label") == "pretrain")
+    result = next(result for result in harness.Store(RELEASED).list().results if result.setting("label") == "pretrain")
+    result.metrics["tokens_per_s_ci95"] = [result.metrics["tokens_per_s"] * bound for bound in (0.99, 1.01)]
+    return result
 
 
 def slower(result, share):
