@@ -2,7 +2,6 @@ import json
 import signal
 import subprocess
 import sys
-import time
 from unittest.mock import Mock, call
 
 import pytest
@@ -70,10 +69,10 @@ def watched(folder, log, monkeypatch):
 
 def test_a_supervisor_outlives_a_full_disk(tmp_path, monkeypatch):
     (tmp_path / BEATS_FOLDER).mkdir()
-    Heartbeat(tmp_path / BEATS_FOLDER, "0", 0).promise(-time.monotonic() - 1)
+    Heartbeat(tmp_path / BEATS_FOLDER, "0", 0).promise(0)  # no child of the agent has this id, so the rank is dead
     log = Mock(send=Mock(side_effect=OSError("No space left on device")))
     assert watched(tmp_path, log, monkeypatch) == pytest.approx(0.05)  # one poll
-    assert log.send.call_args_list == [call("detected", how="heartbeat", ranks=[0]), call("gave_up")]
+    assert log.send.call_args_list == [call("detected", how="exit", ranks=[0]), call("gave_up")]
 
 
 def test_a_job_that_has_reported_is_not_left_to_hang_as_it_exits(tmp_path, monkeypatch):

@@ -38,7 +38,7 @@ def test_the_default_run_is_stored_whole_and_can_be_run_again(store, tmp_path):
     assert {"step", "forward", "backward", "optimizer"} <= ranges
 
     shutil.move(folder / "result.json", tmp_path / "mailed.json")
-    again = harness_json("rerun", tmp_path / "mailed.json")  # torchtitan 1344
+    again = harness_json("rerun", tmp_path / "mailed.json", "--trust")  # torchtitan 1344
     assert (again["config"], again["metrics"]["losses"]) == (result["config"], metrics["losses"])
 
 
