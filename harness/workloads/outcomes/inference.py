@@ -17,7 +17,8 @@ from harness.metrics.readings import Missing, Readings
 from harness.results.flags import Flag
 from harness.results.record import Result
 from harness.results.store import RunFolder
-from harness.workloads.outcome import NOT_COMPUTED, Outcome
+from harness.workloads.events import Answer, Event
+from harness.workloads.outcomes.base import NOT_COMPUTED, Outcome
 from harness.workloads.request_series import write_requests
 
 _DECODE_RATES = ("decode_step_ms", "decode_gb_per_s", "memory_bandwidth_share")
@@ -30,12 +31,12 @@ class InferenceOutcome(Outcome):
     samples: list[dict[str, list[int]]] = field(default_factory=list)
     digest: Any = field(default_factory=hashlib.sha256)
 
-    def take(self, event: dict[str, Any]) -> None:
-        if event["kind"] == "answer":
-            self.timings.append(Timing(**event["timing"]))
-            self.digest.update(json.dumps(event["tokens"]).encode())
-            if event["prompt"]:
-                self.samples.append({"prompt": event["prompt"], "output": event["tokens"]})
+    def take(self, event: Event) -> None:
+        if isinstance(event, Answer):
+            self.timings.append(event.timing)
+            self.digest.update(json.dumps(event.tokens).encode())
+            if event.prompt:
+                self.samples.append({"prompt": event.prompt, "output": event.tokens})
         super().take(event)
 
     def complete(self, result: Result, ending: Ending) -> None:
