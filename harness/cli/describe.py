@@ -13,37 +13,42 @@ from harness.cli.output import print_pairs, write
 from harness.config.validate_layout import SIZES
 from harness.estimate.capacity import GIB
 from harness.measure.bench import BENCH
+from harness.metrics.definitions import title
 from harness.results.flags import Flag
 from harness.results.record import REHEARSED, Result
 from harness.results.table import job_title, number, printable, text
 
 # Each line is a row of clauses. The first clause names the line's metric; a later one is left out if it is unknown.
 _LINES: dict[str, tuple[str, ...]] = {
-    "parameters": ("{params_total:,}", "{params_active:,} active"),
-    "tokens/s": (
+    title("params_total"): ("{params_total:,}", "{params_active:,} active"),
+    title("tokens_per_s"): (
         "{tokens_per_s:,.0f}",
         "95% interval {tokens_per_s_ci95[0]:,.0f} to {tokens_per_s_ci95[1]:,.0f}",
     ),
-    "tokens/s per GPU": ("{tokens_per_s_per_gpu:,.0f}",),
-    "step time": ("{step_time_s:.4f} s", "median {step_time_median_s:.4f} s", "{steps_measured} steps measured"),
-    "FLOPs per token": ("{flops_per_token:,}", "{flop_convention} attention"),
-    "model TFLOP/s per GPU": ("{model_tflops_per_gpu:,.4g}",),
-    "MFU": ("{mfu:.1%} of the {mfu_format} peak ({mfu_peak_tflops:g} TFLOP/s)",),
-    "MFU against bf16": ("{mfu_bf16:.1%} of {mfu_bf16_peak_tflops:g} TFLOP/s",),
-    "peak memory": (
+    title("tokens_per_s_per_gpu"): ("{tokens_per_s_per_gpu:,.0f}",),
+    title("step_time_s"): (
+        "{step_time_s:.4f} s",
+        "median {step_time_median_s:.4f} s",
+        "{steps_measured} steps measured",
+    ),
+    title("flops_per_token"): ("{flops_per_token:,}", "{flop_convention} attention"),
+    title("model_tflops_per_gpu"): ("{model_tflops_per_gpu:,.4g}",),
+    title("mfu"): ("{mfu:.1%} of the {mfu_format} peak ({mfu_peak_tflops:g} TFLOP/s)",),
+    title("mfu_bf16"): ("{mfu_bf16:.1%} of {mfu_bf16_peak_tflops:g} TFLOP/s",),
+    title("peak_memory_bytes"): (
         "{peak_memory_gib:.2f} GiB",
         "reserved {peak_reserved_gib:.2f} GiB",
         "NVML {nvml_memory_gib:.2f} GiB",
     ),
-    "power per GPU": (
+    title("power_w"): (
         "{power_w:.0f} W",
         "peak {power_peak_w:.0f} W",
         "{temperature_peak_c} C",
         "{sm_clock_mhz:.0f} MHz",
     ),
-    "energy": ("{energy_j:,.0f} J", "{tokens_per_joule:,.2f} tokens/J", "method: {energy_method}"),
-    "quantized products": ("{quantized_gemms:,} a step", "{quantized_flops_share:.1%} of model FLOPs"),
-    "loss": ("{losses[0]:.4f}", "to {last_loss:.4f}"),
+    title("energy_j"): ("{energy_j:,.0f} J", "{tokens_per_joule:,.2f} tokens/J", "method: {energy_method}"),
+    title("quantized_gemms"): ("{quantized_gemms:,} a step", "{quantized_flops_share:.1%} of model FLOPs"),
+    title("losses"): ("{losses[0]:.4f}", "to {last_loss:.4f}"),
     "start-up": ("set-up {setup_s:.1f} s", "warm-up {warmup_s:.1f} s", "compiling {compile_s:.1f} s of that"),
 }
 _PUBLISHED_LINES = {
@@ -55,7 +60,7 @@ _PUBLISHED_LINES = {
 
 def print_result(result: Result) -> None:
     setting, planned = result.setting, result.basis == "projected" and "memory_parts_bytes" in result.metrics
-    title = job_title(result)
+    subject = job_title(result)
     pairs = [("run", result.id), ("status", result.status)] if result.basis != "projected" else []
     notes = {
         "error": result.error,
@@ -69,10 +74,10 @@ def print_result(result: Result) -> None:
         pairs += _training_lines(result)
         pairs += rehearsal_lines(result)
     elif result.workload == BENCH:
-        title = f"system benchmark on {setting('gpus')} x {setting('hardware')} ({result.basis})"
+        subject = f"system benchmark on {setting('gpus')} x {setting('hardware')} ({result.basis})"
         pairs += bench_lines(result)
     elif result.workload == "inference":
-        title = inference_title(result)
+        subject = inference_title(result)
         pairs += traffic_lines(result)
         pairs += plan_lines(result) if planned else _metric_lines(result, INFERENCE_LINES | _LINES)
     else:
@@ -85,7 +90,7 @@ def print_result(result: Result) -> None:
     if isinstance(errors := result.metrics.get("quantization_snr_db"), dict):
         pairs += [(layer, number("{:.1f} dB signal to noise")(decibels)) for layer, decibels in errors.items()]
     pairs += _flag_lines(result)
-    write(f"{printable(title)}\n")
+    write(f"{printable(subject)}\n")
     print_pairs(pairs)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from harness.measure.bench import RATES
+from harness.metrics.definitions import title
 from harness.results.record import Result
 from harness.results.table import number, text
 
@@ -15,7 +16,7 @@ def bench_lines(result: Result) -> Iterator[tuple[str, str]]:
     metrics, method = result.metrics, result.method
     for name, rate in RATES.items():
         if metrics.get(name) is None:
-            yield rate.title, f"unknown: {result.missing.get(name)}"
+            yield title(name), f"unknown: {result.missing.get(name)}"
             continue
         clauses = [f"{_figure(metrics[name])} {rate.unit}"]
         if name == "matmul_tflops":
@@ -26,6 +27,6 @@ def bench_lines(result: Result) -> Iterator[tuple[str, str]]:
             clauses.append(f"ranks from {_figure(min(each))} to {_figure(max(each))}")
         if rate.least_share is None:
             clauses.append(f"as nccl-tests counts it, on {number('{:,.0f}', 2**20)(method.get('message_bytes'))} MiB")
-        yield rate.title, ", ".join(clauses)
+        yield title(name), ", ".join(clauses)
     if (slow := metrics.get("outliers")) is not None:
         yield from (("outlier", text(line)) for line in slow or ["none"])

@@ -5,31 +5,22 @@ from statistics import fmean
 from typing import Any
 
 from harness.cli.output import print_pairs, print_table, write
-from harness.estimate.capacity import GIB
 from harness.metrics.change import Change
+from harness.metrics.definitions import heading, title, unit_of
 from harness.metrics.readings import Missing
 from harness.results.compare import Comparison, describe_speed
 from harness.results.gate import Verdict
 from harness.results.pairing import LeftOut, Pair, Pairing
 from harness.results.query import value_of
 from harness.results.record import Result
-from harness.results.table import UNKNOWN, job_title, number, printable, text
+from harness.results.table import UNKNOWN, cell_of, job_title, number, printable, text
 
-_METRIC_ROWS = {
-    "tokens/s": ("tokens_per_s", number("{:,.0f}"), "speed_ratio"),
-    "tokens/s per GPU": ("tokens_per_s_per_gpu", number("{:,.0f}"), "speed_per_gpu_ratio"),
-    "peak memory, GiB": ("peak_memory_bytes", number("{:.2f}", GIB), "memory_ratio"),
-    "power per GPU, W": ("power_w", number("{:.0f}"), "power_ratio"),
-    "tokens/J": ("tokens_per_joule", number("{:,.2f}"), "tokens_per_joule_ratio"),
-    "quantized products": ("quantized_gemms", number("{:,.0f}"), None),
+_DEVICE_ROWS = ("peak_memory_bytes", "power_w", "tokens_per_joule", "quantized_gemms")
+_TRAINING_ROWS = ("tokens_per_s", "tokens_per_s_per_gpu", *_DEVICE_ROWS)
+_ROWS = {
+    "inference": ("output_tokens_per_s", "output_tokens_per_s_per_gpu", *_DEVICE_ROWS, "ttft_ms.p50", "tpot_ms.p50"),
+    "goodput": (*_TRAINING_ROWS, "goodput"),
 }
-_INFERENCE_ROWS = {
-    "tokens/s": ("output_tokens_per_s", number("{:,.0f}"), "speed_ratio"),
-    "tokens/s per GPU": ("output_tokens_per_s_per_gpu", number("{:,.0f}"), "speed_per_gpu_ratio"),
-    "median TTFT, ms": ("ttft_ms.p50", number("{:,.1f}"), "ttft_ratio"),
-    "median TPOT, ms": ("tpot_ms.p50", number("{:,.2f}"), "tpot_ratio"),
-}
-_GOODPUT_ROWS = {"goodput": ("goodput", number("{:.1%}"), "goodput_ratio")}
 _NOISE = {
     "between runs": "the intervals come from the spread between the repeats",
     "within runs": "the interval covers step-to-step noise alone; repeats also show what varies between runs",
@@ -46,9 +37,9 @@ def print_pairing(pairing: Pairing, verdicts: Sequence[Verdict | Missing | None]
         _print_comparison(pairing.pairs[0], verdicts[0])
     else:
         _print_pairs_in_brief(pairing.pairs, verdicts)
-    for title, left_out in (("failed", pairing.failed), ("no partner", pairing.unpartnered)):
+    for name, left_out in (("failed", pairing.failed), ("no partner", pairing.unpartnered)):
         if left_out:
-            print_pairs([(title, left_out_text(each)) for each in left_out])
+            print_pairs([(name, left_out_text(each)) for each in left_out])
 
 
 def left_out_text(left_out: LeftOut) -> str:
@@ -63,8 +54,8 @@ def _print_pairs_in_brief(pairs: Sequence[Pair], verdicts: Sequence[Verdict | Mi
     write(f"{len(pairs)} pairs of jobs did the same work. `harness compare A B` gives all the figures of one.\n")
     for (baselines, others, comparison), verdict in zip(pairs, verdicts, strict=True):
         work = ((key, others[0].setting(key)) for key in _WORK_SHOWN)
-        title = ", ".join([job_title(others[0]), *(f"{key}={value}" for key, value in work if value)])
-        write(f"\n{printable(title)}\n")
+        job = ", ".join([job_title(others[0]), *(f"{key}={value}" for key, value in work if value)])
+        write(f"\n{printable(job)}\n")
         differences = (f"{key} ({text(a)}, {text(b)})" for key, (a, b) in _main_differences(comparison).items())
         lines = [("A", _ids(baselines)), ("B", _ids(others)), ("they differ in", ", ".join(differences))]
         lines += [("speed", _speed_verdict(comparison))]
@@ -107,7 +98,8 @@ def _mean(runs: Sequence[Result], metric: str) -> float | None:
 def print_precision_table(comparisons: Sequence[Comparison]) -> None:
     if not comparisons:
         return
-    rows = [["run", "model", "precision", "speed", "memory", "tokens/J", "last loss", "largest gap", "flags"]]
+    ratios = ["speed", "memory", heading("tokens_per_joule")]
+    rows = [["run", "model", "precision", *ratios, "last loss", "largest gap", "flags"]]
     for each in comparisons:
         run, figures = each.other, each.figures
         names = [text(run.id), text(run.setting("model")), text(run.setting("precision"))]
@@ -124,11 +116,9 @@ def _print_comparison(pair: Pair, verdict: Verdict | Missing | None) -> None:
     rows = [["", "A", "B", "B against A (95% interval)"]]
     rows += [[name, *(text(getattr(run, name)) for run in runs), ""] for name in ("id", "basis", "status", "flags")]
     rows.append(["runs", *(str(len(side)) for side in sides), ""])
-    own_rows = {"inference": _INFERENCE_ROWS, "goodput": _GOODPUT_ROWS}.get(comparison.baseline.workload, {})
-    for name, (metric, show, ratio) in (_METRIC_ROWS | own_rows).items():
-        name = f"output {name}" if metric.startswith("output_") else name
-        change = change_text(comparison.changes.get(ratio)) if ratio else ""
-        rows.append([name, *(show(_mean(side, metric)) for side in sides), change])
+    for metric in _ROWS.get(comparison.baseline.workload, _TRAINING_ROWS):
+        values = (cell_of(metric)(_mean(side, metric)) for side in sides)
+        rows.append([_row_title(metric), *values, _judged_change(comparison, metric)])
     if trains := comparison.baseline.workload != "inference":
         rows.append(["last loss", *(number("{:.4f}")(_last_loss(run)) for run in runs), ""])
     rows += [[text(key), *map(text, values), "differs"] for key, values in _main_differences(comparison).items()]
@@ -138,6 +128,18 @@ def _print_comparison(pair: Pair, verdict: Verdict | Missing | None) -> None:
     if speed := comparison.speed:
         verdicts.append(("noise", _NOISE[speed.noise]))
     print_pairs([*verdicts, *_closing_lines(comparison, verdict)])
+
+
+def _row_title(metric: str) -> str:
+    name = f"median {title(metric)}" if metric.endswith(".p50") else title(metric)
+    return ", ".join(filter(None, (name, unit_of(metric).symbol)))
+
+
+def _judged_change(comparison: Comparison, metric: str) -> str:
+    if not (ratio := comparison.ratio_of(metric)):
+        return ""
+    judged = {True: ", better", False: ", worse", None: ""}[comparison.improved(metric)]
+    return change_text(comparison.changes.get(ratio)) + judged
 
 
 def _speed_verdict(comparison: Comparison) -> str:

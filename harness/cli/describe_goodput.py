@@ -3,17 +3,18 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+from harness.metrics.definitions import title
 from harness.metrics.goodput import PRODUCTIVE
 from harness.results.record import Result
 
 GOODPUT_LINES: dict[str, tuple[str, ...]] = {
-    "goodput": ("{goodput:.2%}", "{productive_s:,.1f} s productive", "of {wall_s:,.1f} s"),
-    "by Google's formula": ("{google_goodput:.2%}",),
-    "restarts": ("{restarts}", "{steps_lost} steps lost"),
-    "one fault costs": ("{fault_cost_s:,.1f} s",),
-    "one save costs": ("{save_cost_s:,.3f} s", "{checkpoint_gib:,.3f} GiB"),
-    "energy lost to faults": ("{lost_energy_j:,.0f} J",),
-    "tokens/s after losses": ("{effective_tokens_per_s:,.0f}",),
+    title("goodput"): ("{goodput:.2%}", "{productive_s:,.1f} s productive", "of {wall_s:,.1f} s"),
+    title("google_goodput"): ("{google_goodput:.2%}",),
+    title("restarts"): ("{restarts}", "{steps_lost} steps lost"),
+    title("fault_cost_s"): ("{fault_cost_s:,.1f} s",),
+    title("save_cost_s"): ("{save_cost_s:,.3f} s", "{checkpoint_gib:,.3f} GiB"),
+    title("lost_energy_j"): ("{lost_energy_j:,.0f} J",),
+    title("effective_tokens_per_s"): ("{effective_tokens_per_s:,.0f}",),
 }
 _MARKS = {
     PRODUCTIVE: "#", "queue": ".", "startup": "u", "compile": "c", "data_wait": "w", "checkpoint_save": "s",
@@ -28,7 +29,7 @@ def accounting_lines(result: Result) -> Iterator[tuple[str, str]]:
         return
     if metrics.get("timeline"):
         yield (
-            "timeline",
+            title("timeline"),
             "".join(_mark(metrics["timeline"], wall_s * n / _WIDTH, wall_s / _WIDTH) for n in range(_WIDTH)),
         )
     for bucket, seconds in ({PRODUCTIVE: metrics.get("productive_s")} | metrics["badput_s"]).items():

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from harness.metrics.definitions import title
 from harness.results.record import Result
 from harness.results.table import job_title, text
 
@@ -13,23 +14,26 @@ def _spread(metric: str) -> tuple[str, ...]:
 INFERENCE_LINES: dict[str, tuple[str, ...]] = {
     "requests": ("{requests_ok:,} finished", "{requests_failed:,} failed", "{concurrency_mean:,.1f} in flight"),
     "tokens a request": ("{input_len_mean:,.1f} in", "{output_len_mean:,.1f} out"),
-    "output tokens/s": ("{output_tokens_per_s:,.1f}", "{output_tokens_per_s_per_gpu:,.1f} per GPU"),
-    "with input tokens": ("{total_tokens_per_s:,.1f}", "{total_tokens_per_s_per_gpu:,.1f} per GPU"),
-    "tokens/s per user": ("{tokens_per_s_per_user:,.1f}",),
-    "time to first token": _spread("ttft_ms"),
-    "from the timetable": _spread("ttft_from_due_ms"),
-    "to the first answer": _spread("first_answer_ms"),
-    "time per output token": _spread("tpot_ms"),
-    "gap between chunks": _spread("chunk_gap_ms"),
-    "end to end": _spread("e2e_ms"),
-    "within the limits": ("{within_limits_share:.1%} of requests",),
-    "client's lag": _spread("client_lag_ms"),
-    "decode reads": ("{decode_gb_per_s:,.1f} GB/s per GPU", "{memory_bandwidth_share:.1%} of the peak"),
-    "experts read": ("{experts_read_mean:.1f} a layer and step", "{experts_read_if_uniform:.1f} if routing were even"),
-    "weights and cache": ("{weight_gib_per_gpu:.2f} GiB", "{cache_gib_per_gpu:.2f} GiB per GPU"),
-    "most that fit": ("{max_concurrency:,} requests",),
-    "a million output tokens": ("${usd_per_million_tokens:,.4g}",),
-    "their energy": ("{joules_per_million_tokens:,.0f} J",),
+    title("output_tokens_per_s"): ("{output_tokens_per_s:,.1f}", "{output_tokens_per_s_per_gpu:,.1f} per GPU"),
+    title("total_tokens_per_s"): ("{total_tokens_per_s:,.1f}", "{total_tokens_per_s_per_gpu:,.1f} per GPU"),
+    title("tokens_per_s_per_user"): ("{tokens_per_s_per_user:,.1f}",),
+    title("ttft_ms"): _spread("ttft_ms"),
+    title("ttft_from_due_ms"): _spread("ttft_from_due_ms"),
+    title("first_answer_ms"): _spread("first_answer_ms"),
+    title("tpot_ms"): _spread("tpot_ms"),
+    title("chunk_gap_ms"): _spread("chunk_gap_ms"),
+    title("e2e_ms"): _spread("e2e_ms"),
+    title("within_limits_share"): ("{within_limits_share:.1%} of requests",),
+    title("client_lag_ms"): _spread("client_lag_ms"),
+    title("decode_gb_per_s"): ("{decode_gb_per_s:,.1f} GB/s per GPU", "{memory_bandwidth_share:.1%} of the peak"),
+    title("experts_read_mean"): (
+        "{experts_read_mean:.1f} a layer and step",
+        "{experts_read_if_uniform:.1f} if routing were even",
+    ),
+    "weights and KV cache": ("{weight_gib_per_gpu:.2f} GiB", "{cache_gib_per_gpu:.2f} GiB per GPU"),
+    title("max_concurrency"): ("{max_concurrency:,} requests",),
+    title("usd_per_million_tokens"): ("${usd_per_million_tokens:,.4g}, of output",),
+    title("joules_per_million_tokens"): ("{joules_per_million_tokens:,.0f} J",),
 }
 
 
@@ -57,4 +61,4 @@ def traffic_lines(result: Result) -> Iterator[tuple[str, str]]:
     if stated := [limit for limit in limits if not limit.endswith("- ms")]:
         yield "limits", ", ".join(stated)
     if isinstance(failures := result.metrics.get("failures"), dict) and failures:
-        yield "failures", ", ".join(f"{text(count)} {text(cause)}" for cause, count in failures.items())
+        yield title("failures"), ", ".join(f"{text(count)} {text(cause)}" for cause, count in failures.items())

@@ -8,6 +8,7 @@ from harness.cli.describe_plan_sweep import print_side_by_side
 from harness.cli.output import print_table, write
 from harness.cli.plan_text import band_text, calibration_text, figure_text, price_text
 from harness.estimate.capacity import GIB
+from harness.metrics.definitions import heading, title
 from harness.results.record import Result
 
 __all__ = ["Lines", "plan_lines", "print_scaling", "print_search", "print_side_by_side"]
@@ -19,12 +20,12 @@ def plan_lines(result: Result) -> Lines:
     metrics = result.metrics
     if replaced := result.method.get("layout_replaced"):
         yield "layout replaced", f"{replaced} This plan is of the best layout below."
-    yield "parameters", f"{metrics['params_total']:,}, {metrics['params_active']:,} active"
+    yield title("params_total"), f"{metrics['params_total']:,}, {metrics['params_active']:,} active"
     yield from _memory(metrics)
     if result.workload == "inference":
         yield from _bounds(result)
         return
-    yield "FLOPs per token", f"{metrics['flops_per_token']:,}, {result.method['flop_convention']} attention"
+    yield title("flops_per_token"), f"{metrics['flops_per_token']:,}, {result.method['flop_convention']} attention"
     if metrics["tokens_per_s_per_gpu"] is None:
         yield "throughput", f"unknown: {result.missing['tokens_per_s_per_gpu']}"
         return
@@ -41,16 +42,13 @@ def print_scaling(result: Result) -> None:
     write("Tokens are counted alike at every size, though a very large batch learns less from each.\n")
     if result.metrics["memory_verdict"] == "does not fit":
         write("This layout does not fit, so its copies may not run either. --search finds those that do.\n")
-    columns = {
-        "tokens/s/GPU": "tokens_per_s_per_gpu", "ideal days": "days_to_train", "ideal USD": "cost_usd",
-        "ideal MWh": "energy_mwh", "days": "days_to_train_after_failures", "USD": "cost_usd_after_failures",
-        "MWh": "energy_mwh_after_failures",
-    }  # fmt: skip
-    table = [["GPUs", "M tokens/step", "band", "goodput", *columns]]
+    bill = ("days_to_train", "cost_usd", "energy_mwh")
+    columns = ("tokens_per_s_per_gpu", *bill, *(f"{name}_after_failures" for name in bill))
+    table = [["GPUs", "M tokens/step", "band", heading("expected_goodput"), *map(heading, columns)]]
     for row in rows:
         goodput = "-" if row["expected_goodput"] is None else f"{row['expected_goodput']:.1%}"
         sizes = [f"{row['gpus']:,}", figure_text(row["tokens_per_step"] / 1e6), band_text(row), goodput]
-        table.append([*sizes, *(figure_text(row[name]) for name in columns.values())])
+        table.append([*sizes, *(figure_text(row[name]) for name in columns)])
     print_table(table)
     _print_further_extrapolations("The larger sizes", rows, rows[0]["extrapolations"])
 
@@ -69,7 +67,8 @@ def print_search(result: Result) -> None:
         return
     write(f"\nLayouts that fit, at a global batch of {result.setting('train.global_batch'):,} (projected). ")
     write("Differences well inside the band need a run to settle.\n")
-    table = [["tokens/s/GPU", "band", "GiB", "memory", "ideal days", "add these overrides"]]
+    speed, verdict, time = map(heading, ("tokens_per_s_per_gpu", "memory_verdict", "days_to_train"))
+    table = [[speed, "band", "GiB", verdict, time, "add these overrides"]]
     for row in rows:
         memory = [f"{row['memory_bytes_per_gpu'] / GIB:.1f}", row["memory_verdict"]]
         rate, days = figure_text(row["tokens_per_s_per_gpu"]), figure_text(row["days_to_train"])
@@ -81,41 +80,42 @@ def print_search(result: Result) -> None:
 def _memory(metrics: dict[str, Any]) -> Lines:
     usable, verdict = metrics["usable_bytes_per_gpu"], metrics["memory_verdict"]
     room = f" of {usable / GIB:.1f} GiB: {verdict}" if usable else ""
-    yield "memory per GPU", f"{metrics['memory_bytes_per_gpu'] / GIB:.2f} GiB{room}"
+    yield title("memory_bytes_per_gpu"), f"{metrics['memory_bytes_per_gpu'] / GIB:.2f} GiB{room}"
     for name, size in metrics["memory_parts_bytes"].items():
         yield f"  {name.replace('kv_', 'KV_').replace('_', ' ')}", f"{size / GIB:7.2f} GiB"
-    yield "capacity", metrics["capacity_note"]
+    yield title("capacity_note"), metrics["capacity_note"]
 
 
 def _bounds(result: Result) -> Lines:
     metrics = result.metrics
     if metrics["max_concurrency"] is not None:
-        yield "most that fit", f"{metrics['max_concurrency']:,} requests"
+        yield title("max_concurrency"), f"{metrics['max_concurrency']:,} requests"
     if (rate := metrics["output_tokens_per_s_bound"]) is None:
         yield "roofline bound", f"unknown: {result.missing['output_tokens_per_s_bound']}"
         return
     yield "roofline bound", "not a forecast: it takes the quoted peaks, and a real server is slower"
-    yield "  output tokens/s", f"at most {figure_text(rate)}, bound by {metrics['bound_by']}{_unless_it_fits(metrics)}"
-    yield "  time to first token", f"at least {figure_text(metrics['ttft_ms_bound'])} ms"
-    yield "  time per output token", f"at least {figure_text(metrics['tpot_ms_bound'])} ms"
+    most = f"at most {figure_text(rate)}, bound by {metrics['bound_by']}{_unless_it_fits(metrics)}"
+    yield f"  {title('output_tokens_per_s')}", most
+    for name in ("ttft_ms", "tpot_ms"):
+        yield f"  {title(name)}", f"at least {figure_text(metrics[f'{name}_bound'])} ms"
     if usd := metrics["usd_per_million_tokens_bound"]:
-        yield "  a million output tokens", f"at least ${figure_text(usd)}"
+        yield f"  {title('usd_per_million_tokens')}", f"at least ${figure_text(usd)}, of output"
         yield "price", price_text(result.method["price"])
-    yield from (("out of reach", limit) for limit in metrics.get("limits_out_of_reach") or ())
+    yield from ((title("limits_out_of_reach"), limit) for limit in metrics.get("limits_out_of_reach") or ())
 
 
 def _throughput(result: Result) -> Lines:
     metrics = result.metrics
     band = _range(metrics["tokens_per_s_per_gpu_band"]) or ", with no error band"
     rate = figure_text(metrics["tokens_per_s_per_gpu"])
-    yield "tokens/s per GPU", f"{rate} projected{band}{_unless_it_fits(metrics)}"
+    yield title("tokens_per_s_per_gpu"), f"{rate} projected{band}{_unless_it_fits(metrics)}"
     mfu = f"{metrics['mfu']:.0%} MFU of the precision's peak"
-    yield "model TFLOP/s per GPU", f"{figure_text(metrics['model_tflops_per_gpu'])} projected, {mfu}"
-    yield "step time", f"{figure_text(metrics['step_time_s'])} s projected"
+    yield title("model_tflops_per_gpu"), f"{figure_text(metrics['model_tflops_per_gpu'])} projected, {mfu}"
+    yield title("step_time_s"), f"{figure_text(metrics['step_time_s'])} s projected"
     for name, seconds in metrics["step_parts_s"].items():
         if (share := seconds / metrics["step_time_s"]) >= 0.0005:
             yield f"  {name.replace('_', ' ')}", f"{share:6.1%}"
-    yield from (("extrapolates", reason) for reason in metrics["extrapolations"])
+    yield from ((title("extrapolations"), reason) for reason in metrics["extrapolations"])
     if own := result.method.get("calibration"):
         yield "calibrated", calibration_text(own)
 
@@ -126,18 +126,18 @@ def _budget(result: Result) -> Lines:
         yield "days and cost", f"unknown: {result.missing['days_to_train']}"
         return
     yield f"to train {_count(setting('budget.tokens'))} tokens", f"projected{_unless_it_fits(metrics)}"
-    for title, name, unit in (("days", "days_to_train", ""), ("cost", "cost_usd", "$"), ("MWh", "energy_mwh", "")):
+    for word, name, unit in (("days", "days_to_train", ""), ("cost", "cost_usd", "$"), ("MWh", "energy_mwh", "")):
         for when, key in (("ideal", name), ("after failures", f"{name}_after_failures")):
             known = f"{unit}{figure_text(metrics[key])}{_range(metrics.get(f'{key}_band'), unit)}"
-            yield f"  {title}, {when}", f"unknown: {result.missing[key]}" if metrics[key] is None else known
+            yield f"  {word}, {when}", f"unknown: {result.missing[key]}" if metrics[key] is None else known
     if price := result.method.get("price"):
         yield "price", price_text(price)
     if tdp_w := setting("hardware.tdp_w"):
         yield "energy", f"from the TDP of {tdp_w:,.0f} W a GPU, not measured; without hosts, network and cooling"
     costs, hours = result.method["failure_costs"], setting("budget.gpu_hours_between_failures")
-    yield "goodput", f"{metrics['expected_goodput']:.1%}, with a failure every {hours:,g} GPU-hours"
-    for title, name in (("a save", "save_cost_s"), ("a recovery", "recovery_cost_s")):
-        yield f"  {title}", f"{setting(f'budget.{name}'):,.4g} s, {costs[name]}"
+    yield title("goodput"), f"{metrics['expected_goodput']:.1%}, with a failure every {hours:,g} GPU-hours"
+    for word, name in (("a save", "save_cost_s"), ("a recovery", "recovery_cost_s")):
+        yield f"  {word}", f"{setting(f'budget.{name}'):,.4g} s, {costs[name]}"
 
 
 def _unless_it_fits(metrics: dict[str, Any]) -> str:

@@ -6,19 +6,16 @@ from collections.abc import Iterator, Sequence
 from harness.cli.output import print_pairs, print_table, write
 from harness.cli.plan_text import band_text, calibration_text, figure_text, price_text
 from harness.estimate.capacity import GIB
+from harness.metrics.definitions import heading, title
 from harness.results.plan_sweep import can_run, outlook_of, standings
 from harness.results.record import Result
 from harness.results.table import UNKNOWN, any_value, printable, text
 
 Points = Sequence[dict[str, str]]  # the swept settings of each
-_COLUMNS = {
-    "tokens_per_s_per_gpu": "tokens/s/GPU",
-    "days_to_train_after_failures": "days",
-    "cost_usd_after_failures": "USD",
-    "output_tokens_per_s_bound": "most output tokens/s",
-    "ttft_ms_bound": "least TTFT ms",
-    "tpot_ms_bound": "least TPOT ms",
-}
+_COLUMNS = (
+    "tokens_per_s_per_gpu", "days_to_train_after_failures", "cost_usd_after_failures", "output_tokens_per_s_bound",
+    "ttft_ms_bound", "tpot_ms_bound",
+)  # fmt: skip
 
 
 def print_side_by_side(plans: Sequence[Result], swept: Sequence[str], typed: Sequence[Sequence[str]] = ()) -> None:
@@ -39,8 +36,8 @@ def _cells(plan: Result) -> dict[str, str]:
     outlook = outlook_of(plan)
     memory = outlook.get("memory_bytes_per_gpu")
     cells = {"GiB": f"{memory / GIB:.1f}" if memory else UNKNOWN, "memory": text(outlook.get("memory_verdict"))}
-    for metric, heading in _COLUMNS.items():
-        cells[heading] = figure_text(outlook.get(metric))
+    for metric in _COLUMNS:
+        cells[heading(metric)] = figure_text(outlook.get(metric))
         cells |= {"band": band_text(outlook)} if metric == "tokens_per_s_per_gpu" else {}
     remark = shlex.join(outlook.get("overrides", ())) or "no valid layout fits" * (plan.metrics.get("layouts") == [])
     remark = f"refused: {plan.error}" if plan.error else remark
@@ -67,7 +64,7 @@ def _verdicts(plans: Sequence[Result], points: Points) -> Iterator[tuple[str, st
             said = f"{names} is best, with an error band clear of the others'"
         if standing.among != runnable:
             said = f"for the work of {_named(points, standing.among)}, {said}"
-        figures.setdefault(said, []).append(_COLUMNS[standing.figure])
+        figures.setdefault(said, []).append(heading(standing.figure))
     yield from ((f"by {', '.join(names)}", said) for said, names in figures.items())
     if any(plan.workload == "inference" for plan in plans):
         yield "no winner", "inference has roofline bounds, which are no forecast: a real server is slower"
@@ -82,14 +79,14 @@ def _notes(plans: Sequence[Result], points: Points) -> Iterator[tuple[str, str]]
     for place in planned:
         for line in _own_notes(plans[place]):
             holders.setdefault(line, []).append(place)
-    for (title, said), places in sorted(holders.items(), key=lambda item: item[0][0]):
-        yield title, said if places == planned else f"{_named(points, places)}: {said}"
+    for (name, said), places in sorted(holders.items(), key=lambda item: item[0][0]):
+        yield name, said if places == planned else f"{_named(points, places)}: {said}"
 
 
 def _own_notes(plan: Result) -> Iterator[tuple[str, str]]:
     outlook = outlook_of(plan)
-    yield from (("extrapolates", reason) for reason in outlook.get("extrapolations") or ())
-    yield from (("out of reach", limit) for limit in outlook.get("limits_out_of_reach") or ())
+    yield from ((title("extrapolations"), reason) for reason in outlook.get("extrapolations") or ())
+    yield from ((title("limits_out_of_reach"), limit) for limit in outlook.get("limits_out_of_reach") or ())
     if why := plan.missing.get("tokens_per_s_per_gpu") or plan.missing.get("output_tokens_per_s_bound"):
         yield "unknown", why
     if outlook.get("days_to_train_after_failures"):

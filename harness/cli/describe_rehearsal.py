@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from harness.estimate.capacity import GIB
+from harness.metrics.definitions import title
 from harness.results.record import Result
 from harness.results.table import number, text
 
@@ -17,11 +18,14 @@ def rehearsal_lines(result: Result) -> Iterator[tuple[str, str]]:
         return
     if metrics.get("fits") is not None:
         usable, set_aside = _gib(rehearsal.get("usable_bytes")), _gib(rehearsal.get("set_aside_bytes"))
-        yield "fits", f"{'yes' if metrics['fits'] else 'no'}, in {usable} less {set_aside} for CUDA's context and NCCL"
+        yield (
+            title("fits"),
+            f"{'yes' if metrics['fits'] else 'no'}, in {usable} less {set_aside} for CUDA's context and NCCL",
+        )
     if result.status == "ok":
-        yield "peak memory", _memory(metrics)
-        yield "launches", f"{_count(metrics.get('launches_per_step'))} a step"
-        yield "quantized GEMMs", f"{_count(metrics.get('quantized_gemms'))} a step"
+        yield title("peak_memory_bytes"), _memory(metrics)
+        yield title("launches_per_step"), f"{_count(metrics.get('launches_per_step'))} a step"
+        yield title("quantized_gemms"), f"{_count(metrics.get('quantized_gemms'))} a step"
     if kernels := [f"{name}={text(result.method[name])}" for name in _KERNELS if result.method.get(name)]:
         yield "kernels", " ".join(kernels)
     if (taken := rehearsal.get("micro_batches")) != (whole := rehearsal.get("job_micro_batches")):

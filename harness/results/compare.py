@@ -7,6 +7,7 @@ from statistics import fmean
 from typing import Any
 
 from harness.metrics.change import Change, change_between_groups, change_between_runs
+from harness.metrics.definitions import HIGHER, metric_of
 from harness.metrics.readings import Missing, Readings
 from harness.results.flags import Flag
 from harness.results.query import flat_config, value_of
@@ -65,6 +66,17 @@ class Comparison:
     def speed(self) -> Change | None:
         """The change that a verdict rests on."""
         return self.changes.get(self.speed_figure)
+
+    def ratio_of(self, metric: str) -> str | None:
+        """The figure that sets this metric's values against each other."""
+        return next((name for name, key in _ratios(self.baseline).items() if key == metric), None)
+
+    def improved(self, metric: str) -> bool | None:
+        """Whether `other` is better. None within the noise, without an interval, and for other work."""
+        change = self.changes.get(self.ratio_of(metric) or "")
+        if self.other_work or not change or not change.interval or change.interval[0] <= 1 <= change.interval[1]:
+            return None
+        return (change.ratio > 1) == (metric_of(metric).better == HIGHER)
 
 
 def compare(baseline: Result, other: Result) -> Comparison:

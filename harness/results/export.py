@@ -10,12 +10,14 @@ from typing import Any
 
 from harness.config.errors import InputError
 from harness.config.spec import without
+from harness.metrics.definitions import METRICS
 from harness.results import fast_json
 from harness.results.query import flat_config
 from harness.results.record import Result
 from harness.results.table import summary_rows
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
+_SERIES = {name for name, metric in METRICS.items() if metric.unit == "series"}
 
 
 def to_json(results: Sequence[Result]) -> str:
@@ -74,8 +76,8 @@ def _google_events(result: Result) -> list[dict[str, Any]]:
 
 def _csv_row(result: Result) -> dict[str, Any]:
     # A series would overflow a spreadsheet's cell.
-    metrics, method = without(result.metrics, ("timeline",)), without(result.method, ("milestones",))
-    interval, losses = metrics.pop("tokens_per_s_ci95", None), metrics.pop("losses", None)
+    metrics, method = without(result.metrics, _SERIES), without(result.method, ("milestones",))
+    interval, losses = metrics.pop("tokens_per_s_ci95", None), result.metrics.get("losses")
     low, high = interval if isinstance(interval, list) and len(interval) == 2 else (None, None)
     return {
         **{key: getattr(result, key) for key in ("id", "started_at", "status", "error", "basis", "flags")},

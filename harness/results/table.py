@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from harness.estimate.capacity import GIB
+from harness.metrics.definitions import heading, metric_of, unit_of
 from harness.results.query import reader_of
 from harness.results.record import Result
 
@@ -41,18 +41,19 @@ def job_title(result: Result) -> str:
     return f"{model}{f' in {precision}' if precision else ''}{place} ({result.basis})"
 
 
+def cell_of(key: str) -> Callable[[Any], str]:
+    """Writes a metric's value in its shown unit."""
+    return number(f"{{:{metric_of(key).digits}}}", unit_of(key).size)
+
+
+def _metrics(*keys: str) -> dict[str, tuple[str, Callable[[Any], str]]]:
+    return {heading(key): (key, cell_of(key)) for key in keys}
+
+
 COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "run": ("id", text),
-    "status": ("status", text),
-    "model": ("model", text),
-    "precision": ("precision", text),
-    "backend": ("backend", text),
-    "hardware": ("hardware", text),
-    "gpus": ("gpus", text),
-    "tokens/s": ("tokens_per_s", number("{:,.0f}")),
-    "MFU": ("mfu", number("{:.1%}")),
-    "GiB": ("peak_memory_bytes", number("{:.2f}", GIB)),
-    "W": ("power_w", number("{:.0f}")),
+    **{name: (name, text) for name in ("status", "model", "precision", "backend", "hardware", "gpus")},
+    **_metrics("tokens_per_s", "mfu", "peak_memory_bytes", "power_w"),
     "flags": ("flags", text),
     "label": ("label", text),
 }
@@ -60,23 +61,12 @@ _LAST = ("flags", "label")
 _EVERY_RUN = ("run", "status", "hardware", "gpus")
 _INFERENCE_COLUMNS = {
     **{name: COLUMNS[name] for name in ("model", "precision")},
-    "in": ("input_len_mean", number("{:,.0f}")),
-    "out": ("output_len_mean", number("{:,.0f}")),
+    **_metrics("input_len_mean", "output_len_mean"),
     "concurrency": ("infer.concurrency", number("{:,.0f}")),
-    "output tokens/s": ("output_tokens_per_s", number("{:,.0f}")),
-    "TTFT ms": ("ttft_ms.p50", number("{:,.1f}")),
-    "TPOT ms": ("tpot_ms.p50", number("{:,.2f}")),
+    **_metrics("output_tokens_per_s", "ttft_ms.p50", "tpot_ms.p50"),
 }
-_BENCH_COLUMNS = {
-    "matmul TFLOP/s": ("matmul_tflops", number("{:,.4g}")),
-    "memory GB/s": ("memory_gb_per_s", number("{:,.4g}")),
-    "all-reduce bus GB/s": ("all_reduce_bus_gb_per_s", number("{:,.4g}")),
-    "all-to-all bus GB/s": ("all_to_all_bus_gb_per_s", number("{:,.4g}")),
-}
-_GOODPUT_COLUMNS = {name: COLUMNS[name] for name in COLUMNS if name not in _LAST} | {
-    "goodput": ("goodput", number("{:.1%}")),
-    "restarts": ("restarts", text),
-}
+_BENCH_COLUMNS = _metrics("matmul_tflops", "memory_gb_per_s", "all_reduce_bus_gb_per_s", "all_to_all_bus_gb_per_s")
+_GOODPUT_COLUMNS = {name: COLUMNS[name] for name in COLUMNS if name not in _LAST} | _metrics("goodput", "restarts")
 _OWN_COLUMNS = {"goodput": _GOODPUT_COLUMNS, "inference": _INFERENCE_COLUMNS, "bench": _BENCH_COLUMNS}
 
 
@@ -92,7 +82,7 @@ def summary_rows(results: Sequence[Result], also: Sequence[str] = ()) -> list[li
         columns = columns | own if workload in workloads else columns
     columns = {name: column for name, column in columns.items() if name not in _LAST}
     if any(result.metrics.get("tokens_per_s_per_gpu") and result.config.get("gpus") != 1 for result in results):
-        columns["tokens/s/GPU"] = ("tokens_per_s_per_gpu", number("{:,.0f}"))
+        columns |= _metrics("tokens_per_s_per_gpu")
     if any(result.basis != "measured" and not result.id.startswith(result.basis) for result in results):
         columns["basis"] = ("basis", text)  # a projection must not pass for a measurement
     shown = {*_LAST, *(key.removesuffix(".p50") for key, _ in columns.values()), *(key for key, _ in columns.values())}
