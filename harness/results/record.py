@@ -12,12 +12,14 @@ from typing import Any
 from harness import __version__
 from harness.config.spec import without
 from harness.config.stored import up_to_date
+from harness.metrics.definitions import METRICS
 from harness.metrics.readings import Readings, split_missing
 from harness.results.flags import Flag
 
 SCHEMA = 1
 REHEARSED = "rehearsed"  # the basis of a result from the null GPU
 STATUSES = ("ok", "failed", "oom", "interrupted")
+_SERIES = {name for name, metric in METRICS.items() if metric.unit == "series"}
 
 
 class UnreadableResult(Exception):
@@ -91,8 +93,8 @@ class Result:
     def row(self) -> dict[str, Any]:
         """Gives every metric and setting in one flat dictionary: a row of the CSV export, or of a DataFrame."""
         # A series would overflow a spreadsheet's cell.
-        metrics, method = without(self.metrics, ("timeline",)), without(self.method, ("milestones",))
-        interval, losses = metrics.pop("tokens_per_s_ci95", None), metrics.pop("losses", None)
+        metrics, method = without(self.metrics, _SERIES), without(self.method, ("milestones",))
+        interval, losses = metrics.pop("tokens_per_s_ci95", None), self.metrics.get("losses")
         low, high = interval if isinstance(interval, list) and len(interval) == 2 else (None, None)
         return {
             **{key: getattr(self, key) for key in ("id", "started_at", "status", "error", "basis", "flags")},
