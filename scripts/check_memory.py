@@ -1,4 +1,4 @@
-"""Sets the memory estimate against tracked training steps on a CPU, and prints the table of docs/memory.md.
+"""Sets the memory estimate against tracked training steps on a CPU, and prints a row for each job.
 
     python scripts/check_memory.py [WORD ...]    only the jobs whose overrides hold one of the words
 

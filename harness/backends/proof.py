@@ -50,9 +50,9 @@ def prove(spec: Spec, counted: int, expected: int) -> tuple[Readings, dict[str, 
         model, seq_len = dataclasses.replace(model, mtp_layers=0), spec.infer.positions
         spec = dataclasses.replace(spec, model=model)
     if spec.precision.quantized and (counted == 0 or counted < expected):
-        raise InputError(f"precision={name} calls for {expected} quantized products a step, but {counted} were seen.")
+        raise InputError(f"precision={name} calls for {expected} quantized GEMMs a step, but {counted} were seen.")
     if counted and not spec.precision.quantized:
-        raise InputError(f"precision={name} was asked for, but {counted} quantized products ran.")
+        raise InputError(f"precision={name} was asked for, but {counted} quantized GEMMs ran.")
     share = FLOPS_PER_WEIGHT * _quantized_weights(spec) / flops_per_token(model, seq_len)
     method = {"unquantized": _left_out(spec)} if spec.precision.quantized else {}
     return {"quantized_gemms": counted, "quantized_flops_share": share}, method

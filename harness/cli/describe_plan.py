@@ -114,7 +114,7 @@ def _throughput(result: Result) -> Lines:
     yield title("step_time_s"), f"{figure_text(metrics['step_time_s'])} s projected"
     for name, seconds in metrics["step_parts_s"].items():
         if (share := seconds / metrics["step_time_s"]) >= 0.0005:
-            yield f"  {name.replace('_', ' ')}", f"{share:6.1%}"
+            yield f"  {'GEMMs' if name == 'products' else name.replace('_', ' ')}", f"{share:6.1%}"
     yield from ((title("extrapolations"), reason) for reason in metrics["extrapolations"])
     if own := result.method.get("calibration"):
         yield "calibrated", calibration_text(own)

@@ -67,7 +67,7 @@ def resolve_server(values: Values, catalog: Catalog, typed: Collection[str]) -> 
     if infer.input_len < MIN_INPUT_LEN:
         raise InputError(
             f"infer.input_len={infer.input_len}: prompts below {MIN_INPUT_LEN} tokens would repeat, "
-            "and measure the server's cache."
+            "and measure the server's prefix cache."
         )
     if (tokens := (infer.requests + infer.warmup) * infer.input_len) > MAX_PROMPT_TOKENS:
         raise InputError(

@@ -40,14 +40,14 @@ class Rate:
 
 
 RATES = {
-    "matmul_tflops": Rate("matrix products", "TFLOP/s", 0.9),
+    "matmul_tflops": Rate("GEMMs", "TFLOP/s", 0.9),
     "memory_gb_per_s": Rate("memory", "GB/s", 0.9),
     "all_reduce_bus_gb_per_s": Rate("all-reduce", "GB/s of bus bandwidth"),
     "all_to_all_bus_gb_per_s": Rate("all-to-all", "GB/s of bus bandwidth"),
     "within_node_gb_per_s": Rate("links within a node", "GB/s", 0.8, "each node has one rank"),
     "between_nodes_gb_per_s": Rate("links between nodes", "GB/s", 0.8, "there is one node"),
 }
-CHECKED = {"matmul_error": "matrix product", "copy_error": "copy"}  # each rank also sends these relative errors
+CHECKED = {"matmul_error": "GEMM", "copy_error": "copy"}  # each rank also sends these relative errors
 
 
 def bus_gb_per_s(collective: str, size_bytes: int, time_s: float, ranks: int) -> float:

@@ -84,7 +84,7 @@ class Pretraining:
     def inspect(self, trace_path: Path | None) -> Observation:
         """The extra steps, whose time and loss are not recorded."""
         if self.ended_early:
-            unseen = Missing("the run ended before its products were counted")
+            unseen = Missing("the run ended before its GEMMs were counted")
             return dict.fromkeys(("quantized_gemms", "quantized_flops_share"), unseen), self.method
         profile, device = self._spec.profile, self._device
         if profile.steps:

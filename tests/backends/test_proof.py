@@ -43,7 +43,7 @@ def test_layers_that_stay_out_are_named_and_lower_the_share():
 def test_layers_that_quietly_run_in_bf16_fail_the_run(monkeypatch, skipped, seen):  # LLaMA-Factory 9500, TRL 3860
     honest = QuantizedLinear.forward
     monkeypatch.setattr(QuantizedLinear, "forward", lambda own, x: x @ own.weight.T if skipped(own) else honest(own, x))
-    with pytest.raises(InputError, match=f"calls for 48 quantized products a step, but {seen} were seen"):
+    with pytest.raises(InputError, match=f"calls for 48 quantized GEMMs a step, but {seen} were seen"):
         observed("precision=fp8cs")
 
 

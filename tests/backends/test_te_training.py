@@ -81,7 +81,7 @@ def test_layers_kept_in_bf16_lower_the_count(model, end):
 def test_a_run_whose_autocast_is_off_fails_the_proof():
     trainer, loader = trainer_and_loader(job("tiny", "precision=fp8cs"))
     trainer.adapter.forward_context = contextlib.nullcontext
-    with pytest.raises(InputError, match="calls for 24 quantized products a step, but 0 were seen"):
+    with pytest.raises(InputError, match="calls for 24 quantized GEMMs a step, but 0 were seen"):
         trainer.observe(loader.next())
 
 

@@ -165,3 +165,7 @@ def test_a_limit_that_the_bound_rules_out_is_named(setting, missed, met):
 
     assert [said.split()[0] for said in out_of_reach(missed)] == [f"infer.{setting}={missed}"]
     assert out_of_reach(met) == []
+
+
+def test_a_steps_gemms_are_called_so_on_the_terminal_and_keep_their_key_in_json(plan):
+    assert "\n    GEMMs " in plan(SMALL) and "products" in plan_metrics(spec(SMALL))["step_parts_s"]

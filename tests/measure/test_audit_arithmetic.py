@@ -152,8 +152,8 @@ def test_the_logits_that_are_checked_are_those_of_the_graph(replays):
     ("dead", "said"),
     [
         ({}, None),
-        ({"mm": lambda *_, out: out}, "the matrix product of rank 0 on n0 is 100% off"),
-        ({"randn": torch.zeros}, "the matrix product of rank 0 on n0 is all zero"),
+        ({"mm": lambda *_, out: out}, "the GEMM of rank 0 on n0 is 100% off"),
+        ({"randn": torch.zeros}, "the GEMM of rank 0 on n0 is all zero"),
         ({"Tensor.copy_": lambda target, _: target}, "the copy of rank 0 on n0 is"),
     ],
 )

@@ -28,7 +28,7 @@ def test_each_node_meets_both_neighbours_and_only_one_at_a_time(nodes):
 def test_a_slow_gpu_or_a_slow_node_is_named_and_ordinary_spread_is_not():
     assert not list(outliers(ranks("matmul_tflops", [700, 670], [690, 720])))
     assert list(outliers(ranks("matmul_tflops", [700, 700], [700, 350]))) == [
-        "rank 3 on n1 (GPU u3): matrix products at 350 TFLOP/s, 50% of the others' 700"
+        "rank 3 on n1 (GPU u3): GEMMs at 350 TFLOP/s, 50% of the others' 700"
     ]
     (line,) = outliers(ranks("between_nodes_gb_per_s", [48, 48], [24, 24], [48, 48]))
     assert line.startswith("node n1: links between nodes at 24 GB/s")

@@ -24,7 +24,7 @@ def prove_step(spec: Spec, config: Any, models: Sequence[Any], counted: int) -> 
     readings, method = prove(spec, counted, expected) if quantized else prove(spec, counted=1, expected=0)
     readings["quantized_gemms"] = counted
     if fused_experts:
-        readings["quantized_flops_share"] = Missing("the experts ran in fused kernels, whose products are not counted")
+        readings["quantized_flops_share"] = Missing("the experts ran in fused kernels, whose GEMMs are not counted")
     if config.fp8_dot_product_attention:
         method["unquantized"] = {
             name: why for name, why in method["unquantized"].items() if "attention.core" not in name
