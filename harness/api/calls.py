@@ -1,16 +1,12 @@
-"""What the API's functions share: the kinds of their arguments, and the lock around Hydra."""
+"""What the API's functions share: the kinds of their arguments."""
 
 import os
-import threading
 from collections.abc import Callable, Sequence
 
 from harness.config.errors import InputError
 
 Log = Callable[[str], object]  # takes each line of progress and each warning, as `print` does
 PathName = str | os.PathLike[str]
-
-# Hydra keeps its configs in singletons, and composition patches OmegaConf while it runs.
-HYDRA_LOCK = threading.RLock()
 
 
 def silent(line: str) -> None:

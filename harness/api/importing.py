@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.api.calls import HYDRA_LOCK, Log, PathName, check_overrides, folder_text, path_text, silent
+from harness.api.calls import Log, PathName, check_overrides, folder_text, path_text, silent
 from harness.api.stores import StoreName, store_and_words
 from harness.config.declared import KEYS, Declared
 from harness.results.importers.detect import read_results
@@ -52,8 +52,7 @@ def import_file(file: PathName, words: Sequence[str], store: StoreName, config_d
     check_overrides(words)
     path, left_out = Path(path_text("file", file)).expanduser(), list[str]()
     opened, overrides = store_and_words(words, store)
-    with HYDRA_LOCK:  # a reader looks up models and hardware as it meets their names
-        found = read_results(path, Declared.parse(overrides, folder_text("config_dir", config_dir)), left_out.append)
+    found = read_results(path, Declared.parse(overrides, folder_text("config_dir", config_dir)), left_out.append)
     kept = [keep(opened, imported.result, imported.replaces) for imported in found]
     read_now = [result for (result, _), imported in zip(kept, found, strict=True) if imported.replaces]
     return ImportedFile(kept, read_now, left_out)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from harness.api.calls import HYDRA_LOCK, Log, PathName, check_overrides, folder_text
+from harness.api.calls import Log, PathName, check_overrides, folder_text
 from harness.api.stores import StoreName, store_root
 from harness.config.compose import Job, compose_jobs
 from harness.config.errors import InputError
@@ -34,16 +34,15 @@ def checked_jobs(
             raise InputError(f"{word} would do nothing here. It is for `harness submit`.")
         if section == "rehearse" and not rehearsing:
             raise InputError(f"{word} would do nothing here. It is for `harness rehearse`.")
-    with HYDRA_LOCK:
-        jobs = compose_jobs(
-            overrides,
-            here=here and not config_only,
-            sweep=sweep,
-            config_dir=folder_text("config_dir", config_dir),
-            base=base,
-            submitting=submitting,
-            rehearsing=rehearsing,
-        )
+    jobs = compose_jobs(
+        overrides,
+        here=here and not config_only,
+        sweep=sweep,
+        config_dir=folder_text("config_dir", config_dir),
+        base=base,
+        submitting=submitting,
+        rehearsing=rehearsing,
+    )
     if not here and any(job.server for job in jobs):
         raise InputError("infer.endpoint names a server that already runs: benchmark it with `harness run`.")
     if not (here or submitting) and any(job.spec and not settings_of(job.config).has_model for job in jobs):

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Sequence
 
-from harness.api.calls import HYDRA_LOCK, Log, PathName, folder_text
+from harness.api.calls import Log, PathName, folder_text
 from harness.results.record import Result
 from harness.results.store import SUBMITTED, Store
 
@@ -38,8 +38,7 @@ def find_run(store: Store, word: str) -> Result:
         return store.find(word)
     from harness.results.reference import find_published  # it loads Hydra
 
-    with HYDRA_LOCK:
-        return find_published(word)
+    return find_published(word)
 
 
 def stored_runs(store: Store, log: Log, brief: bool = False) -> list[Result]:

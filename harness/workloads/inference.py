@@ -16,6 +16,7 @@ from harness.backends.serving.engine import Engine
 from harness.backends.trainer import Observation
 from harness.config.spec import Spec
 from harness.data.sequences import Sequences
+from harness.estimate.serving import experts_read_if_uniform
 from harness.measure.clock import StepClock, TimedStep
 from harness.measure.monitor import Telemetry
 from harness.measure.nvml import NvmlGpu
@@ -198,7 +199,4 @@ class Serving:
         tally["rows"] += rows
         tally["positions"] += rows * self._spec.infer.input_len + made
         tally["experts"] += timed.values[-1]
-        if model.experts:
-            tally["experts_if_uniform"] += (
-                model.layers * model.experts * (1 - (1 - model.top_k / model.experts) ** rows)
-            )
+        tally["experts_if_uniform"] += experts_read_if_uniform(model, rows)

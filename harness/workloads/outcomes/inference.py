@@ -5,6 +5,7 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
+from harness.architecture.whole import architecture_of
 from harness.estimate.parameters import active_parameters, total_parameters
 from harness.estimate.serving import max_concurrency, serving_bytes
 from harness.launch.ranks import Ending
@@ -100,8 +101,7 @@ class InferenceOutcome(Outcome):
         read = decode["steps"] * held.always_read + decode["experts"] * held.an_expert
         read += decode["positions"] * held.a_position + 2 * decode["rows"] * held.a_state  # a state is also written
         rate, peak = read / decode["time_s"] / 1e9, spec.hardware.memory_gb_per_s
-        if spec.model.experts:
-            passes = decode["steps"] * spec.model.layers
+        if passes := decode["steps"] * architecture_of(spec.model).routed_layers:
             metrics["experts_read_mean"] = decode["experts"] / passes
             metrics["experts_read_if_uniform"] = decode["experts_if_uniform"] / passes
         return metrics | {
