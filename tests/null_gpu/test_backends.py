@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.on_null_gpu import in_own_process
+from tests.support.programs import harness_json
 
 _HOPPER = ["bf16", "fp8cs", "fp8ds", "fp8block"]
 PRECISIONS = {"h100": _HOPPER, "gb300": [*_HOPPER, "fp8mx", "nvfp4"]}
@@ -39,3 +40,8 @@ def test_a_decode_step_is_one_cuda_graph(hardware, backend):
     # A replay also sets the random generator's seed and offset.
     assert all(launches["tiny", precision] <= 3 for precision in precisions), launches
     assert (launches["tiny_moe", "bf16"] <= 3) == (backend == "torch")  # te reads its experts' counts on the host
+
+
+def test_megatrons_fsdp_takes_the_default_fp32_gradients():
+    result = harness_json("rehearse", "backend=megatron", "model=tiny", "gpus=2", "parallel.fsdp=true")
+    assert result["metrics"]["launches_per_step"] > 0

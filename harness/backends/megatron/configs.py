@@ -52,7 +52,7 @@ def build_configs(spec: Spec, with_te: bool) -> Configs:
     return configs
 
 
-def _fsdp_settings(settings: dict[str, Any]) -> dict[str, bool]:
+def _fsdp_settings(settings: dict[str, Any]) -> dict[str, Any]:
     """Megatron's training loop derives these, and its wrappers do not."""
     if not settings.get("use_megatron_fsdp"):
         return {}
@@ -62,6 +62,7 @@ def _fsdp_settings(settings: dict[str, Any]) -> dict[str, bool]:
         "megatron_fsdp_use_decoupled_grad": bool(settings.get("use_precision_aware_optimizer")),
         "megatron_fsdp_cuda_graph_mode": graphs != "none",
         "fsdp_all_gather_in_start_param_sync": graphs != "full_iteration",
+        **({"megatron_fsdp_main_grads_dtype": "float32"} if settings["grad_reduce_in_fp32"] else {}),
     }
 
 
