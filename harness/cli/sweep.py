@@ -9,7 +9,7 @@ from harness.cli.output import print_table, write
 from harness.metrics.latency import SHARE_TO_KEEP_LIMITS
 from harness.metrics.stats import variation
 from harness.results.compare import against_bf16, speed_metric
-from harness.results.load_curves import highest_within_limits, load_curves, load_of
+from harness.results.load_curves import highest_within_limits, load_curves, load_of, swept_load
 from harness.results.query import value_of
 from harness.results.record import Result
 from harness.results.table import number, summary_rows, text
@@ -50,12 +50,15 @@ def _print_repeats(results: Sequence[Result]) -> None:
 
 
 def _print_load_curve(curve: Sequence[Result]) -> None:
-    load = "rate" if curve[0].setting("infer.rate") else "concurrency"
+    load = swept_load(curve)
     write(f"\nThroughput against latency, from {curve[0].id}\n")
     rows = [
-        [f"{load_of(run):g}", *(show(value_of(run, key)) for key, show in _CURVE_COLUMNS.values())] for run in curve
+        [f"{load_of(run, load):g}", *(show(value_of(run, key)) for key, show in _CURVE_COLUMNS.values())]
+        for run in curve
     ]
     print_table([[load, *_CURVE_COLUMNS], *rows])
     keeping = f"keeps {SHARE_TO_KEEP_LIMITS:.0%} of requests within the limits"
     best = highest_within_limits(curve)
-    write(f"The highest {load} that {keeping} is {load_of(best):g}.\n" if best else f"No {load} here {keeping}.\n")
+    write(
+        f"The highest {load} that {keeping} is {load_of(best, load):g}.\n" if best else f"No {load} here {keeping}.\n"
+    )

@@ -26,6 +26,33 @@ _FAMILIES = {
     "qwen3_next": "Qwen3-Next",
     "qwen3": "Qwen3",
 }
+_FLAGS = {  # where the name, with spaces, would not explain itself
+    "expert_loop": "experts run one by one",
+    "local_layers": "no Transformer Engine",
+    "plain_delta_rule": "slow DeltaNet kernels",
+    "past_nvlink": "traffic beyond NVLink",
+    "unknown_gpu": "an unknown GPU",
+    "mixed_gpus": "mixed kinds of GPU",
+    "above_peak": "above the GPU's peak",
+    "unsteady": "unsteady step times",
+    "no_warmup": "no warm-up",
+    "partial": "an unfinished run",
+    "straggler": "a slow rank",
+    "throttled": "a throttled GPU",
+    "power_limited": "a lowered power limit",
+    "shared_gpu": "a shared GPU",
+    "short_window": "a short measured window",
+    "short_output": "short answers",
+    "long_output": "long answers",
+    "input_differs": "other prompt lengths",
+    "prefix_cache": "cached prompts",
+    "overloaded": "a growing queue",
+    "client_limited": "limited by the client",
+    "retokenized": "tokens counted by the client",
+    "cut_line": "a log cut short",
+    "several_runs": "several runs in one log",
+    "figures_differ": "figures that disagree",
+}
 _LIBRARIES = {"te": ("Transformer Engine", "transformer-engine"), "megatron": ("Megatron-Core", "megatron-core")}
 
 
@@ -44,6 +71,11 @@ def hardware_title(name: str) -> str:
     if re.fullmatch(r"cpu|[a-z]{1,2}\d+s?(_[a-z0-9]+)*", name):
         return name.upper().replace("_", " ").replace("PCIE", "PCIe")
     return name
+
+
+def flag_title(name: str) -> str:
+    """As it stands in a sentence."""
+    return _FLAGS.get(name, name.replace("_", " "))
 
 
 def framework_version(result: Result) -> str:

@@ -11,8 +11,9 @@ from harness.results import fast_json
 
 # They share one scope, and each may use at load time only those before it.
 SCRIPTS = (
-    "dom", "format", "data", "route", "prices", "commands", "charts", "panels", "facets", "form", "budget",
-    "findings", "tables", "training_charts", "training", "inference_charts", "inference", "runs", "run_charts", "run",
+    "dom", "format", "numbers", "data", "route", "place", "prices", "price_dialog", "commands", "charts", "panels",
+    "bars", "facets", "choice", "form", "budget", "tables", "differences", "training_findings", "training_charts",
+    "training", "limits", "bounds", "inference_findings", "inference_charts", "inference", "runs", "run_charts", "run",
     "help", "main",
 )  # fmt: skip
 

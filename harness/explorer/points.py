@@ -1,22 +1,21 @@
 """From runs to the points that charts compare: repeats become a median, and the fastest job stands for its kind."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from statistics import median
 from typing import Any
 
-from harness.explorer.names import PRECISIONS, UNSTATED
+from harness.explorer.names import PRECISIONS
 from harness.explorer.runs import Run
-from harness.explorer.values import count, mapping, natural, number, positive, rounded, text
-from harness.metrics.latency import SHARE_TO_KEEP_LIMITS
+from harness.explorer.traffic import SIDES, pooled_lengths
+from harness.explorer.values import DAMAGED, count, mapping, natural, number, positive, rounded, text
 from harness.metrics.readings import Missing
 from harness.metrics.stats import variation
 from harness.results.compare import compare
-from harness.results.flags import Flag
+from harness.results.load_curves import counts, curve_settings, curves_among, loads_along, swept_load
 
-_UNUSABLE = {Flag.ABOVE_PEAK, Flag.MIXED_GPUS}
-_OTHER_LENGTHS = {Flag.SHORT_OUTPUT, Flag.LONG_OUTPUT, Flag.INPUT_DIFFERS}
+_MOST_SETTINGS_NAMED = 3
 _FACETS = ("basis", "model", "precision", "hardware", "provider", "gpus", "version")
 _TRAINING_FACETS = (*_FACETS, "seq", "emulated")
 
@@ -25,6 +24,7 @@ _TRAINING_FACETS = (*_FACETS, "seq", "emulated")
 class Point:
     runs: list[Run]  # repeats of one job, oldest first
     row: dict[str, Any]
+    at_load: Sequence[Run] = ()  # in inference, the runs that must all keep the limits, failed ones too
 
     def series(self, varying: str) -> tuple[Any, ...]:
         """The same for training points that differ in one facet alone. Emulation goes with the precision."""
@@ -47,18 +47,56 @@ def training_points(runs: Iterable[Run]) -> list[Point]:
 
 
 def inference_points(runs: Iterable[Run]) -> list[Point]:
+    """A point for each load of each curve. `rank` is the load's place on its curve."""
     chosen = [run for run in runs if run.result.workload == "inference" and "emulated" not in run.row["trial"]]
-    points = _points(chosen, "output_tokens_per_s", lambda run: {"lengths": _lengths(run), "load": _load(run)})
-    for point in points:
-        point.row.update(_inference_figures(point))
+    lengths: dict[str, str] = {}
+    for alike in _grouped(chosen, lambda run: run.row["model"]):
+        lengths |= zip((run.result.id for run in alike), pooled_lengths([run.result for run in alike]), strict=True)
+
+    def facets(run: Run) -> dict[str, Any]:
+        return {"lengths": lengths[run.result.id]}
+
+    points = []
+    for place, (curve, variant) in enumerate(_curves(chosen, lengths)):
+        results = [run.result for run in curve]
+        loads = dict(zip((result.id for result in results), loads_along(results), strict=True))
+        along = {"curve": place, "swept": swept_load(results), "variant": variant}
+        for rank, at_load in enumerate(_grouped(curve, lambda run: loads[run.result.id])):  # noqa: B023
+            for point in _points(at_load, "output_tokens_per_s", facets):
+                point.row.update(_inference_figures(point), **along, rank=rank, load=point.runs[-1].row["load"])
+                points.append(replace(point, at_load=at_load if point.row["basis"] == "measured" else point.runs))
     return points
+
+
+def _curves(runs: Sequence[Run], lengths: dict[str, str]) -> Iterator[tuple[list[Run], str]]:
+    """The terminal's curves, each with the settings that set it apart from others with the same facets."""
+    by_id = {run.result.id: run for run in runs}
+
+    def kind(run: Run) -> tuple[Any, ...]:
+        asked = tuple(count(run.result.setting(f"infer.{side}")) for side in SIDES)
+        return *(run.row[name] for name in _FACETS), asked if all(asked) else lengths[run.result.id]
+
+    for alike in _grouped(runs, kind):
+        curves = curves_among(run.result for run in alike)
+        settings = [curve_settings(curve[0]) for curve in curves] if len(curves) > 1 else [{}] * len(curves)
+        keys = dict.fromkeys(key for each in settings for key in each if any(o.get(key) != each[key] for o in settings))
+        for curve, own in zip(curves, settings, strict=True):
+            apart = [f"{key}={text(own[key])}" for key in keys if text(own.get(key))]
+            yield [by_id[result.id] for result in curve], " ".join(apart[:_MOST_SETTINGS_NAMED])
+
+
+def _grouped(runs: Iterable[Run], key: Callable[[Run], Any]) -> list[list[Run]]:
+    groups = defaultdict(list)
+    for run in runs:
+        groups[key(run)].append(run)
+    return list(groups.values())
 
 
 def _points(runs: Sequence[Run], speed: str, facets_of: Callable[[Run], dict[str, Any]]) -> list[Point]:
     kinds: dict[tuple[Any, ...], dict[Any, list[Run]]] = defaultdict(lambda: defaultdict(list))
     for run in runs:
         result = run.result
-        if result.status == "ok" and _UNUSABLE.isdisjoint(result.flags) and positive(result.metrics.get(speed)):
+        if counts(result) and positive(result.metrics.get(speed)):
             facets = {name: run.row[name] for name in _FACETS} | facets_of(run)
             kinds[tuple(facets.items())][run.job].append(run)
     points = []
@@ -118,43 +156,21 @@ def _loss_gap(baseline: Point, other: Point) -> dict[str, Any]:
     run = next((run for run in reversed(other.runs) if text(run.result.config.get("seed")) in seeds), other.runs[-1])
     try:
         gap = compare(seeds.get(text(run.result.config.get("seed")), baseline.runs[-1]).result, run.result).figures
-    except (TypeError, ValueError, AttributeError, LookupError, ArithmeticError):
+    except DAMAGED:
         return {"why": "a run's figures are damaged"}
     mean = gap["mean_loss_gap"]
     return {"why": mean.reason} if isinstance(mean, Missing) else {"gap": rounded(number(mean))}
-
-
-def _lengths(run: Run) -> str:
-    """Those that were counted, where they are not those that were asked for."""
-    result, lengths = run.result, []
-    for side in ("input_len", "output_len"):
-        asked, counted = count(result.setting(f"infer.{side}")), count(result.metrics.get(f"{side}_mean"))
-        strayed = asked and counted and abs(counted / asked - 1) > 0.05 and not _OTHER_LENGTHS.isdisjoint(result.flags)
-        lengths.append(counted if strayed or not asked else asked)
-    return f"{lengths[0]}/{lengths[1]}" if all(lengths) else UNSTATED
-
-
-def _load(run: Run) -> str:
-    if rate := positive(run.result.setting("infer.rate")):
-        return f"{rate:g} requests/s"
-    if concurrency := count(run.result.setting("infer.concurrency")):
-        return str(concurrency)
-    return "all at once" if "at once" in text(run.result.method.get("notes")) else UNSTATED
 
 
 def _inference_figures(point: Point) -> dict[str, Any]:
     runs = point.runs
 
     def worst(metric: str) -> float | None:
-        """A load keeps a limit only if all its repeats do."""
         values = _values(runs, metric, "p99")
         return rounded(max(values)) if len(values) == len(runs) else None
 
-    def failing(run: Run) -> bool:
-        done, failed = (positive(run.result.metrics.get(f"requests_{end}")) or 0 for end in ("ok", "failed"))
-        return done < SHARE_TO_KEEP_LIMITS * (done + failed)
-
-    first_token = "ttft_from_due_ms" if _values(runs, "ttft_from_due_ms", "p50") else "ttft_ms"
+    timed = "_from_due_ms" if _values(runs, "ttft_from_due_ms", "p50") else "_ms"
+    first_token, end = f"ttft{timed}", f"e2e{timed}"
     return {
         "ttft": rounded(_median(runs, first_token, "p50")),
         "ttft99": worst(first_token),
@@ -162,5 +178,6 @@ def _inference_figures(point: Point) -> dict[str, Any]:
         "tpot99": worst("tpot_ms"),
         "perUser": rounded(_median(runs, "tokens_per_s_per_user")),
         "joules": rounded(_median(runs, "joules_per_million_tokens")),
-        "failing": any(map(failing, runs)),
+        "e2e": rounded(_median(runs, end, "p50")),
+        "e2e99": worst(end),
     }

@@ -6,6 +6,7 @@ from typing import Any
 
 from harness.explorer.glossary import METRICS
 from harness.explorer.names import UNSTATED, framework_version, model_title
+from harness.explorer.traffic import SIDES, length_of, lengths_text, load_text
 from harness.explorer.values import Shared, count, items, mapping, number, positive, rounded, text
 from harness.results.flags import Flag
 from harness.results.record import REHEARSED, Result
@@ -64,6 +65,8 @@ def read_run(result: Result, shared: Shared) -> Run:
         "findings": shared.add({flag: text(finding) for flag, finding in result.findings.items()}),
         "missing": shared.add({key: text(why) for key, why in result.missing.items() if key in METRICS}),
     }
+    if result.workload == "inference":
+        row |= {"lengths": lengths_text([length_of(result, side)[0] for side in SIDES]), "load": load_text(result)}
     # An import states few settings, so only a shared label makes repeats. A published row is never one.
     apart = {"measured": None, "imported": row["label"] or result.id}.get(result.basis, result.id)
     return Run(result, row, (*sections, software, apart))

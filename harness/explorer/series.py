@@ -1,6 +1,7 @@
 """A run's figures over time, thinned so that a large store still makes a small page."""
 
 import csv
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -8,10 +9,12 @@ from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
+from harness.explorer.glossary import METRICS
 from harness.explorer.values import items, mapping, number, rounded, text
 from harness.results.record import Result
 
 RUNS_WITH_SERIES, MAX_POINTS, MAX_RANKS, MAX_SPANS = 200, 160, 4, 600
+MAX_REQUESTS = 2000  # the first of a run, which are drawn
 
 
 def series_of(result: Result, folder: Path | None) -> dict[str, Any]:
@@ -22,6 +25,8 @@ def series_of(result: Result, folder: Path | None) -> dict[str, Any]:
         "loss": thinned(*_numbers(losses, 0, 1)),
         **_telemetry(folder),
         **_goodput(result.metrics),
+        "requests": _requests(result, folder),
+        "ranks": _ranks(result.metrics),
     }
     return {name: value for name, value in series.items() if value}
 
@@ -38,11 +43,41 @@ def thinned(xs: list[float], ys: list[float], scale: float = 1) -> list[list[flo
     return [[round(xs[i], 2) for i in kept], [float(f"{ys[i] * scale:.5g}") for i in kept]] if xs else []
 
 
+def request_latencies(folder: Path | None, most: int | None = None) -> list[list[float]]:
+    """[TTFT, TPOT, end to end] of each finished request, in milliseconds from the timetable, as the limits count."""
+    columns = ("ttft_s", "tpot_s", "e2e_s", "due_s", "sent_s", "failure")
+    latencies = []
+    try:
+        for ttft, tpot, e2e, due, sent, failure in _read(folder, "requests.csv", columns, most):
+            if not failure:
+                held = float(sent) - float(due) if due else 0.0
+                latencies.append([(held + float(ttft)) * 1e3, float(tpot or 0) * 1e3, (held + float(e2e)) * 1e3])
+    except ValueError:
+        return []
+    return latencies if math.isfinite(sum(map(sum, latencies))) else []
+
+
+def _requests(result: Result, folder: Path | None) -> list[list[list[float]]]:
+    latencies = request_latencies(folder, MAX_REQUESTS) if result.workload == "inference" else []
+    numbers: list[float] = list(range(1, len(latencies) + 1))
+    return [thinned(numbers, list(side)) for side in zip(*latencies, strict=True)]
+
+
+def _ranks(metrics: dict[str, Any]) -> list[list[Any]]:
+    """[metric, ranks, rates] for each rate of a system benchmark."""
+    lines = []
+    for name in (name.removesuffix("_by_rank") for name in metrics if name.endswith("_by_rank")):
+        rates = [pair for pair in enumerate(items(metrics[f"{name}_by_rank"])) if number(pair[1]) is not None]
+        if rates and name in METRICS:
+            lines.append([name, *thinned(*_numbers(rates, 0, 1))])
+    return lines
+
+
 def _known(*values: float | None) -> bool:
     return None not in values
 
 
-def _read(folder: Path | None, name: str, columns: Sequence[str]) -> list[tuple[str, ...]]:
+def _read(folder: Path | None, name: str, columns: Sequence[str], most: int | None = None) -> list[tuple[str, ...]]:
     """A column that the file lacks is empty. Telemetry is read only as far as the ranks that are drawn."""
     rows: list[tuple[str, ...]] = []
     ranks: set[str] = set()
@@ -53,7 +88,7 @@ def _read(folder: Path | None, name: str, columns: Sequence[str]) -> list[tuple[
             lines = csv.reader(file)
             heading = next(lines, [])
             pick = itemgetter(*(heading.index(column) if column in heading else -1 for column in columns))
-            for line in lines:
+            for line in itertools.islice(lines, most):
                 if len(line) >= len(heading) > 0:
                     rows.append(pick([*line, ""]))
                     if columns[0] == "rank":

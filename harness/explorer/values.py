@@ -6,6 +6,7 @@ from typing import Any
 from harness.results import fast_json
 
 MAX_TEXT = 2000
+DAMAGED = (TypeError, ValueError, AttributeError, LookupError, ArithmeticError)  # what an odd result can raise
 _LARGEST = 1e30  # so that no product of figures overflows
 
 

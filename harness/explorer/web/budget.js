@@ -15,8 +15,8 @@ function withBudget(point, tokens, failures) {
   };
 }
 
-const usdPerMillion = (point) => (point.paid && point.gpus ? ((point.gpus * point.paid.usd) / 3600 / point.rate) * 1e6 : null);
-const perGpu = (point) => (point.gpus ? point.rate / point.gpus : null);
+const usdPerMillion = (point) => (point.paid && point.gpus && point.rate ? ((point.gpus * point.paid.usd) / 3600 / point.rate) * 1e6 : null);
+const perGpu = (point) => (point.gpus && point.rate ? point.rate / point.gpus : null);
 
 function failureAssumptions() {
   const { gpu_hours_between_failures: hours, save_cost_s: save, recovery_cost_s: recovery } = DATA.budget;

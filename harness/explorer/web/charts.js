@@ -1,10 +1,12 @@
 // plotly figures. A figure is a function of the width, and is made again when that or the theme changes.
 
-const FILLS = { measured: "", imported: ".", published: "/", projected: "" };
-const SYMBOLS = { measured: "circle", imported: "square", published: "diamond", projected: "triangle-up" };
+const FILLS = { measured: "", imported: ".", published: "/", projected: "", bound: "" };
+const SYMBOLS = { measured: "circle", imported: "square", published: "diamond", projected: "triangle-up", bound: "triangle-down" };
 const PALETTE = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#8c8c8c", "#b5a900"];
+const colorAt = (place) => PALETTE[place % PALETTE.length];
 const FONT = 'system-ui, "Segoe UI", Roboto, Arial, sans-serif';
 const CHARACTER_PX = 6.3;
+const LINE_PX = 15;
 const tones = new Map();
 
 function tone(name) {
@@ -27,12 +29,12 @@ function layout(height, more) {
   };
 }
 
-const hoverText = (lines) => present(lines).map((line) => plain(clipped(line, 90))).join("<br>");
+const hoverText = (lines) => present(lines).flatMap((line) => wrapped(line, Math.min(90, Math.floor(innerWidth / 9)), 4)).map(plain).join("<br>");
 const rule = (x) => ({ type: "line", x0: x, x1: x, yref: "paper", y0: 0, y1: 1, layer: "below", line: { color: tone("muted"), width: 1, dash: "dash" } });
 
 function barMarker(basis) {
   const color = tone(basis);
-  if (basis === "projected") return { color: `${color}22`, line: { color, width: 1.5 } };
+  if (basis === "projected" || basis === "bound") return { color: `${color}22`, line: { color, width: 1.5 } };
   return { color, pattern: { shape: FILLS[basis], bgcolor: color, fgcolor: tone("surface"), fgopacity: 0.55, size: 7, solidity: 0.2 } };
 }
 
@@ -41,15 +43,23 @@ function barMarker(basis) {
 function barFigure(bars, { title, limit }) {
   return (width) => {
     const room = Math.floor((width - 12) / CHARACTER_PX);
-    const twoLines = bars.some((bar) => bar.label.length * 1.1 + bar.caption.length + 2 > room);
-    const rowPx = twoLines ? 60 : 44;
+    const name = (text) => `<b>${plain(text)}</b>`;
+    const caption = (text) => `<span style="fill:${tone("muted")}">${plain(text)}</span>`;
+    const oneLine = bars.every((bar) => bar.label.length * 1.1 + bar.caption.length + 2 <= room);
+    const linesOf = (bar) => (oneLine ? [`${name(bar.label)}  ${caption(bar.caption)}`]
+      : [...wrapped(bar.label, Math.floor(room / 1.1), 3).map(name), ...wrapped(bar.caption, room, 3).map(caption)]);
     const end = (bar) => Math.max(bar.value ?? 0, bar.range?.[1] ?? 0, bar.mark ?? 0);
     const longest = Math.max(...bars.map(end)) || 1;
     const textPx = Math.max(...bars.map((bar) => (bar.value == null ? 0 : bar.text.length))) * 7.2 + 16;
     const top = longest / Math.max(0.4, 1 - textPx / width);
-    const placed = bars.map((bar, y) => ({ ...bar, y }));
+    let heightPx = 0;  // the vertical axis counts pixels
+    const placed = bars.map((bar) => {
+      const lines = linesOf(bar);
+      heightPx += 29 + LINE_PX * lines.length;
+      return { ...bar, lines, y: heightPx - 14 };
+    });
     const data = [...groupBy(placed.filter((bar) => bar.value != null), (bar) => bar.basis)].map(([basis, own]) => ({
-      type: "bar", orientation: "h", name: basis, width: 17 / rowPx, marker: barMarker(basis),
+      type: "bar", orientation: "h", name: basis, width: 17, marker: barMarker(basis),
       x: own.map((bar) => bar.value), y: own.map((bar) => bar.y),
       hoverinfo: "text", hovertext: own.map((bar) => hoverText([bar.label, bar.text, bar.hover])),
     }));
@@ -67,24 +77,18 @@ function barFigure(bars, { title, limit }) {
       overlay({ mode: "markers", marker: { symbol: "line-ns", size: 15, line: { color: PALETTE[5], width: 2 } }, x: placed.map(() => limit), y: placed.map((bar) => bar.y) });
     }
     const textStart = (bar) => (limited && end(bar) < limit && ((limit - end(bar)) / top) * width < textPx + 12 ? limit : end(bar));
-    const name = (bar) => `<b>${plain(clipped(bar.label, Math.floor(room / 1.1)))}</b>`;
-    const caption = (bar) => plain(clipped(bar.caption, room));
-    const above = (px) => placed.map((bar) => bar.y - px / rowPx);
-    const write = (x, y, text, color) => overlay({ mode: "text", textposition: "middle right", textfont: { color: tone(color) }, x, y, text });
-    const left = placed.map(() => 0);
-    if (twoLines) {
-      write(left, above(34), placed.map(name), "ink");
-      write(left, above(19), placed.map(caption), "muted");
-    } else {
-      write(left, above(19), placed.map((bar) => `${name(bar)}  <span style="fill:${tone("muted")}">${caption(bar)}</span>`), "ink");
-    }
-    write(placed.map((bar) => (bar.value == null ? 0 : textStart(bar) + (top * 6) / width)), above(0), placed.map((bar) => plain(bar.text)), "ink");
+    const texts = placed.flatMap((bar) => [
+      ...bar.lines.map((line, place) => [0, bar.y - 4 - LINE_PX * (bar.lines.length - place), line]),
+      [bar.value == null ? 0 : textStart(bar) + (top * 6) / width, bar.y, plain(bar.value == null ? clipped(bar.text, room) : bar.text)],
+    ]);
+    const [x, y, text] = [0, 1, 2].map((part) => texts.map((entry) => entry[part]));
+    overlay({ mode: "text", textposition: "middle right", textfont: { color: tone("ink") }, x, y, text });
     return {
       data,
-      layout: layout(bars.length * rowPx + 50, {
+      layout: layout(heightPx + 50, {
         barmode: "overlay", margin: { l: 8, r: 12, t: 4, b: 46 },
         xaxis: axis(title, { visible: bars.some((bar) => bar.value != null), range: [0, top], showgrid: false, zeroline: false, showline: true, linecolor: tone("line"), ticks: "outside", tickcolor: tone("line"), nticks: 6 }),
-        yaxis: { visible: false, fixedrange: true, range: [bars.length - 1 + 14 / rowPx, -1 + 14 / rowPx] },
+        yaxis: { visible: false, fixedrange: true, range: [heightPx, 0] },
       }),
     };
   };

@@ -1,37 +1,30 @@
-// The commands that would measure what is missing. A name is quoted, since it may come from any file.
+// The commands that would measure what is missing. Python chose each, and checked that it plans and fits.
 
-const NODE_GPUS = 8;
 const quoted = (word) => (/^[\w.,:/=+@-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
-const shell = (...words) => present(words).map(quoted).join(" ");
-const inStore = () => DATA.store && `store=${DATA.store}`;
-const known = (group, name) => DATA.known[group].includes(name) && `${group}=${name}`;
+const inStore = (command, ...more) => command && [command, ...present([more, DATA.store && `store=${DATA.store}`]).map(quoted)].join(" ");
+const isRerunnable = (run) => run.basis === "measured" || run.basis === "rehearsed";
+const runCommand = (run, ...more) => (isRerunnable(run) ? inStore("harness rerun", run.id, more) : inStore(run.command, more));
 
-function modelWords(run) {
-  return (run.name !== "hf" && known("model", run.name)) || ["model=hf", `model.source=${settingsOf(run).get("model.source") ?? "DIR_OR_HUB_ID"}`];
+// The first bound's job, at each of its loads among these.
+function boundsCommand([first, ...others]) {
+  const loads = [first, ...others.filter((point) => point.job === first.job && point.gpus === first.gpus)].map((point) => point.load);
+  const start = first.gpus > first.job.nodeGpus ? "harness submit slurm" : "harness run";
+  return inStore(start, loads.length > 1 && "-m", first.job.words, first.gpus > 1 && `gpus=${first.gpus}`, `infer.concurrency=${distinct(loads).join(",")}`);
 }
 
-function trainingCommand(point, changes = {}, ...more) {
-  const { hardware, gpus, precision } = { ...point, ...changes };
-  const run = runOf(point);
-  const start = gpus > NODE_GPUS ? ["submit", "slurm"] : ["run"];
-  const family = run.name.replace(/^llama31_(8|70)b$/, "llama3_$1b");
-  const recipe = known("recipe", `${family}_pretrain_${gpus}gpu_${hardware}_${precision === "fp8" ? "fp8cs" : precision}`);
-  const overridden = present(more).some((word) => word.startsWith("precision="));
-  const job = recipe || [modelWords(run), known("hardware", hardware), gpus && `gpus=${gpus}`, !overridden && known("precision", precision)];
-  if (run.basis === "measured" && !Object.keys(changes).length) return shell("harness", "rerun", run.id, more, inStore());
-  return shell("harness", start, job, more, inStore());
+// For the first of these results that has one, the user's own before others.
+function firstCommand(points, ...more) {
+  return ownFirst(points).map((point) => !isBound(point) && runCommand(runOf(point), more)).find(Boolean) ?? null;
 }
 
-function inferenceCommand(point, { lengths = point.lengths, loads = "1,8,32,128", ...changes } = {}) {
-  const { hardware, precision } = { ...point, ...changes };
-  const [input, output] = lengths.split("/");
-  const useCase = DATA.useCases.find((each) => `${each.input_len}/${each.output_len}` === lengths);
-  const load = loads.endsWith("requests/s") ? `infer.rate=${parseFloat(loads)}` : `infer.concurrency=${/^[\d,]+$/.test(loads) ? loads : 128}`;
-  const sizes = useCase ? `usecase=${useCase.name}` : output && [`infer.input_len=${input}`, `infer.output_len=${output}`];
-  const [endpoint, served] = ["infer.endpoint", "infer.served_model"].map((key) => settingsOf(runOf(point)).get(key));
-  const target = endpoint ? [`infer.endpoint=${endpoint}`, served && `infer.served_model=${served}`, known("model", runOf(point).name) && modelWords(runOf(point))] : modelWords(runOf(point));
-  return shell("harness", "run", "-m", target, known("hardware", hardware), known("precision", precision),
-    point.gpus > 1 && `gpus=${point.gpus}`, sizes, load, inStore());
+// Why no result has energy, and the command that would give it. A GPU run that lacks it would lack it again.
+function energyAdvice(points) {
+  const measured = points.find((point) => point.basis === "measured");
+  const why = measured && DATA.shared[runOf(measured).missing].energy_j;
+  if (measured?.onGpu) return ["A CPU run has no energy. On a machine with an NVIDIA GPU, this records it:", inStore(measured.onGpu)];
+  if (measured) return [`None of these runs measured energy${why ? `: ${why}` : ""}.`, null];
+  const bounds = points.filter((point) => isBound(point) && point.rate);
+  return ["None of these results gives energy. A run on NVIDIA GPUs records it.", firstCommand(points) ?? (bounds.length > 0 && boundsCommand(exampleFirst(bounds)))];
 }
 
 function commandBox(text) {

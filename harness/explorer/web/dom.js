@@ -6,7 +6,7 @@ function el(spec, ...children) {
   if (classes.length) node.className = classes.join(" ");
   const attributes = children[0]?.constructor === Object ? children.shift() : {};
   for (const [name, value] of Object.entries(attributes)) {
-    if (name.startsWith("on")) node.addEventListener(name.slice(2), value);
+    if (name.startsWith("on")) node[name] = value;
     else if (value !== false && value != null) node.setAttribute(name, value === true ? "" : value);
   }
   node.append(...present(children));

@@ -1,46 +1,46 @@
 // The controls and notices that the training and inference tabs share.
 
 function select(id, options, value, onchange) {
-  const option = ([key, text, disabled]) => el("option", { value: key, selected: key === value, disabled: Boolean(disabled) }, clipped(text, 80));
+  const option = ([key, text, disabled]) => el("option", { value: key, selected: key === value, disabled: Boolean(disabled) }, clipped(text, 100));
   const entries = options.map((entry) => (entry.group ? el("optgroup", { label: entry.group }, entry.options.map(option)) : option(entry)));
   return el("select", { id, onchange: (event) => onchange(event.target.value) }, entries);
 }
 
-function facetFields(tab, { choice, available }, onchange) {
-  const ofModel = tab.points.filter((point) => !choice.model || point.model === choice.model);
+function facetOptions(tab, choice, key) {
+  const listed = (points, fitting) => distinct(points.flatMap((point) => offered(key, point))).sort((a, b) => inOrder(key, a, b))
+    .map((value) => [value, (FACETS[key].option ?? FACETS[key].name)(value) + (!fitting || fitting.has(value) || value === choice[key] ? "" : " (changes other choices)")]);
+  if (key === "model") {
+    tab.models ??= [{ group: "Models", options: listed(tab.points.filter((point) => !isTrial(point))) },
+      { group: "Trials: CPU, smoke and proxy runs", options: listed(tab.points.filter(isTrial)) }].filter((group) => group.options.length);
+    return tab.models;
+  }
+  const ofModel = pointsOfModel(tab, choice);
+  const fitting = new Set(ofModel.filter((point) => fitsChoice(tab, point, choice, key)).flatMap((point) => offered(key, point)));
+  return [...(tab.single.includes(key) ? [] : [[ALL, key === choice.by ? "All, compared in the charts" : "All"]]), ...listed(ofModel, fitting)];
+}
+
+function facetFields(tab, { choice }, onchange) {
   const evaluate = select("by", tab.evaluated.map((key) => [key, FACETS[key].by ?? FACETS[key].title]), choice.by, (value) => onchange("by", value));
-  const fields = tab.facets.map((key) => {
-    const facet = FACETS[key];
-    if (key === choice.by) return field(facet.title, el("select", { id: key, disabled: true }, el("option", "Compared in the charts")));
-    const optionsOf = (points) => distinct(points.flatMap((point) => offered(key, point))).sort((a, b) => inOrder(key, a, b))
-      .map((value) => [value, facet.name(value) + (available[key].has(value) ? "" : " (no data)"), !available[key].has(value)]);
-    const options = key === "model"
-      ? [{ group: "Models", options: optionsOf(tab.points.filter((point) => !isTrial(point))) },
-        { group: "Trials: CPU, smoke and proxy runs", options: optionsOf(tab.points.filter(isTrial)) }].filter((group) => group.options.length)
-      : [...(tab.single.includes(key) ? [] : [[ALL, "All"]]), ...optionsOf(ofModel)];
-    return field(facet.title, select(key, options, choice[key], (value) => onchange(key, value)));
-  });
+  const fields = tab.facets.map((key) => field(FACETS[key].title, isCompared(tab, key, choice.by)
+    ? el("select", { id: key, disabled: true }, el("option", "Compared in the charts"))
+    : select(key, facetOptions(tab, choice, key), choice[key], (value) => onchange(key, value))));
   return [fields[0], field("Evaluate by", evaluate), ...fields.slice(1)];
 }
 
-// The choice after one control changes. A new model or question starts afresh if the old choice leaves nothing to compare.
-function changed(tab, choice, key, value) {
-  const kept = settle(tab, { ...choice, [key]: value });
-  const lone = distinct(kept.points.flatMap((point) => offered(kept.choice.by, point))).length < 2;
-  if (!["model", "by"].includes(key) || !lone) return kept;
-  return settle(tab, { model: kept.choice.model, by: kept.choice.by, lengths: kept.choice.lengths });
+// The wish after one control changes, which wins over the others. While one list is being gone through, the
+// wishes from before stand, so that a value on the way costs none of them.
+function changed(wish, choice, key, value) {
+  const before = wish.first === key && key !== "by" ? Object.fromEntries(Object.keys(choice).map((each) => [each, wish[each] ?? choice[each]])) : choice;
+  const next = { ...before, [key]: value, first: key };
+  if (key === "by" && value !== "model") delete next[value];
+  if (key === "by" && next[choice.by] === ALL) delete next[choice.by];
+  return next;
 }
 
-function numberField(id, title, value, max, oninput) {
-  return field(title, el("input", { id, type: "number", min: 1e-6, max, step: "any", required: true, inputmode: "decimal", value, oninput: (event) => oninput(event.target) }));
-}
-
-function nearestNotice({ replaced, choice }, wish, command) {
-  if (!replaced.length) return null;
+function nearestNotice({ replaced, choice }, wish) {
   const names = (source) => listed(replaced.map((key) => clipped(FACETS[key].name(source[key]), 80)));
-  return el(".notice", { id: "nearest", role: "status" },
-    el("p", `There is no result for ${names(wish)} with this choice. The nearest is shown: ${names(choice)}.`, !replaced.includes("model") && " To measure it:"),
-    !replaced.includes("model") && commandBox(command));
+  return replaced.length > 0 &&
+    el("p.notice", { id: "nearest", role: "status" }, `With the other choices there is nothing for ${names(wish)}. Chosen instead: ${names(choice)}.`);
 }
 
 function trialNotice(points) {
@@ -53,8 +53,9 @@ function card({ id, title, about, finding, context, href, current }) {
     el("h2", title), el("small", about), el("p", finding), el("small", context), el("span.go", "Open the comparison →"));
 }
 
-function resultHeading(title, context, points, ...controls) {
+function resultHeading(by, context, points, ...controls) {
+  const facet = (FACETS[by].by ?? FACETS[by].title).replace(/^.(?=[a-z])/, (letter) => letter.toLowerCase());
   return el(".row.apart", { id: "result", tabindex: -1 },
-    el("", el("h2", title), el("p.muted", { id: "context" }, context)),
+    el("", el("h2", `Results by ${facet}`), el("p.muted", { id: "context" }, context)),
     el(".row", el("span", distinct(points.map((point) => point.basis)).map((basis) => badge(basis))), controls));
 }

@@ -29,6 +29,8 @@ const UNITS = {
   ms: (value) => `${figure(value)} ms`,
   bytes: (value) => `${figure(value / 2 ** 30)} GiB`,
   w: (value) => `${figure(value)} W`,
+  tflops: (value) => `${figure(value)} TFLOP/s`,
+  gb_per_s: (value) => `${figure(value)} GB/s`,
   c: (value) => `${figure(value)} °C`,
   j: (value) => scaled(value, [[1, "J"], [1e3, "kJ"], [1e6, "MJ"]]),
   kwh: (value) => scaled(value, [[1, "kWh"], [1e3, "MWh"], [1e6, "GWh"]]),
@@ -37,9 +39,16 @@ const shown = (value, unit = "number") => (Number.isFinite(value) ? UNITS[unit](
 const hourly = (usd) => `$${usd.toLocaleString("en-US", { minimumFractionDigits: 2, maximumFractionDigits: 4 })}`;
 const times = (ratio) => `${ratio.toFixed(2)}×`;
 const clipped = (text, length) => (text.length > length ? `${[...text].slice(0, length - 1).join("")}…` : text);
+const unbroken = (text) => text.replace(/\d{4}-\d\d-\d\d/g, (date) => date.replaceAll("-", "\u2011"));
+const spanText = (range, unit) => range.map((end) => shown(end, unit)).join(" to ");
 const listed = (words) => new Intl.ListFormat("en-GB").format(words);
 const capital = (text) => text[0].toUpperCase() + text.slice(1);
 const settingText = (value) => (value == null ? NONE : typeof value === "object" ? JSON.stringify(value) : String(value));
+
+function wrapped(text, width, most) {
+  const lines = (text.match(new RegExp(`\\S.{0,${width - 1}}(?=\\s|$)|\\S{${width}}`, "gsu")) ?? []).map((line) => line.trim());
+  return lines.length > most ? [...lines.slice(0, most - 1), clipped(lines.slice(most - 1).join(" "), width)] : lines;
+}
 
 // plotly reads tags and entities in any text that it draws.
 const plain = (text) => String(text).replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");

@@ -1,59 +1,89 @@
 // The AI Inference tab. Changes apply at once.
 
 const INFERENCE = {
-  points: DATA.inference,
+  points: [...DATA.inference, ...BOUNDS],
   facets: ["model", "lengths", "precision", "hardware", "load"],
-  identity: ["model", "lengths", "precision", "hardware", "gpus", "provider", "version", "load"],
+  identity: ["model", "lengths", "precision", "hardware", "gpus", "provider", "version", "variant", "load"],
   evaluated: ["hardware", "precision", "load", "model"],
   single: ["model", "lengths"],
+  narrowed: ["hardware", "precision", "load"],  // these can be chosen even while they are compared
   defaults: { load: ALL },
 };
+const LIMIT_TITLES = ["Time to first token limit (ms)", "Time per output token limit (ms)", "End-to-end limit (ms)"];
 
-function useCaseCard(useCase, state, limits, shared) {
-  const lengths = `${useCase.input_len}/${useCase.output_len}`;
+function inferenceComparison({ points: chosen, choice }, state) {
+  const { points, context } = labelled(withOneBoundLoad(chosen, choice), INFERENCE.identity, choice.by);
+  const limits = limitsFor(points, state);
+  return { points, context, limits, finding: inferenceFinding(points, limits, choice) };
+}
+
+function useCaseCard(useCase, state, shared) {
   if (!useCase.settled) {
-    const real = INFERENCE.points.filter((point) => !isTrial(point));
-    const nearest = lowest(real, (point) => lengthsGap(lengths, point.lengths) - isOwn(point) * 0.1);
-    useCase.settled = settle(INFERENCE, { by: "hardware", model: nearest.model, lengths });
+    const real = DATA.inference.filter((point) => !isTrial(point));
+    const nearest = lowest(real, (point) => lengthsGap(useCase.lengths, point.lengths) - isOwn(point) * 0.1);
+    useCase.settled = settle(INFERENCE, { by: "hardware", model: nearest.model, lengths: useCase.lengths });
   }
-  const { choice, points: chosen } = useCase.settled;
-  const { points, context } = labelled(chosen, INFERENCE.identity, choice.by);
+  const { choice } = useCase.settled;
+  const { context, finding } = inferenceComparison(useCase.settled, shared);
   return card({
-    id: useCase.name, title: useCase.title, about: `${FACETS.lengths.name(lengths)} tokens`,
-    finding: (choice.lengths === lengths ? "" : `At the nearest lengths with data, ${FACETS.lengths.name(choice.lengths)}: `) + inferenceFinding(points, limits),
+    id: useCase.name, title: useCase.title, about: `${FACETS.lengths.name(useCase.lengths)} tokens`,
+    finding: (choice.lengths === useCase.lengths ? "" : `At the nearest lengths with data, ${FACETS.lengths.name(choice.lengths)}: `) + finding.text,
     context: clipped(context.replace(` · ${FACETS.lengths.name(choice.lengths)}`, ""), 160),
-    href: address("inference", { ...choice, lengths, case: useCase.name, ...shared }), current: state.case === useCase.name,
+    href: address("inference", { ...choice, lengths: useCase.lengths, case: useCase.name, ...shared }), current: state.case === useCase.name,
   });
+}
+
+function limitFields(limits) {
+  return LATENCIES.map((name, side) => numberField(LIMIT_TITLES[side], {
+    id: name, value: limits[side], placeholder: name === "e2e" && NO_LIMIT, rules: { unit: /ms$/, least: 0.001, most: 1e9, optional: name === "e2e" },
+    onread: (value) => go("inference", { ...currentRoute().state, [name]: value ?? NO_LIMIT }, { replace: true }),
+  }));
+}
+
+// Where several sweeps are shown, what each would end with in the terminal.
+function curveTable(points, limits, by) {
+  const firsts = [...groupBy(points.filter((point) => CURVES.get(point.curve)?.length > 1), (point) => point.curve).values()].map(([first]) => first);
+  if (firsts.length < 2) return null;
+  const highestAt = (point, at) => (at ? highestKept(CURVES.get(point.curve), at)?.load ?? "None" : NONE);
+  return el("section.box.stack.tight", { id: "curves" }, el("h3", `The highest load that ${KEEPING}`), table([
+    { title: "Sweep", cell: (point) => clipped(point.label, 120) },
+    { title: "With the limits above", number: true, cell: (point) => highestAt(point, limits) },
+    { title: "With those that it ran with", number: true, cell: (point) => highestAt(point, ownLimits(point)) },
+  ], labelled(firsts, INFERENCE.identity.filter((key) => key !== "load"), by === "load" ? "hardware" : by).points, "Highest loads"));
+}
+
+function inferenceTable(points, limits, heading) {
+  const column = (metric, value, sign, title) => ({ ...metricColumn(metric, value, title), cell: (point) => boundText(point, sign, shown(value(point), METRICS.get(metric).unit)) });
+  return sourceTable(points, [
+    { title: "Limits", cell: (point) => el("span.whole", verdictText(point, limits)) },
+    column("output_tokens_per_s", (point) => point.rate, "≤"), column("ttft_ms", (point) => point.ttft, "≥", "TTFT"),
+    column("tpot_ms", (point) => point.tpot, "≥", "TPOT"), column("usd_per_million_tokens", usdPerMillion, "≥"),
+  ], heading);
 }
 
 function inferenceView(state) {
   const settled = settle(INFERENCE, state);
   const { choice } = settled;
-  const limits = { ttft: amount(state.ttft, DATA.limits.ttft), tpot: amount(state.tpot, DATA.limits.tpot) };
-  const shared = { ttft: state.ttft, tpot: state.tpot };
-  const { points, context } = labelled(settled.points, INFERENCE.identity, choice.by);
-  const everyLoad = labelled(settle(INFERENCE, { ...choice, load: ALL }).points, INFERENCE.identity, "load");
-  const limitField = (key, title) => numberField(key, title, limits[key], 1e9, (input) => {
-    if (input.validity.valid) go("inference", { ...choice, ...state, [key]: input.value }, { replace: true });
-  });
-  const wanted = Object.fromEntries(settled.replaced.map((key) => [key === "load" ? "loads" : key, state[key]]));
-  const by = choice.by === "hardware" ? "GPU type" : FACETS[choice.by].title.toLowerCase();
+  const shared = Object.fromEntries(LATENCIES.map((name) => [name, state[name]]));
+  const { points, context, limits, finding } = inferenceComparison(settled, state);
+  const everyLoad = settle(INFERENCE, { ...choice, load: ALL }).points;
+  const bounds = exampleFirst(points.filter((point) => isBound(point) && point.rate));
+  const near = points.every(isBound) ? labelled(resultsNear(points), INFERENCE.identity, "lengths") : null;
+  const onchange = (key, value) => go("inference", { ...changed(state, choice, key, value), ...shared }, { replace: key === state.first });
   return [
     el("", el("h1", "AI Inference"), el("p.muted", "How fast a model answers, how many users it serves, and what a million tokens cost.")),
-    el(".cards", DATA.useCases.map((useCase) => useCaseCard(useCase, state, limits, shared))),
-    el("section.box.stack.tight", el("h2", "Explore Results"), el(".fields",
-      facetFields(INFERENCE, settled, (key, value) => go("inference", { ...changed(INFERENCE, choice, key, value).choice, ...shared })),
-      limitField("ttft", "TTFT limit (ms, p99)"), limitField("tpot", "Time per token limit (ms, p99)"))),
-    resultHeading(`Results by ${by}`, context, points),
-    nearestNotice(settled, state, inferenceCommand(points[0], wanted)),
+    el(".cards", DATA.useCases.map((useCase) => useCaseCard(useCase, state, shared))),
+    el("section.box.stack.tight", el("h2", "Explore Results"), el(".fields", facetFields(INFERENCE, settled, onchange), limitFields(limits)), nearestNotice(settled, state)),
+    resultHeading(choice.by, context, points),
     trialNotice(points),
-    el("p.finding", { id: "finding" }, inferenceFinding(points, limits)),
-    panelGrid(inferencePanels(points, everyLoad, { context, limits })),
+    el("p.finding", { id: "finding" }, finding.text),
+    bounds.length > 0 && el("section.box.stack.tight", { id: "measure" },
+      el("p.note.muted", `A bound takes the GPU's quoted peaks, on the fewest GPUs that hold the load. It is no forecast. To measure the ${nameOf("hardware", bounds[0])}'s:`),
+      commandBox(boundsCommand(bounds))),
+    near?.points.length > 0 && inferenceTable(near.points.map((point) => ({ ...point, label: `${point.label} · ${near.context}` })), limits, { id: "near", title: "The nearest results" }),
+    panelGrid(inferencePanels(points, everyLoad, { context, limits, named: finding.named })),
+    curveTable(points, limits, choice.by),
     differenceTable(points, choice.by),
-    sourceTable(points, [
-      metricColumn("output_tokens_per_s", (point) => point.rate), metricColumn("tokens_per_s_per_user", (point) => point.perUser),
-      { title: "Limits", cell: (point) => new Map([[true, "Kept"], [false, "Missed"]]).get(keepsLimits(point, limits)) ?? NONE },
-      metricColumn("usd_per_million_tokens", usdPerMillion),
-    ]),
+    inferenceTable(points, limits),
   ];
 }

@@ -2,40 +2,40 @@
 
 const VIEWS = new Map([["training", trainingView], ["inference", inferenceView], ["runs", runsView], ["run", runView], ["help", helpView]]);
 const systemDark = matchMedia("(prefers-color-scheme: dark)");
-let lastView = null;
+let shownAddress = null;
 let lastWidth = innerWidth;
-let scrollTarget = null;
 
-function render() {
+function draw(fill) {
   const { view: named, state } = currentRoute();
   const view = VIEWS.has(named) ? named : "training";
-  const main = byId("main");
-  const focused = main.contains(document.activeElement) ? document.activeElement : null;
-  const top = scrollY;
-  main.replaceChildren(...present(VIEWS.get(view)(state)));
-  const twin = focused?.id && view === lastView && byId(focused.id);
-  // The field that is being typed in is kept, with its caret and any half-typed number.
-  const typing = twin && focused.matches("#q, #ttft, #tpot") && twin.value !== "" && (twin.value === focused.value || +twin.value === +focused.value);
-  if (typing) twin.replaceWith(focused);
-  if (twin) byId(focused.id).focus({ preventScroll: true });
+  fill(byId("main"), present(VIEWS.get(view)(state)));
   for (const tab of document.querySelectorAll("nav a")) {
     if (tab.dataset.view.split(" ").includes(view)) tab.setAttribute("aria-current", "page");
     else tab.removeAttribute("aria-current");
   }
-  document.title = `${main.querySelector("h1").textContent} · Benchmark Explorer`;
+  document.title = `${byId("main").querySelector("h1").textContent} · Benchmark Explorer`;
+  shownAddress = location.hash;
   drawCharts();
-  scrollTo(0, view === lastView ? top : 0);
-  lastView = view;
 }
 
-function navigated() {
-  const before = lastView;
-  render();
+// The same view, after a change in it.
+function render() {
+  const place = currentPlace();
+  draw(refill);
+  restorePlace(place);
+}
+
+// Another view. `returning` goes to where the user left it, and `scrollTarget` to an element.
+function navigated({ returning, scrollTarget } = {}) {
+  const first = shownAddress === null;
+  if (!first) places.set(shownAddress, currentPlace());
+  draw((main, children) => main.replaceChildren(...children));
   const { state } = currentRoute();
-  const target = byId(scrollTarget ?? (state.method ? `method-${state.method}` : `metric-${state.metric}`));
-  scrollTarget = null;
-  target?.scrollIntoView({ block: state.metric ? "center" : "start" });
-  if (target || (before && before !== lastView)) (target?.hasAttribute("tabindex") ? target : byId("main")).focus({ preventScroll: true });
+  const target = byId(scrollTarget ?? state.part ?? (state.method ? `method-${state.method}` : `metric-${state.metric}`));
+  if (!first) byId("main").focus({ preventScroll: true });
+  if (returning && places.has(location.hash)) restorePlace(places.get(location.hash));
+  else if (target) moveTo(target, state.metric ? "center" : "start");
+  else scrollTo(0, 0);
 }
 
 function setTheme(theme) {
@@ -52,14 +52,14 @@ byId("theme").onclick = () => {
 };
 systemDark.onchange = () => { setTheme(preferredTheme()); drawCharts(); };
 byId("skip").onclick = () => byId("main").focus();
-addEventListener("hashchange", navigated);
+history.scrollRestoration = "manual";
+addEventListener("hashchange", () => navigated({ returning: true }));
 addEventListener("click", (event) => {
   const anchor = event.target.closest?.("a[href^='#']");
   if (!anchor || event.ctrlKey || event.metaKey || event.shiftKey) return;
   event.preventDefault();
-  scrollTarget = anchor.dataset.scroll ?? null;
-  if (anchor.hash !== location.hash) history.pushState(null, "", anchor.hash);
-  navigated();
+  history[anchor.hash === location.hash ? "replaceState" : "pushState"](null, "", anchor.hash);
+  navigated({ returning: "return" in anchor.dataset, scrollTarget: anchor.dataset.scroll });
 });
 addEventListener("resize", () => {
   if (innerWidth !== lastWidth) drawCharts();
@@ -67,5 +67,6 @@ addEventListener("resize", () => {
 });
 byId("footer").textContent = `${counted(OWN_RUNS.length, "run")} of yours and ${figure(DATA.runs.length - OWN_RUNS.length)} published results. ` +
   `Built ${DATA.built} by harness ${DATA.version}. This page makes no network request.`;
+if (history.state?.dialog) history.replaceState({ draft: history.state.draft }, "");  // a reload closed it
 setTheme(preferredTheme());
 navigated();

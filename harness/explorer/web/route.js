@@ -11,9 +11,10 @@ function address(view, state = {}) {
 }
 
 // Draws at once. Typing replaces the history's entry, so that Back does not undo it letter by letter.
-function go(view, state, { replace = false } = {}) {
+// `draft` is what the training form holds and has not applied.
+function go(view, state, { replace = false, draft } = {}) {
   const target = address(view, state);
-  history[replace || target === location.hash ? "replaceState" : "pushState"](null, "", target);
+  history[replace || target === location.hash ? "replaceState" : "pushState"]({ draft }, "", target);
   render();
 }
 

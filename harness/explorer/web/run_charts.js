@@ -8,7 +8,7 @@ function seriesPanels(run, series) {
   const chart = (spec, lines, why) => {
     if (!lines) return emptyPanel(spec, `Not recorded: ${why ?? "the run's folder has no such samples"}.`);
     const traces = () => lines.map(([rank, x, y], place) => ({
-      x, y, name: lines.length > 1 ? `rank ${rank}` : "", mode: x.length > 60 ? "lines" : "lines+markers", marker: { size: 5 },
+      x, y, name: lines.length > 1 ? `rank ${rank}` : "", mode: spec.mode ?? (x.length > 60 ? "lines" : "lines+markers"), marker: { size: spec.mode ? 7 : 5 }, cliponaxis: false,
       line: { color: lines.length > 1 ? PALETTE[place] : tone(run.basis), width: 1.8 }, hovertemplate: "%{x}: %{y:.4~g}<extra></extra>",
     }));
     const rows = () => [["rank", spec.x, spec.y], ...lines.flatMap(([rank, x, y]) => x.map((at, place) => [rank, at, y[place]]))];
@@ -18,8 +18,19 @@ function seriesPanels(run, series) {
   const shade = () => ({ shapes: warmup && run.basis === "measured" ? [{ type: "rect", x0: 0.5, x1: warmup + 0.5, yref: "paper", y0: 0, y1: 1, fillcolor: tone("sunken"), layer: "below", line: { width: 0 } }] : [] });
   const ranks = run.gpus > DATA.seriesLimits.ranks ? `The first ${DATA.seriesLimits.ranks} ranks, over the measured window.` : "Over the measured window.";
   const zero = { rangemode: "tozero" };
+  if (run.workload === "bench") {
+    return (series.ranks ?? []).map(([metric, ...line]) => {
+      const { title, unit } = METRICS.get(metric);
+      const xaxis = { tickformat: "d", dtick: line[0].length > 12 ? undefined : 1 };
+      return chart({ id: metric, title: `${title}, by Rank`, metric, x: "Rank", y: shown(1, unit).slice(2), xaxis, yaxis: zero, mode: "markers" }, [[null, ...line]]);
+    });
+  }
+  const requests = `Each finished request, of the first ${figure(DATA.seriesLimits.requests)}.`;
   return [
     goodputPanels(run, series, context),
+    run.workload === "inference" && LATENCIES.map((name, side) => chart(
+      { id: `requests-${name}`, title: METRICS.get(`${name}_ms`).title, metric: `${name}_ms`, about: requests, x: "Request", y: "Milliseconds", yaxis: zero, mode: "markers" },
+      series.requests && [[null, ...series.requests[side]]], "the run's folder has no requests")),
     run.workload !== "inference" && [
       chart({ id: "steps", title: "Step Time", metric: "step_time_s", about: warmup && run.basis === "measured" ? "The shaded warm-up is not measured." : null, x: "Step", y: "Seconds", yaxis: zero, more: shade }, series.steps && [[null, ...series.steps]]),
       chart({ id: "run-loss", title: "Loss", metric: "loss", x: "Step", y: "Loss" }, series.loss && [[null, ...series.loss]], "the result has no losses"),
