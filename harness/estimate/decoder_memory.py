@@ -4,11 +4,14 @@ import functools
 from collections.abc import Iterator
 from dataclasses import replace
 
+from harness.architecture import part
+from harness.architecture.kernels import Kernels, norm_bytes
+from harness.architecture.whole import architecture_of
 from harness.config.spec import Spec
-from harness.estimate.activations import Kernels, Layer, layer_bytes, mtp_bytes, norm_bytes
+from harness.estimate.activations import Layer, layer_activations, mtp_bytes
 from harness.estimate.footprint import DTYPE_BYTES, Footprint, quantized_bytes
 from harness.estimate.loss_chunks import chunk_rows
-from harness.estimate.parameters import attention_weights, feed_forward_weights, mtp_parameters, total_parameters
+from harness.estimate.parameters import mtp_parameters, small_outer_parameters, total_parameters
 
 _RECOMPUTED = {"none": (), "selective": ("feed_forward",), "full": ("full",)}
 
@@ -22,7 +25,9 @@ def _moments(spec: Spec) -> Iterator[Footprint]:
     tokens, tied = train.micro_batch * train.seq_len, model.tied_embeddings
     parameters, table = total_parameters(model) + mtp_parameters(model), model.vocab * model.hidden
     blocks = model.layers + model.mtp_layers
-    block = (parameters - table * (1 if tied else 2)) / blocks
+    in_blocks = parameters - table * (1 if tied else 2)
+    largest = max(layer.parameters for layer in architecture_of(model).kinds)
+    block = largest + small_outer_parameters(model) / blocks
     master = 4 * parameters / spec.shards
     copies = spec.gpus == 1 and plain < 4  # one rank computes on bf16 copies, and its masters count as optimizer
     weights, optimizer = (plain * parameters, 3 * master) if copies else (master, 2 * master)
@@ -50,7 +55,7 @@ def _moments(spec: Spec) -> Iterator[Footprint]:
         yield moment(0, at_loss, head_gradients, _chunk_bytes(spec, tokens, plain))
         yield moment(done * converting, at_loss, head_gradients)
         yield moment(done, last, waiting + widest)
-        yield moment(done + block * blocks, first, waiting + widest)
+        yield moment(done + in_blocks, first, waiting + widest)
         yield moment(parameters, stream, head * converting + waiting)
         return
 
@@ -58,7 +63,7 @@ def _moments(spec: Spec) -> Iterator[Footprint]:
     # lives until the next unit's are ready.
     sharded = spec.shards > 1
     unit, flat = plain * block, plain * block * sharded
-    resident = 0 if spec.parallel.reshard_after_forward and sharded else unit * blocks + (0 if tied else head)
+    resident = 0 if spec.parallel.reshard_after_forward and sharded else plain * in_blocks + (0 if tied else head)
     gathered, ahead = (0, 0) if resident else (unit, unit)
     root = head + waiting if tied else 0
     last_flat = flat if tied else head * sharded
@@ -67,7 +72,7 @@ def _moments(spec: Spec) -> Iterator[Footprint]:
         yield moment(0, at_loss - stream, resident + ahead + head + 4 * table)
     yield moment(done, last, resident + root + gathered + ahead + unit / 2 + 4 * done)
     yield moment(done, kept - tokens * layers[-1].kept + stream, resident + root + ahead + unit + 4 * block)
-    yield moment(done + block * (blocks - 1), first, root + head * (not tied) + 2 * unit + 4 * block)
+    yield moment(done + in_blocks - block, first, root + head * (not tied) + 2 * unit + 4 * block)
     yield moment(parameters - table, stream, 2 * head + waiting + 4 * block)
     yield moment(parameters, stream, 4 * table + max(head, 4 * table / spec.shards * (spec.micro_batches > 1)))
 
@@ -82,13 +87,13 @@ def _layers(spec: Spec) -> tuple[Kernels, list[Layer]]:
     )
 
     @functools.cache
-    def layer(attends: bool, quantized: bool) -> Layer:
+    def layer(kind: part.Layer, quantized: bool) -> Layer:
         own = replace(kernels, narrow=quantized_bytes(spec.precision.scaling)) if quantized else kernels
-        return layer_bytes(model, own, attends, _RECOMPUTED[train.recompute])
+        return layer_activations(kind, own, _RECOMPUTED[train.recompute])
 
-    quantized = spec.quantized_layers
-    layers = [layer(model.has_attention(index), index in quantized) for index in range(model.layers)]
-    return kernels, layers + [layer(True, False)] * model.mtp_layers
+    whole, quantized = architecture_of(model), spec.quantized_layers
+    layers = [layer(kind, index in quantized) for index, kind in enumerate(whole.layers)]
+    return kernels, layers + [layer(whole.mtp_layer, False) for _ in range(model.mtp_layers)]
 
 
 def _chunk_bytes(spec: Spec, tokens: int, plain: int) -> int:
@@ -98,14 +103,15 @@ def _chunk_bytes(spec: Spec, tokens: int, plain: int) -> int:
 
 
 def _widest_matrix(spec: Spec) -> float:
-    return max(feed_forward_weights(spec.model, spec.model.experts) * 2 / 3, attention_weights(spec.model))
+    parts = [item for layer in architecture_of(spec.model).counts for item in layer.parts.items()]
+    return max(sum(w.size for w in each.gemms) * (2 / 3 if slot == "feed_forward" else 1) for slot, each in parts)
 
 
 def _saved_weights(spec: Spec) -> float:
     """Transformer Engine keeps a quantized weight for the backward pass, but not a dense one under FSDP."""
     if spec.backend.name != "te" or spec.train.recompute == "full":
         return 0
-    model, whole = spec.model, spec.gpus == 1
-    mlp = spec.train.recompute == "none" and (whole or bool(model.experts))
-    weights = attention_weights(model) * whole + feed_forward_weights(model, model.experts) * mlp
-    return weights * len(spec.quantized_layers) * quantized_bytes(spec.precision.scaling)
+    layers, checkpointed = architecture_of(spec.model).layers, _RECOMPUTED[spec.train.recompute]
+    parts = (each for n in spec.quantized_layers for slot, each in layers[n].parts.items() if slot not in checkpointed)
+    weights = sum(weight.size for each in parts for weight in each.gemms if spec.gpus == 1 or weight.experts)
+    return weights * quantized_bytes(spec.precision.scaling)

@@ -48,7 +48,7 @@ def test_cache_and_batching_never_change_a_token(model):
 
 @pytest.mark.slow
 def test_two_ranks_make_the_tokens_of_one():
-    uneven = "model=tiny model.kv_heads=1 model.vocab=509 model.tied_embeddings=true infer.rate=300"
+    uneven = "model=tiny model.kv_heads=1 model.vocab=509 model.tied_embeddings=true model.qkv_bias=true infer.rate=300"
     jobs = [f"{model} {RAGGED} infer.concurrency=3" for model in (uneven, "model=tiny_next", GPT3)]
     served = json.loads(run(torchrun(2, "-m", "tests.support.serving", *jobs)).stdout.splitlines()[-1])
     assert served == [serve(spec(job))[-1] for job in jobs]
@@ -113,7 +113,8 @@ def test_inductor_gives_the_eager_tokens_and_never_copies_the_cache():
     engine, eager = engine_for(spec(f"{job} train.compile=true")), engine_for(spec(job))
     _, sources = run_and_get_code(engine.decode, 2)
     assert any("decode_attention" in source for source in sources)
-    assert not any(re.search(r"empty_strided\w*\(\(2, 2, 77, 32\)", source) for source in sources)
+    kv_cache = re.escape(str(tuple(engine.caches[-1].keys.shape)))
+    assert not any(re.search(rf"empty_strided\w*\({kv_cache}", source) for source in sources)
     eager.decode(2)
     for each in (engine, eager):
         each._remaining.fill_(9)

@@ -19,6 +19,9 @@ PUBLISHED = {
     "llama31_70b": (70_553_706_496, 70_553_706_496, 449_222_541_312, 481_434_796_032),
     "llama31_405b": (405_853_388_800, 405_853_388_800, 2_523_955_986_432, 2_625_424_588_800),
     "llama32_1b": (1_235_814_400, 1_235_814_400, 9_025_093_632, 10_635_706_368),
+    "qwen25_7b": (7_615_616_512, 7_615_616_512, 44_887_965_696, 47_354_216_448),
+    "mistral_7b": (7_248_023_552, 7_248_023_552, 45_902_462_976, 49_123_688_448),
+    "mixtral_8x7b": (46_702_792_704, 12_879_925_248, 79_706_456_064, 82_927_681_536),
     "gpt3_175b": (174_604_836_864, 174_604_836_864, 1_061_881_380_864, 1_076_376_895_488),
 }
 
@@ -57,10 +60,16 @@ def test_shared_key_heads_are_counted_once():  # Megatron-DeepSpeed 371
 
 
 @pytest.mark.parametrize(
-    ("layout", "gigabytes"),
-    [("gpus=1", 128.5), ("gpus=8", 16.1), ("gpus=8 parallel.replicas=2", 32.1), ("gpus=8 parallel.fsdp=false", 128.5)],
+    ("layout", "gigabytes", "fits"),
+    [
+        ("gpus=1", 128.5, False),
+        ("gpus=8", 16.1, True),
+        ("gpus=8 parallel.replicas=2 train.seq_len=2048", 32.1, True),
+        ("gpus=8 parallel.replicas=2 train.seq_len=32768", 32.1, False),  # The state fits, and the activations do not.
+        ("gpus=8 parallel.fsdp=false", 128.5, False),
+    ],
 )
-def test_state_memory_says_what_cannot_fit(layout, gigabytes):
+def test_state_memory_says_what_cannot_fit(layout, gigabytes, fits):
     plan = plan_metrics(spec(f"model=llama31_8b hardware=h100 {layout}"))
     assert plan["state_bytes_per_gpu"] / 1e9 == pytest.approx(gigabytes, abs=0.05)
-    assert plan["fits"] is False or gigabytes < 80
+    assert plan["fits"] is fits
