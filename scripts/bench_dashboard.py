@@ -55,7 +55,9 @@ def made_up_results(count: int) -> list[Any]:
             job |= {"torch": f"2.{pick.randrange(9, 15)}.0"}
             results.append(made_up.trained(number, pick.uniform(5e3, 2e4), gpus=8 << pick.randrange(6), **job))
         else:
-            results.append(made_up.served(number, 1 << pick.randrange(8), pace_ms=pick.uniform(5, 15), **job))
+            load = 1 << pick.randrange(8)
+            latencies = [(pick.uniform(40, 20 * load + 40), pick.uniform(5, 15)) for _ in range(max(3 * load, 8))]
+            results.append(made_up.served_requests(number, load, latencies, **job))
     return results
 
 
@@ -97,7 +99,7 @@ def main() -> int:
         made_up.write_store(store, made_up_results(runs))
         figures = time_build(store, page) | time_filters(page, browser_path)
     missed = [name for name, value in figures.items() if "answer_median" in name and value > FILTER_TARGET_MS]
-    missed += ["build_s"] * (figures["build_s"] > BUILD_TARGET_S)
+    missed += ["build_cpu_s"] * (figures["build_cpu_s"] > BUILD_TARGET_S)
     print(json.dumps({name: round(value, 1) for name, value in figures.items()} | {"missed": missed}, indent=2))
     return int(bool(missed))
 

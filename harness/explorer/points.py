@@ -12,7 +12,7 @@ from harness.explorer.traffic import SIDES, pooled_lengths
 from harness.explorer.values import DAMAGED, count, mapping, natural, number, positive, rounded, text
 from harness.metrics.readings import Missing
 from harness.metrics.stats import variation
-from harness.results.compare import compare
+from harness.results.compare import loss_gaps
 from harness.results.load_curves import counts, curve_settings, curves_among, loads_along, swept_load
 
 _MOST_SETTINGS_NAMED = 3
@@ -155,7 +155,7 @@ def _loss_gap(baseline: Point, other: Point) -> dict[str, Any]:
     seeds = {text(run.result.config.get("seed")): run for run in baseline.runs}
     run = next((run for run in reversed(other.runs) if text(run.result.config.get("seed")) in seeds), other.runs[-1])
     try:
-        gap = compare(seeds.get(text(run.result.config.get("seed")), baseline.runs[-1]).result, run.result).figures
+        gap = loss_gaps(seeds.get(text(run.result.config.get("seed")), baseline.runs[-1]).result, run.result)
     except DAMAGED:
         return {"why": "a run's figures are damaged"}
     mean = gap["mean_loss_gap"]

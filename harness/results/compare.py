@@ -102,6 +102,11 @@ def compare_groups(baselines: Sequence[Result], others: Sequence[Result]) -> Com
     return comparison
 
 
+def loss_gaps(baseline: Result, other: Result) -> Readings:
+    """Those figures of a comparison alone, which is much quicker."""
+    return _loss_gaps(baseline, other, _differences(baseline, other))
+
+
 def speed_metric(result: Result) -> str:
     return _ratios(result)["speed_ratio"]
 

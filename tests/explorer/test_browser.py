@@ -3,33 +3,52 @@
 import csv
 import dataclasses
 import shlex
+import tempfile
 from pathlib import Path
 from urllib.parse import urlencode
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from harness.config.compose import compose_spec
 from harness.config.spec import BudgetSpec
 from harness.estimate.cost import bill, goodput_at
+from harness.estimate.plan import plan_metrics
 from harness.explorer.document import build_document
 from harness.explorer.glossary import METRICS
+from harness.explorer.limits import add_trials
 from harness.explorer.page import render_page
+from harness.explorer.points import inference_points
+from harness.explorer.runs import read_run
+from harness.explorer.values import Shared
+from harness.results.load_curves import curves_among, highest_within_limits, load_of
 from harness.results.prices import price_for
 from harness.results.store import Store
 from tests.support.browser import DRAWN, launch
-from tests.support.made_up_runs import HOSTILE, odd_results, sample_results, trained, write_store
-from tests.support.programs import harness_json, require_program, unavailable
+from tests.support.made_up_runs import (
+    HOSTILE,
+    odd_results,
+    sample_results,
+    served_requests,
+    trained,
+    users_results,
+    write_store,
+)
+from tests.support.programs import ROOT, harness_json, require_program, unavailable
 
 pytestmark = pytest.mark.slow
+QWEN = {"model": "Qwen3 235B-A22B", "system": "gb300"}
+CPU_SWEEP = {"model": "tiny (CPU)", "by": "load"}
 GPT3 = {"model": "GPT-3 175B", "gpus": 256, "precision": "bf16", "version": "NeMo dgxc v25.02", "by": "system"}
 
 
 class Explorer:
-    def __init__(self, browser, folder, results):
+    def __init__(self, browser, folder, results, budget):
         write_store(folder / "store", results)
-        document = build_document(results, Store(folder / "store"), BudgetSpec())
+        document = build_document(results, Store(folder / "store"), budget)
         (path := folder / "page.html").write_text(render_page(document), encoding="utf-8")
-        self.page, self.problems = browser.new_page(viewport={"width": 1280, "height": 900}), []
+        self.page, self.problems = browser.new_context(viewport={"width": 1280, "height": 900}).new_page(), []
         self.page.set_default_timeout(20_000)
         self.page.on("console", lambda message: self.problems.append(message.text))
         self.page.on("pageerror", lambda error: self.problems.append(error.stack))
@@ -50,6 +69,33 @@ class Explorer:
     def click(self, selector):
         self.page.click(selector)
         self.drawn()
+
+    def type(self, selector, text):
+        """Key by key, over what is there."""
+        self.page.focus(selector)
+        self.page.keyboard.press("Control+A")
+        self.page.keyboard.type(text)
+        self.drawn()
+
+    def choose(self, **controls):
+        for control, value in controls.items():
+            self.page.select_option(f"#{control}", str(value))
+        self.page.evaluate("document.getElementById('view-result')?.click()")
+        self.drawn()
+
+    def close_prices(self, close=lambda page: page.keyboard.press("Enter")):
+        close(self.page)
+        self.page.wait_for_function("() => !document.querySelector('dialog').open && !history.state?.dialog")
+
+    def png_text(self, chart):
+        self.page.evaluate(
+            "() => { const make = Plotly.toImage; Plotly.toImage = (...all) => make(window.saved = all[0], all[1]); }"
+        )
+        self.download(f"#png-{chart}")
+        return self.page.evaluate("JSON.stringify(window.saved)").replace("<br>", " ")
+
+    def focused(self):
+        return self.page.evaluate("document.activeElement.id || document.activeElement.className")
 
     def text(self, selector):
         return self.page.text_content(selector)
@@ -88,14 +134,28 @@ def planned():
 
 
 @pytest.fixture(scope="module")
-def pages(browser, planned, tmp_path_factory):
+def sheet(tmp_path_factory):
+    path = tmp_path_factory.mktemp("sheet") / "prices.csv"
+    path.write_text(
+        "provider,hardware,price,plan\nSteady,gb200,9,on-demand\nCheap,gb200,2,spot\nCheaper,gb200,1,spot\n"
+    )
+    return str(path)
+
+
+@pytest.fixture(scope="module")
+def pages(browser, planned, sheet, tmp_path_factory):
     like_plan = trained(60, planned["tokens_per_s_per_gpu"], hardware="h200", gpus=512, provider="AWS", torch="0")
-    stores = {"empty": [], "full": [*sample_results(), like_plan]}
-    return {name: Explorer(browser, tmp_path_factory.mktemp(name), results) for name, results in stores.items()}
+    stores = {
+        "empty": ([], BudgetSpec()),
+        "full": ([*sample_results(), like_plan, *users_results()], BudgetSpec(prices=sheet)),
+    }
+    return {name: Explorer(browser, tmp_path_factory.mktemp(name), *store) for name, store in stores.items()}
 
 
 def _watched(explorer):
     yield explorer
+    explorer.page.set_viewport_size({"width": 1280, "height": 900})
+    explorer.page.evaluate("localStorage.setItem('harness.prices', '[]'); dispatchEvent(new Event('storage'))")
     seen = explorer.problems.copy()
     explorer.problems.clear()
     assert not seen
@@ -117,7 +177,7 @@ def test_gpt3_takes_1392_days_at_each_providers_price(empty):
         empty.page.select_option(f"#{control}", str(value))
     empty.click("#view-result")
     assert "1,392 days" in empty.text("#chart-time")
-    assert "published throughput at AWS's price" in empty.text("#chart-cost")
+    assert "published throughput at AWS's list price" in empty.text("#chart-cost")
     on_h100 = compose_spec(["hardware=h100"])
     for row in empty.rows("cost").values():
         price = price_for(dataclasses.replace(on_h100, provider=row["provider"])).usd_per_gpu_hour
@@ -146,7 +206,7 @@ def test_every_card_of_an_empty_store_opens_and_its_commands_are_valid(empty):
             empty.click(f"#card-{card}")
             assert empty.text(f"#card-{card}[aria-current] p").endswith(empty.text("#finding"))
             commands |= set("\n".join(empty.page.locator(".command code").all_text_contents()).splitlines())
-    assert "usecase=translation" in empty.text("#nearest") and "128 in / 128 out" in empty.text("#nearest")
+    assert "usecase=translation" in empty.text("#measure") and "128 in / 128 out" in empty.text("#near")
     for command in commands:
         overrides = [word.split(",")[0] for word in shlex.split(command) if "=" in word]
         compose_spec(overrides)
@@ -155,6 +215,7 @@ def test_every_card_of_an_empty_store_opens_and_its_commands_are_valid(empty):
 def test_the_cards_prefer_own_runs(full):
     full.open("training")
     full.click("#card-precision")
+    assert "Llama 3.1 8B" in full.text("#context") and full.focused() == "result"
     assert "1.30× as fast" in full.text("#finding") and "train.micro_batch" in full.text("#differences")  # noqa: RUF001
     assert full.bars("loss") == pytest.approx([1, 5]) and max(full.bars("speed")) == 13_130  # not the emulated run's
     assert full.bars("energy")[0] == pytest.approx(bill(15e12, 10_100, 8, power_w=600).energy_mwh)
@@ -162,8 +223,9 @@ def test_the_cards_prefer_own_runs(full):
     assert full.bars("spread")[0] == pytest.approx(100 / 101, rel=1e-4)
     full.click("#card-gpus")
     sizes = full.rows("efficiency")
-    assert float(sizes["64 GPUs · H100"]["scaling_efficiency"]) == pytest.approx(0.95)
-    assert sizes["128 GPUs · H100"]["basis"] == "projected"
+    assert float(sizes["64 GPUs · H100 · PyTorch 2.11.0"]["scaling_efficiency"]) == pytest.approx(0.95)
+    assert sizes["128 GPUs · H100 · PyTorch 2.11.0"]["basis"] == "projected"
+    assert "from the measured figure at 64 GPUs" in full.text("#sources")
 
 
 @pytest.mark.parametrize("view", ["training", "inference"])
@@ -180,10 +242,10 @@ def test_every_filter_draws(full, view):
             assert full.page.input_value(f"#{control}") == value and f"{control}=" in full.page.url
 
 
-def test_a_choice_without_data_is_disabled_or_gives_the_nearest(empty):
+def test_a_link_without_data_gives_the_nearest_and_says_so(empty):
     empty.open("training", **GPT3 | {"gpus": 300, "tokens": "-1"})
-    assert "256 GPUs" in empty.text("#nearest") and "gpus=300" in empty.text("#nearest code")
-    assert "Paxml dgxc v24.11.1" not in empty.choices("version") and empty.page.input_value("#tokens") == "15"
+    assert "nothing for 300 GPUs. Chosen instead: 256 GPUs" in empty.text("#nearest")
+    assert "No shipped recipe" in empty.text("#unprojected") and empty.page.input_value("#tokens") == "15"
     empty.open("nowhere", model=HOSTILE, by="constructor", gpus="x", system="y", seq="z")
     empty.open("inference", lengths="a/", load="b", ttft="c")
 
@@ -196,7 +258,7 @@ def test_prices_apply_at_once_and_are_remembered_and_reset(empty):
     empty.drawn()
     expected = [pytest.approx(days * 24 * 256 * 2) for days in empty.bars("time")]
     assert empty.bars("cost") == expected
-    empty.page.keyboard.press("Escape")
+    empty.close_prices(lambda page: page.keyboard.press("Escape"))
     empty.page.reload()
     empty.drawn()
     assert empty.bars("cost") == expected
@@ -205,19 +267,16 @@ def test_prices_apply_at_once_and_are_remembered_and_reset(empty):
     assert "above 0" in empty.text("dialog")
     empty.page.fill("dialog input", "3")
     empty.click("text=Reset all prices")
-    empty.click("text=Done")
+    empty.close_prices(lambda page: page.click("text=Done"))
     assert "No price yet" in empty.text("#chart-cost")
 
 
 def test_latency_limits_apply_as_they_are_typed(full):
-    full.open("inference")
-    full.click("#card-summarization")
+    full.open("inference", model="Llama 3.1 8B", lengths="1000/200")
     assert "H200 · Concurrency 128" in full.text("#finding")
-    full.page.fill("#tpot", "")
-    full.page.keyboard.type("40.5")
-    full.drawn()
+    full.type("#tpot", "40,5")
     assert "H200 · Concurrency 32" in full.text("#finding") and "tpot=40.5" in full.page.url
-    row = full.rows("token-cost")["H100 · Concurrency 8"]
+    row = full.rows("token-cost")["H100 · PyTorch 2.11.0 · Concurrency 8"]
     assert float(row["usd_per_million_tokens"]) == pytest.approx(float(row["usd_per_gpu_hour"]) / 3600 * 2100)
 
 
@@ -257,7 +316,9 @@ def test_help_links_each_metric_to_its_method(empty):
     assert "Total time to train" in empty.text("tr.picked")
     assert empty.page.locator("#glossary a").count() == len(METRICS)
     empty.page.press("tr.picked a", "Enter")
-    assert empty.page.evaluate("document.activeElement.id") == "method-budget"
+    assert empty.focused() == "method-budget"
+    empty.click("#index a")
+    assert empty.focused() == "abbreviations" and empty.text("#abbreviations dt") == "MFU"
 
 
 def test_a_dark_phone_needs_no_sideways_scrolling(full):
@@ -267,4 +328,237 @@ def test_a_dark_phone_needs_no_sideways_scrolling(full):
     for view in ("training", "inference", "runs", "run", "help"):
         full.open(view, id="run-00022")
         assert full.page.evaluate("document.documentElement.scrollWidth") == 360, view
-    full.page.set_viewport_size({"width": 1280, "height": 900})
+    full.open("runs")
+    full.page.evaluate("document.getElementById('sort-power_w').scrollIntoView()")
+    left = full.page.evaluate("document.querySelector('.scroll').scrollLeft")
+    full.page.evaluate("document.getElementById('sort-power_w').click()")
+    assert left > 300 and full.page.evaluate("document.querySelector('.scroll').scrollLeft") >= left
+    full.open("training", **GPT3)
+    assert "$6.88/GPU-h" in full.text("#chart-cost") and "…" not in full.text("#chart-cost")
+
+
+def test_a_number_is_read_as_it_was_meant_or_refused_with_a_message(empty):
+    def price():
+        return round(empty.bars("cost")[0] / empty.bars("time")[0] / 24 / 256, 4)
+
+    empty.open("training", **GPT3 | {"by": "version", "system": "h100 @ AWS"})
+    empty.click("#edit-cost")
+    empty.page.keyboard.press("ArrowUp")
+    assert price() == 6.88
+    empty.type("dialog input", "3,50")
+    assert price() == 3.5
+    empty.close_prices()
+    empty.click("#edit-cost")
+    for typed, said in (("abc", "such as 3.50"), ("1,500", "Type 1500"), ("0", "from 0.0001")):
+        empty.type("dialog input", typed)
+        empty.page.keyboard.press("Enter")
+        assert price() == 3.5 and said in empty.text("dialog[open] .problem")
+    empty.close_prices(lambda page: page.go_back())
+    assert "by=version" in empty.page.url
+    empty.type("#tokens", "1,5")
+    empty.page.keyboard.press("Enter")
+    assert "1.5T tokens" in empty.text("#finding")
+    empty.open("inference")
+    empty.type("#ttft", "2,500")
+    assert "Type 2500" in empty.text("#ttft-problem") and "ttft=2000" in empty.page.url
+
+
+def test_the_page_names_the_load_that_the_terminal_does(full):
+    full.open("inference", **CPU_SWEEP)
+    assert full.page.input_value("#ttft") == "150" and "within the limits is 4." in full.text("#finding")
+    assert full.page.locator("#sources td:nth-child(3)").all_text_contents() == ["Kept", "Kept", "Missed"]
+    assert full.text("#panel-token-energy code").startswith(
+        "harness run -m model=tiny usecase=chat infer.concurrency=1,4,16 "
+    )
+    full.type("#e2e", "100")
+    assert "within the limits is 1." in full.text("#finding") and full.bars("e2e") == [50, 140, 500]
+    full.type("#ttft", "20")
+    assert full.text("#finding") == "No concurrency here keeps 99% of requests within the limits."
+    full.open("inference", model="Qwen3 8B", by="load")
+    assert "within the limits is 32. It serves 990" in full.text("#finding")
+    full.open("inference", model="Llama 3.2 1B", lengths="64/64")
+    assert "Missed" in full.text("#sources tr:has(.imported)") and full.text("#finding").startswith("No rate here")
+
+
+@pytest.fixture(scope="module")
+def judge(browser):
+    page = browser.new_page()
+    scripts = ((ROOT / f"harness/explorer/web/{name}.js").read_text() for name in ("dom", "format", "limits"))
+    page.add_script_tag(content="const DATA = { inference: [], shareToKeep: 0.99 };" + "".join(scripts))
+    return lambda *given: page.evaluate("([points, limits]) => highestKept(points, limits)?.load ?? null", given)
+
+
+_LIMITS = st.tuples(
+    st.sampled_from([10.0, 55.0, 200.0]), st.sampled_from([1.0, 5.5, 20.0]), st.sampled_from([None, 90.0, 160.0])
+)
+_SLOW = st.lists(st.tuples(st.sampled_from([5, 55, 100]), st.sampled_from([0.5, 5.5, 10])), max_size=5)
+_RUN = st.tuples(st.sampled_from([1, 4, 16]), st.sampled_from([3, 97, 200, 300]), _SLOW, st.sampled_from([0, 0, 1, 2]), st.sampled_from(["ok"] * 5 + ["failed"]))  # fmt: skip
+
+
+@given(st.lists(_RUN, min_size=1, max_size=5), _LIMITS, _LIMITS)
+def test_the_page_and_the_terminal_agree_for_any_sweep_and_limits(judge, runs, ran_with, typed):
+    def sweep(limits):
+        settings = {
+            f"infer__{name}_limit_ms": limit for name, limit in zip(("ttft", "tpot", "e2e"), limits, strict=True)
+        }
+        for number, (load, quick, slow, failed, status) in enumerate(runs):
+            result = served_requests(number, load, [(5, 0.5)] * quick + slow, failed, seed=number, **settings)
+            result.status = status
+            yield result
+
+    stored = list(sweep(ran_with))
+    points = inference_points([read_run(result, Shared()) for result in stored])
+    with tempfile.TemporaryDirectory() as folder:
+        write_store(Path(folder), stored)
+        add_trials(points, Path(folder).joinpath)
+    for limits in (ran_with, typed):
+        (curve,) = curves_among(sweep(limits))
+        best = highest_within_limits(curve)
+        assert judge([point.row for point in points], limits) == (best and str(load_of(best)))
+
+
+def test_a_choice_is_never_replaced_in_silence(empty, full):
+    empty.open("training")
+    empty.choose(model=QWEN["model"], by="precision", system="gb300", gpus=64)
+    assert empty.page.input_value("#system") == "gb300" and "64 GPUs · GB300" in empty.text("#context")
+    empty.choose(system="b200", gpus=1024)
+    assert empty.page.input_value("#gpus") == "1024" and "nothing for B200" in empty.text("#nearest")
+    full.open("inference", **CPU_SWEEP)
+    full.choose(by="model")
+    assert full.text("#sources td").startswith("tiny (CPU)") and "Llama" not in full.text("#sources")
+
+
+def test_a_cut_chart_keeps_own_and_named_results_and_says_so(full):
+    full.open("training", model="Llama 3.1 8B", by="system", gpus=8, precision="*", version="*", seq=8192)
+    rows = full.rows("cost")
+    cheapest = min((row for row in rows.values() if row["cost_usd"] and row["basis"] != "projected"), key=lambda row: float(row["cost_usd"]))  # fmt: skip
+    assert cheapest["name"] in full.text("#finding") and cheapest["name"][:60] in full.text("#chart-cost")
+    assert "imported" in full.text("#chart-cost") and "imported" in full.text("#sources")
+    assert full.page.locator("#sources tbody tr").count() >= len(rows) > 24
+    assert "results are drawn" in full.text("#panel-cost") and "results are drawn" in full.png_text("cost")
+
+
+def test_a_typed_price_is_named_as_yours_and_moves_the_right_bars(empty):
+    def edit(provider, typed):
+        empty.click("#edit-cost")
+        empty.type(f"dialog input[aria-label^='H100, {provider}']", typed)
+        empty.close_prices()
+
+    empty.open("training", **GPT3 | {"by": "precision", "system": "h100"})
+    median = empty.bars("cost")[0]
+    empty.page.evaluate("Plotly.Fx.hover('chart-cost', [{curveNumber: 0, pointNumber: 0}])")
+    edit("Azure", "10")  # lower, and still above the median
+    assert empty.bars("cost")[0] == median and not empty.page.locator(".hovertext").count()
+    empty.open("training", **GPT3)
+    assert "your price for Azure" in empty.png_text("cost") and "Azure's list" not in empty.text("#chart-cost")
+    other = empty.page.context.new_page()
+    other.goto(empty.page.url)
+    edit("no provider", "1")
+    other.click("#edit-cost")
+    other.fill("dialog input[aria-label^='H100, AWS']", "2")
+    other.close()
+    empty.page.wait_for_selector("#chart-cost >> text=your price for AWS")
+    paid = {row["provider"]: float(row["usd_per_gpu_hour"]) for row in empty.rows("cost").values()}
+    assert (paid[""], paid["AWS"], paid["Azure"], paid["Lambda"]) == (1, 2, 10, 3.99)
+
+
+def test_a_spot_price_counts_only_for_its_provider_as_in_plan(full, sheet):
+    for provider, usd in ((None, 9), ("Cheap", 2)):
+        full.open("training", model=QWEN["model"], by="precision", system=" @ ".join(filter(None, ["gb200", provider])))
+        spec = dataclasses.replace(compose_spec(["hardware=gb200", f"budget.prices={sheet}"]), provider=provider)
+        assert (
+            {float(row["usd_per_gpu_hour"]) for row in full.rows("cost").values()}
+            == {usd}
+            == {price_for(spec).usd_per_gpu_hour}
+        )
+    assert "spot" in full.text("#panel-cost")
+
+
+def test_a_conclusion_says_what_it_covers_and_what_is_doubtful(empty, full):
+    empty.open("training", **QWEN, by="gpus", precision="bf16", version="Megatron-Bridge 25.11")
+    assert "layout doubtful" in empty.text("#finding") and "least time of these" not in empty.text("#finding")
+    empty.open("training", model=QWEN["model"], system="h100", by="precision", version="Megatron-Bridge 25.09")
+    assert "drops tokens" in empty.text("#finding")
+    full.open("training", model="Qwen3 8B", by="precision")
+    assert "1.22× as fast" in full.text("#finding") and "differ" not in full.text("#finding")  # noqa: RUF001
+    assert "fault" not in full.text("#panel-loss") and full.bars("loss") == pytest.approx([0.2])
+
+
+def test_an_empty_store_answers_which_precision_and_size_for_qwen3_235b(empty):
+    empty.open("training")
+    empty.choose(model=QWEN["model"], by="gpus", system="gb300", precision="*")
+    rows = {
+        (row["precision"], int(row["gpus"])): row
+        for row in empty.rows("time").values()
+        if row["source"] == "harness plan"
+    }
+    assert {(name, gpus) for name in ("bf16", "fp8cs", "fp8mx", "nvfp4") for gpus in (64, 128, 256)} <= rows.keys()
+    plan = plan_metrics(compose_spec(["recipe=qwen3_235b_a22b_pretrain_256gpu_gb300_bf16", "budget.tokens=15T"]))
+    days = [float(rows["bf16", 256][f"days_to_train{end}"]) for end in ("", "_low", "_high")]
+    assert days == pytest.approx([plan["days_to_train"], *plan["days_to_train_band"]], rel=1e-5)
+    assert "ep=64 needs a multiple of 64" in empty.text("#unprojected")
+    empty.choose(by="precision", gpus=256)
+    band = "band {:.3g} days to {:.3g} days".format(*plan["days_to_train_band"])
+    hovers = empty.page.evaluate(
+        "document.getElementById('chart-time').data.flatMap((trace) => trace.hovertext).join()"
+    )
+    assert all(band in text for text in (empty.text("#chart-time"), hovers, empty.text("#sources")))
+    assert "the error bands rule out none" in empty.text("#finding")
+
+
+def test_an_empty_store_answers_with_bounds_what_an_h100_serves(empty):
+    empty.open("inference")
+    for control, keys in (("lengths", "512"), ("precision", "BF16"), ("hardware", "H100"), ("load", "50")):
+        empty.page.focus(f"#{control}")
+        empty.page.keyboard.type(keys)
+    empty.drawn()
+    words = ["model=llama31_8b", "hardware=h100", "precision=bf16", "usecase=generation", "infer.concurrency=50"]
+    plan = plan_metrics(compose_spec(words))
+    assert shlex.split(empty.text("#measure code"))[:-1] == ["harness", "run", *words]
+    for chart, bound in (("ttft", "ttft_ms"), ("tpot", "tpot_ms"), ("served", "output_tokens_per_s")):
+        assert empty.bars(chart) == [pytest.approx(plan[f"{bound}_bound"], rel=1e-5)]
+        assert "bound" in empty.text(f"#chart-{chart}")
+    assert "at most" in empty.text("#finding") and "17,660" in empty.text("#near")
+
+
+def test_runs_show_what_sets_them_apart_and_are_found_by_it(full):
+    full.open("runs")
+    for query, names in (("chat concurrency 1", ["run-00071"]), ("qwen3_8b inference", ["run-00132", "run-00108"])):
+        full.type("#q", query)
+        assert full.page.locator("tbody .id").all_text_contents() == names
+    assert all(
+        part in full.text("tbody tr") for part in ("1,000 in / 200 out", "Concurrency 32", "TTFT 320 ms", "990 output")
+    )
+    full.click("tbody a")
+    assert full.page.evaluate("document.getElementById('chart-requests-ttft').data[0].y") == [320] * 96
+    full.open("runs", q="goodput")
+    assert "60% goodput" in full.text("tbody")
+    full.open("run", id="bench-1")
+    assert full.page.evaluate("document.getElementById('chart-matmul_tflops').data[0].y") == [700, 710, 350, 700]
+
+
+def test_the_users_place_is_kept(empty):
+    empty.open("training", **GPT3)
+    empty.page.focus("#gpus")
+    empty.page.keyboard.type("512")
+    empty.type("#tokens", "2")
+    empty.click("#failures")
+    empty.click("#edit-cost")
+    empty.type("dialog input", "2")
+    empty.close_prices()
+    assert [empty.page.input_value(control) for control in ("#gpus", "#tokens")] == ["512", "2"]
+    assert "256 GPUs" in empty.text("#context")
+    empty.click("#view-result")
+    assert "512 GPUs" in empty.text("#context") and empty.page.locator("#result").bounding_box()["y"] < 40
+    empty.open("runs", q="llama", sort="mfu")
+    empty.click("#next")
+    assert empty.focused() == "scroll"
+    link = empty.page.locator("tbody a").nth(30)
+    link.focus()
+    before = (empty.page.url, empty.page.evaluate("scrollY"), empty.focused())
+    for back in (empty.page.go_back, lambda: empty.page.click("#all-runs")):
+        empty.page.keyboard.press("Enter")
+        assert empty.focused() == "main"
+        back()
+        empty.page.wait_for_selector("#q")
+        assert (empty.page.url, empty.page.evaluate("scrollY"), empty.focused()) == before and before[1] > 0

@@ -4,17 +4,19 @@ import re
 import pytest
 
 from harness.cli.main import main
+from harness.cli.sweep import print_sweep
+from harness.config.compose import compose_spec
 from harness.config.spec import BudgetSpec, Spec, from_dict
 from harness.estimate.scaling import grown
 from harness.estimate.throughput import project
-from harness.explorer import page, series
+from harness.explorer import page, series, shipped
 from harness.explorer.document import build_document
 from harness.explorer.glossary import METRICS
 from harness.explorer.points import inference_points, training_points
 from harness.explorer.runs import read_run
 from harness.explorer.values import Shared, natural
 from harness.results.store import Store
-from tests.support.made_up_runs import HOSTILE, sample_results, served, trained, write_store
+from tests.support.made_up_runs import HOSTILE, imported, sample_results, served, served_requests, trained, write_store
 from tests.support.programs import ROOT
 
 WEB = ROOT / "harness/explorer/web"
@@ -70,8 +72,45 @@ def test_inference_takes_the_worst_tail_and_the_counted_lengths():
     short = served(2, flags=["short_output"])
     short.metrics |= {"output_len_mean": 9.2, "requests_failed": 1}
     repeated, cut = points_of(inference_points, served(0, 20, pace_ms=10), served(1, 20, pace_ms=20), short)
-    assert (repeated["tpot"], repeated["tpot99"], repeated["failing"]) == (30, 60, False)
-    assert (cut["lengths"], cut["failing"]) == ("1000/9", True)
+    assert (repeated["tpot"], repeated["tpot99"], cut["lengths"]) == (30, 60, "1000/9")
+
+
+def test_an_imported_rate_sweep_is_one_curve_though_its_mean_lengths_differ():
+    def run(rate, mean):
+        metrics = {"output_tokens_per_s": 9.0, "input_len_mean": mean, "output_len_mean": mean / 5}
+        return imported(f"at-{rate}", "inference", metrics, infer={"rate": rate})
+
+    *curve, other = points_of(inference_points, run(1, 970), run(2, 1030), run(4, 1000), run(8, 2000))
+    assert [(point["lengths"], point["curve"], point["rank"]) for point in curve] == [
+        ("1000/200", 0, n) for n in range(3)
+    ]
+    assert (other["lengths"], other["curve"]) == ("2000/400", 1)
+
+
+def test_a_concurrency_sweep_at_one_rate_is_a_curve_in_the_page_and_the_terminal(capsys):
+    runs = [served_requests(cap, cap, [(100 * cap, 5)] * 40, infer__rate=5.0) for cap in (8, 16, 32)]
+    assert [point["load"] for point in points_of(inference_points, *runs)] == [
+        f"5 requests/s, at most {cap} at a time" for cap in (8, 16, 32)
+    ]
+    print_sweep(runs)
+    assert "The highest concurrency that keeps 99% of requests within the limits is 16." in capsys.readouterr().out
+
+
+def test_sweeps_that_differ_in_another_setting_are_named_by_it():
+    runs = [served(n, infer__kv_cache=kind) for n, kind in enumerate(("auto", "fp8"))]
+    assert [point["variant"] for point in points_of(inference_points, *runs)] == [
+        "infer.kv_cache=auto",
+        "infer.kv_cache=fp8",
+    ]
+
+
+def test_every_recipe_is_projected_at_its_own_size_as_plan_does(document):
+    plans = {run["id"]: run for run in document["plans"]}
+    assert all(f"plan-{name}-on-{spec.gpus}" in plans for name, spec in shipped.recipes().items())
+    name = "qwen3_235b_a22b_pretrain_64gpu_gb300_nvfp4"
+    rate = project(compose_spec([f"recipe={name}", "gpus=128"])).tokens_per_s_per_gpu
+    assert plans[f"plan-{name}-on-128"]["metrics"]["tokens_per_s_per_gpu"] == pytest.approx(rate, rel=1e-5)
+    assert any((gap["recipe"], gap["gpus"]) == (name, 32) and "ep=64" in gap["why"] for gap in document["unplanned"])
 
 
 def test_projections_follow_the_planner_from_the_largest_size(document):

@@ -6,6 +6,9 @@ import json
 from datetime import UTC, datetime, timedelta
 
 from harness.config.compose import compose_spec
+from harness.config.spec import InferSpec, from_dict
+from harness.metrics.latency import Timing, inference_metrics
+from harness.metrics.readings import split_missing
 from harness.results.record import Result
 
 HOSTILE = '=1+1</script><img src=x onerror="window.hacked=1"><b>&amp;\'%{x}<!--{{data}}'
@@ -70,6 +73,26 @@ def served(number, concurrency=8, *, pace_ms=10.0, flags=(), **settings):
     return result
 
 
+def served_requests(number, concurrency, latencies_ms, failed=0, **settings):
+    """A run whose metrics come from these (TTFT, TPOT) pairs, as a real one's do. Each answer has 11 tokens."""
+    sent = len(latencies_ms) + failed
+    traffic = {"infer__requests": sent, "infer__ttft_limit_ms": 2000.0, "infer__tpot_limit_ms": 100.0}
+    result = served(number, concurrency, **traffic | settings)
+    result.timings = [
+        Timing(0.0, 11, chunks_s=[ttft / 1e3, (ttft + 10 * tpot) / 1e3], input_tokens=1000, output_tokens=11)
+        for ttft, tpot in latencies_ms
+    ] + [Timing(0.0, 11, ended_s=0.001, failure="made up")] * failed
+    infer = from_dict(InferSpec, result.config["infer"])
+    result.metrics = split_missing(inference_metrics(result.timings, infer, result.config["gpus"]))[0]
+    return result
+
+
+def imported(name, workload, metrics, **config):
+    named = {key: {"name": config.pop(key)} for key in ("model", "precision", "hardware") if key in config}
+    config = {"workload": {"name": workload}, **named, **config}
+    return Result(id=name, workload=workload, basis="imported", started_at="", config=config, metrics=metrics)
+
+
 def with_faults(result):
     result.workload = result.config["workload"]["name"] = "goodput"
     result.metrics |= {
@@ -95,12 +118,13 @@ def odd_results(start):
     failed.status, failed.error = "oom", HOSTILE
     endpoint = served(start + 2)
     endpoint.config = {"infer": endpoint.config["infer"] | {"endpoint": "http://127.0.0.1:1/v1"}}
-    imported = Result(id="imported-1", workload="pretrain", basis="imported", **bare)
-    imported.config = {"model": {"name": HOSTILE}, "hardware": {"name": HOSTILE}, "gpus": 4, "provider": "__proto__"}
-    imported.config |= {"label": HOSTILE, "precision": {"name": "constructor"}}
-    imported.metrics, imported.method = {"tokens_per_s_per_gpu": 5.0}, {"source_file": HOSTILE}
+    hostile = Result(id="imported-1", workload="pretrain", basis="imported", **bare)
+    hostile.config = {"model": {"name": HOSTILE}, "hardware": {"name": HOSTILE}, "gpus": 4, "provider": "__proto__"}
+    hostile.config |= {"label": HOSTILE, "precision": {"name": "constructor"}}
+    hostile.metrics, hostile.method = {"tokens_per_s_per_gpu": 5.0}, {"source_file": HOSTILE}
     bench, empty = Result(id="bench-1", workload="bench", **bare), Result(id="empty", workload="", **bare)
-    return [damaged, failed, endpoint, imported, bench, empty]
+    bench.metrics = {"matmul_tflops": 700.0, "matmul_tflops_by_rank": [700.0, 710.0, 350.0, 700.0]}
+    return [damaged, failed, endpoint, hostile, bench, empty]
 
 
 def sample_results():
@@ -127,6 +151,35 @@ def sample_results():
     return results + odd_results(50)
 
 
+def users_results():
+    """What a new user makes first: sweeps on a CPU and on a GPU, and imports."""
+    on_cpu = {"model": "tiny", "hardware": "cpu", "precision": "fp32", "flags": ["cpu"], "infer__ttft_limit_ms": 150.0}
+    on_cpu |= {"infer__input_len": 128, "infer__output_len": 128, "infer__api": "chat"}
+    results = [served_requests(70 + load, load, [(30 * load, 2)] * 48, **on_cpu) for load in (1, 4, 16)]
+    for load, rate in ((8, 1000.0), (32, 990.0)):  # a plateau
+        results.append(served_requests(100 + load, load, [(10 * load, 5)] * 96, model="qwen3_8b"))
+        results[-1].metrics["output_tokens_per_s"] = rate
+    for number, name in enumerate(("bf16", "fp8cs")):
+        results.append(trained(140 + number, 9e3 + number * 2e3, loss=1 + number / 500, model="qwen3_8b"))
+        results[-1].config["precision"] = compose_spec(["hardware=h100", f"precision={name}"]).to_dict()["precision"]
+    results.append(trained(150, model="tiny", hardware="cpu", gpus=1, flags=["cpu"]))
+    del results[-1].metrics["tokens_per_joule"]
+    job = {"model": "llama31_8b", "precision": "bf16", "hardware": "h100", "gpus": 8}
+    slow, sizes = {"tokens_per_s_per_gpu": 900.0}, {"seq_len": 8192, "global_batch": 128}
+    latency = {"output_tokens_per_s": 50.0, "ttft_ms": {"p50": 5000.0}}
+    traffic = {"input_len": 64, "output_len": 64, "rate": 2.5, "concurrency": 16}
+    return [
+        *results,
+        imported("on-aws", "pretrain", slow, **job, provider="AWS", train=sizes),
+        imported("with-faults", "goodput", {"goodput": 0.8}, **job),
+        imported("median-only", "inference", latency, **job | {"model": "llama32_1b", "gpus": 1}, infer=traffic),
+    ]
+
+
+def _request(timing):
+    return f",0,,,,{timing.failure}\n" if timing.failure else f",0,{timing.ttft_s},{timing.tpot_s},{timing.e2e_s},\n"
+
+
 def write_store(root, results):
     steps = "step,time_s\n" + "".join(f"{step},{0.8 + 2 / step**3 + step % 3 / 100}\n" for step in range(1, 31))
     samples = "rank,time_s,power_w,memory_used_bytes\n" + "".join(
@@ -137,6 +190,10 @@ def write_store(root, results):
     for place, result in enumerate(reversed(results)):
         (folder := root / result.id).mkdir(parents=True)
         (folder / "result.json").write_text(json.dumps(result.to_dict()))
+        if timings := getattr(result, "timings", None):
+            (folder / "requests.csv").write_text(
+                "due_s,sent_s,ttft_s,tpot_s,e2e_s,failure\n" + "".join(map(_request, timings))
+            )
         if result.basis == "measured" and place < 300:  # the page reads those of the newest alone
             (folder / "steps.csv").write_text(steps)
             (folder / "telemetry.csv").write_text(samples)
