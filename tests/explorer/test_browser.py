@@ -49,7 +49,7 @@ class Explorer:
         document = build_document(results, Store(folder / "store"), budget)
         (path := folder / "page.html").write_text(render_page(document), encoding="utf-8")
         self.page, self.problems = browser.new_context(viewport={"width": 1280, "height": 900}).new_page(), []
-        self.page.set_default_timeout(20_000)
+        self.page.set_default_timeout(12_000)
         self.page.on("console", lambda message: self.problems.append(message.text))
         self.page.on("pageerror", lambda error: self.problems.append(error.stack))
         local = (path.as_uri(), "blob:", "data:")
@@ -392,7 +392,8 @@ _LIMITS = st.tuples(
     st.sampled_from([10.0, 55.0, 200.0]), st.sampled_from([1.0, 5.5, 20.0]), st.sampled_from([None, 90.0, 160.0])
 )
 _SLOW = st.lists(st.tuples(st.sampled_from([5, 55, 100]), st.sampled_from([0.5, 5.5, 10])), max_size=5)
-_RUN = st.tuples(st.sampled_from([1, 4, 16]), st.sampled_from([3, 97, 200, 300]), _SLOW, st.sampled_from([0, 0, 1, 2]), st.sampled_from(["ok"] * 5 + ["failed"]))  # fmt: skip
+_ENDING = st.sampled_from([(0, "ok"), (0, "ok"), (0, "ok"), (1, "ok"), (2, "ok"), (0, "failed")])
+_RUN = st.tuples(st.sampled_from([1, 4, 16]), st.sampled_from([3, 97, 200, 300]), _SLOW, _ENDING)
 
 
 @given(st.lists(_RUN, min_size=1, max_size=5), _LIMITS, _LIMITS)
@@ -401,7 +402,7 @@ def test_the_page_and_the_terminal_agree_for_any_sweep_and_limits(judge, runs, r
         settings = {
             f"infer__{name}_limit_ms": limit for name, limit in zip(("ttft", "tpot", "e2e"), limits, strict=True)
         }
-        for number, (load, quick, slow, failed, status) in enumerate(runs):
+        for number, (load, quick, slow, (failed, status)) in enumerate(runs):
             result = served_requests(number, load, [(5, 0.5)] * quick + slow, failed, seed=number, **settings)
             result.status = status
             yield result
@@ -431,7 +432,8 @@ def test_a_choice_is_never_replaced_in_silence(empty, full):
 def test_a_cut_chart_keeps_own_and_named_results_and_says_so(full):
     full.open("training", model="Llama 3.1 8B", by="system", gpus=8, precision="*", version="*", seq=8192)
     rows = full.rows("cost")
-    cheapest = min((row for row in rows.values() if row["cost_usd"] and row["basis"] != "projected"), key=lambda row: float(row["cost_usd"]))  # fmt: skip
+    priced = [row for row in rows.values() if row["cost_usd"] and row["basis"] != "projected"]
+    cheapest = min(priced, key=lambda row: float(row["cost_usd"]))
     assert cheapest["name"] in full.text("#finding") and cheapest["name"][:60] in full.text("#chart-cost")
     assert "imported" in full.text("#chart-cost") and "imported" in full.text("#sources")
     assert full.page.locator("#sources tbody tr").count() >= len(rows) > 24
@@ -519,6 +521,8 @@ def test_an_empty_store_answers_with_bounds_what_an_h100_serves(empty):
         assert empty.bars(chart) == [pytest.approx(plan[f"{bound}_bound"], rel=1e-5)]
         assert "bound" in empty.text(f"#chart-{chart}")
     assert "at most" in empty.text("#finding") and "17,660" in empty.text("#near")
+    empty.choose(model=QWEN["model"])
+    assert "gpus=8 infer.concurrency=50" in empty.text("#measure code")
 
 
 def test_runs_show_what_sets_them_apart_and_are_found_by_it(full):

@@ -71,7 +71,7 @@ def test_an_emulated_run_gives_its_loss_alone():
 def test_inference_takes_the_worst_tail_and_the_counted_lengths():
     short = served(2, flags=["short_output"])
     short.metrics |= {"output_len_mean": 9.2, "requests_failed": 1}
-    repeated, cut = points_of(inference_points, served(0, 20, pace_ms=10), served(1, 20, pace_ms=20), short)
+    cut, repeated = points_of(inference_points, served(0, 20, pace_ms=10), served(1, 20, pace_ms=20), short)
     assert (repeated["tpot"], repeated["tpot99"], cut["lengths"]) == (30, 60, "1000/9")
 
 

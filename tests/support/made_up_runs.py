@@ -154,7 +154,7 @@ def sample_results():
 def users_results():
     """What a new user makes first: sweeps on a CPU and on a GPU, and imports."""
     on_cpu = {"model": "tiny", "hardware": "cpu", "precision": "fp32", "flags": ["cpu"], "infer__ttft_limit_ms": 150.0}
-    on_cpu |= {"infer__input_len": 128, "infer__output_len": 128, "infer__api": "chat"}
+    on_cpu |= {"infer__input_len": 128, "infer__output_len": 128, "model__layers": 2}
     results = [served_requests(70 + load, load, [(30 * load, 2)] * 48, **on_cpu) for load in (1, 4, 16)]
     for load, rate in ((8, 1000.0), (32, 990.0)):  # a plateau
         results.append(served_requests(100 + load, load, [(10 * load, 5)] * 96, model="qwen3_8b"))

@@ -50,8 +50,8 @@ function wrapped(text, width, most) {
   return lines.length > most ? [...lines.slice(0, most - 1), clipped(lines.slice(most - 1).join(" "), width)] : lines;
 }
 
-// plotly reads tags and entities in any text that it draws.
-const plain = (text) => String(text).replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
+// plotly reads tags and entities in any text that it draws, and TeX between dollar signs.
+const plain = (text) => String(text).replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;").replaceAll("$", "&#36;");
 
 function csv(rows) {
   const cell = (value) => {

@@ -61,6 +61,9 @@ function inferenceTable(points, limits, heading) {
   ], heading);
 }
 
+const nearTable = ({ points, context }, limits) =>
+  inferenceTable(points.map((point) => ({ ...point, label: `${point.label} · ${context}` })), limits, { id: "near", title: "The nearest results" });
+
 function inferenceView(state) {
   const settled = settle(INFERENCE, state);
   const { choice } = settled;
@@ -68,7 +71,7 @@ function inferenceView(state) {
   const { points, context, limits, finding } = inferenceComparison(settled, state);
   const everyLoad = settle(INFERENCE, { ...choice, load: ALL }).points;
   const bounds = exampleFirst(points.filter((point) => isBound(point) && point.rate));
-  const near = points.every(isBound) ? labelled(resultsNear(points), INFERENCE.identity, "lengths") : null;
+  const near = points.every(isBound) ? resultsNear(points) : [];
   const onchange = (key, value) => go("inference", { ...changed(state, choice, key, value), ...shared }, { replace: key === state.first });
   return [
     el("", el("h1", "AI Inference"), el("p.muted", "How fast a model answers, how many users it serves, and what a million tokens cost.")),
@@ -80,7 +83,7 @@ function inferenceView(state) {
     bounds.length > 0 && el("section.box.stack.tight", { id: "measure" },
       el("p.note.muted", `A bound takes the GPU's quoted peaks, on the fewest GPUs that hold the load. It is no forecast. To measure the ${nameOf("hardware", bounds[0])}'s:`),
       commandBox(boundsCommand(bounds))),
-    near?.points.length > 0 && inferenceTable(near.points.map((point) => ({ ...point, label: `${point.label} · ${near.context}` })), limits, { id: "near", title: "The nearest results" }),
+    near.length > 0 && nearTable(labelled(near, INFERENCE.identity, "lengths"), limits),
     panelGrid(inferencePanels(points, everyLoad, { context, limits, named: finding.named })),
     curveTable(points, limits, choice.by),
     differenceTable(points, choice.by),

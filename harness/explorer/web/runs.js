@@ -35,7 +35,7 @@ function searchText(run) {
 // A short number must stand whole, and not in an id, so that concurrency 1 finds neither 16 nor a date.
 function searchTests(query) {
   return query.toLowerCase().replace(/\b(concurrency|rate)\s+(?=\d)/g, "$1=").split(/\s+/).map((word) => {
-    const whole = /^([a-z.]+=)?\d[\d.]{0,3}$/.test(word) && new RegExp(`(?<![\\d.])${word.replaceAll(".", "\\.")}(?!\\d)`);
+    const whole = /^([a-z.]+=)?\d[\d.]{0,3}$/.test(word) && new RegExp(`${word.includes("=") ? "" : "(?<![\\d.])"}${word.replaceAll(".", "\\.")}(?!\\d)`);
     return (run) => (whole ? whole.test(run.text) : run.text.includes(word) || run.id.toLowerCase().includes(word));
   });
 }
