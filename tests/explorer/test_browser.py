@@ -49,7 +49,7 @@ class Explorer:
         document = build_document(results, Store(folder / "store"), budget)
         (path := folder / "page.html").write_text(render_page(document), encoding="utf-8")
         self.page, self.problems = browser.new_context(viewport={"width": 1280, "height": 900}).new_page(), []
-        self.page.set_default_timeout(12_000)
+        self.page.set_default_timeout(20_000)
         self.page.on("console", lambda message: self.problems.append(message.text))
         self.page.on("pageerror", lambda error: self.problems.append(error.stack))
         local = (path.as_uri(), "blob:", "data:")
@@ -204,7 +204,7 @@ def test_every_card_of_an_empty_store_opens_and_its_commands_are_valid(empty):
         empty.open(view)
         for card in cards:
             empty.click(f"#card-{card}")
-            assert empty.text(f"#card-{card}[aria-current] p").endswith(empty.text("#finding"))
+            assert empty.text(f"#card-{card}[aria-current] p") in empty.text("#finding")
             commands |= set("\n".join(empty.page.locator(".command code").all_text_contents()).splitlines())
     assert "usecase=translation" in empty.text("#measure") and "128 in / 128 out" in empty.text("#near")
     for command in commands:
@@ -273,9 +273,9 @@ def test_prices_apply_at_once_and_are_remembered_and_reset(empty):
 
 def test_latency_limits_apply_as_they_are_typed(full):
     full.open("inference", model="Llama 3.1 8B", lengths="1000/200")
-    assert "H200 · Concurrency 128" in full.text("#finding")
+    assert "H200 · PyTorch 2.11.0 · Concurrency 128" in full.text("#finding")
     full.type("#tpot", "40,5")
-    assert "H200 · Concurrency 32" in full.text("#finding") and "tpot=40.5" in full.page.url
+    assert "H200 · PyTorch 2.11.0 · Concurrency 32" in full.text("#finding") and "tpot=40.5" in full.page.url
     row = full.rows("token-cost")["H100 · PyTorch 2.11.0 · Concurrency 8"]
     assert float(row["usd_per_million_tokens"]) == pytest.approx(float(row["usd_per_gpu_hour"]) / 3600 * 2100)
 

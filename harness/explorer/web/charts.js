@@ -29,7 +29,7 @@ function layout(height, more) {
   };
 }
 
-const hoverText = (lines) => present(lines).flatMap((line) => wrapped(line, Math.min(90, Math.floor(innerWidth / 9)), 4)).map(plain).join("<br>");
+const hoverText = (lines) => present(lines).flatMap((line) => wrapped(line, Math.min(90, innerWidth / 9), 4)).map(plain).join("<br>");
 const rule = (x) => ({ type: "line", x0: x, x1: x, yref: "paper", y0: 0, y1: 1, layer: "below", line: { color: tone("muted"), width: 1, dash: "dash" } });
 
 function barMarker(basis) {
@@ -47,7 +47,7 @@ function barFigure(bars, { title, limit }) {
     const caption = (text) => `<span style="fill:${tone("muted")}">${plain(text)}</span>`;
     const oneLine = bars.every((bar) => bar.label.length * 1.1 + bar.caption.length + 2 <= room);
     const linesOf = (bar) => (oneLine ? [`${name(bar.label)}  ${caption(bar.caption)}`]
-      : [...wrapped(bar.label, Math.floor(room / 1.1), 3).map(name), ...wrapped(bar.caption, room, 3).map(caption)]);
+      : [...wrapped(bar.label, room / 1.1, 3).map(name), ...wrapped(bar.caption, room, 3).map(caption)]);
     const end = (bar) => Math.max(bar.value ?? 0, bar.range?.[1] ?? 0, bar.mark ?? 0);
     const longest = Math.max(...bars.map(end)) || 1;
     const textPx = Math.max(...bars.map((bar) => (bar.value == null ? 0 : bar.text.length))) * 7.2 + 16;

@@ -67,7 +67,7 @@ function bestSeries(points, keys, by) {
     const baseline = series.some((point) => point.precision === "bf16");
     const score = [!isTrial(first), !isComputed(first), values > 1, isOwn(first), by === "precision" && baseline, !notesOf(runOf(first))].reduce((sum, bit) => sum * 2 + bit, 0);
     const newer = Math.min(VERSION_ORDER.get(first.version), 999) * 1e3 + Math.log2(first.gpus ?? 1);
-    return { series, score: score * 1e9 + (isBound(first) ? 0 : Math.min(values, 99)) * 1e6 + (isBound(first) ? first.hardware === USUAL.hardware : newer) };
+    return { series, score: score * 1e9 + (isBound(first) ? 0 : Math.min(values, 99)) * 1e6 + (isBound(first) ? series.some((point) => point.hardware === USUAL.hardware) : newer) };
   });
   return highest(scored, (entry) => entry.score)?.series ?? [];
 }

@@ -45,7 +45,8 @@ const listed = (words) => new Intl.ListFormat("en-GB").format(words);
 const capital = (text) => text[0].toUpperCase() + text.slice(1);
 const settingText = (value) => (value == null ? NONE : typeof value === "object" ? JSON.stringify(value) : String(value));
 
-function wrapped(text, width, most) {
+function wrapped(text, room, most) {
+  const width = Math.max(Math.floor(room), 10);
   const lines = (text.match(new RegExp(`\\S.{0,${width - 1}}(?=\\s|$)|\\S{${width}}`, "gsu")) ?? []).map((line) => line.trim());
   return lines.length > most ? [...lines.slice(0, most - 1), clipped(lines.slice(most - 1).join(" "), width)] : lines;
 }

@@ -27,7 +27,7 @@ function useCaseCard(useCase, state, shared) {
   const { context, finding } = inferenceComparison(useCase.settled, shared);
   return card({
     id: useCase.name, title: useCase.title, about: `${FACETS.lengths.name(useCase.lengths)} tokens`,
-    finding: (choice.lengths === useCase.lengths ? "" : `At the nearest lengths with data, ${FACETS.lengths.name(choice.lengths)}: `) + finding.text,
+    finding: (choice.lengths === useCase.lengths ? "" : `At the nearest lengths with data, ${FACETS.lengths.name(choice.lengths)}: `) + (finding.brief ?? finding.text),
     context: clipped(context.replace(` · ${FACETS.lengths.name(choice.lengths)}`, ""), 160),
     href: address("inference", { ...choice, lengths: useCase.lengths, case: useCase.name, ...shared }), current: state.case === useCase.name,
   });

@@ -1,4 +1,4 @@
-// The conclusion of the inference tab: { text, named }, with the points that it names.
+// The conclusion of the inference tab: { text, named }, with the points that it names. A long one has a `brief`.
 
 const mostServed = (points) => (points.some(perGpu) ? highest(points.filter(perGpu), perGpu) : highest(points, (point) => point.rate));
 
@@ -13,7 +13,7 @@ function inferenceFinding(points, limits, choice) {
   if (!results.length) return boundsFinding(points);
   // Some loads of a curve may have strayed to other lengths, and they count all the same.
   const curves = [...groupBy(results, (point) => point.curve)].map(([curve, shown]) => (choice.load === ALL ? CURVES.get(curve) : shown));
-  const all = labelled(curves.flat(), INFERENCE.identity, choice.by).points;
+  const all = labelled([...curves.flat(), ...points.filter(isBound)], INFERENCE.identity, choice.by).points.filter((point) => !isBound(point));
   const kept = present([...groupBy(all, (point) => point.curve).values()].map((curve) => highestKept(curve, limits)));
   if (!kept.length) return unkeptFinding(all, limits);
   const best = mostServed(kept);
@@ -41,11 +41,8 @@ function boundsFinding(points) {
   if (!example) return { text: `This job cannot run: ${points[0].why}`, named: [] };
   const near = resultsNear([example]);
   const nearest = near.length > 0 && mostServed(labelled(near, INFERENCE.identity, "lengths").points);
-  return {
-    named: [example],
-    text: `Nothing is measured or published here, ${points.length > 1 ? "and bounds name no winner. For example," : "but there are bounds:"} ` +
-      `${nameOf("hardware", example)} at concurrency ${example.load} serves at most ${figure(example.rate)} output tokens/s on ${counted(example.gpus, "GPU")}, ` +
-      `with at least ${shown(example.ttft, "ms")} to the first token and ${shown(example.tpot, "ms")} a token. A real server is slower.` +
-      (nearest ? ` The nearest result, ${nameOf("lengths", nearest)} in ${nameOf("precision", nearest)}, is ${servedText(nearest)}.` : ""),
-  };
+  const brief = `${nameOf("hardware", example)} at concurrency ${example.load} serves at most ${figure(example.rate)} output tokens/s on ${counted(example.gpus, "GPU")}, ` +
+    `with at least ${shown(example.ttft, "ms")} to the first token and ${shown(example.tpot, "ms")} a token. That is a bound: a real server is slower.`;
+  const other = nearest && ` The nearest result is of another job (${["lengths", "precision", "load"].map((key) => nameOf(key, nearest)).join(" · ")}): ${servedText(nearest)}.`;
+  return { brief, named: [example], text: `Nothing is measured or published for this choice${points.length > 1 ? ", and bounds name no winner" : ""}. ${brief}${other || ""}` };
 }

@@ -43,7 +43,7 @@ function guideCard(guide, state, shared, tokens) {
   const { choice, points: chosen } = (guide.settled ??= settle(TRAINING, { by: guide.by }));
   const { points, context } = trainingComparison(chosen, choice, tokens, Boolean(shared.failures));
   return card({
-    id: guide.by, title: guide.title, about: guide.about, finding: trainingFinding(points, guide.by, Boolean(shared.failures)).text,
+    id: guide.by, title: guide.title, about: guide.about, finding: trainingFinding(points, guide.by, Boolean(shared.failures)).brief,
     context: [distinct(points.map((point) => point.basis)).map((basis) => badge(basis)), clipped(context, 160)],
     href: address("training", { ...choice, ...shared }), current: Object.entries(choice).every(([key, value]) => state[key] === value),
   });

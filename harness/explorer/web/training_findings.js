@@ -1,4 +1,4 @@
-// The conclusion of the training tab: { text, named }, with the points that it names.
+// The conclusion of the training tab: { text, named }, with the points that it names, and its first part as `brief`.
 
 function caveats(pair, by) {
   const keys = differences(pair).map(([key]) => key).filter((key) => !(by === "gpus" && key === "train.global_batch") && !(by === "version" && key.startsWith("libraries.")));
@@ -17,9 +17,9 @@ function trainingFinding(points, by, failures) {
   const results = timed.filter((point) => !isComputed(point));
   const plans = timed.filter(isPlan);
   const findings = present([results.length > 0 && resultsFinding(results, by), plans.length > 0 && plansFinding(plans, failures)]);
-  if (!findings.length) return { text: "No result here has a speed that can be compared.", named: [] };
+  if (!findings.length) findings.push({ text: "No result here has a speed that can be compared.", named: [] });
   const scope = results.length > 1 && results.length < timed.length ? "Leaving projections aside: " : "";
-  return { text: scope + findings.map((finding) => finding.text).join(" "), named: findings.flatMap((finding) => finding.named) };
+  return { brief: findings[0].text, text: scope + findings.map((finding) => finding.text).join(" "), named: findings.flatMap((finding) => finding.named) };
 }
 
 // Whatever a conclusion names, it gives the warnings on.
@@ -72,13 +72,15 @@ function speedClaim(series, timed, by) {
 // As in a sweep of `harness plan`, one wins only if its band is clear of the others'. Python says which outruns which.
 function plansFinding(priced, failures) {
   const plans = [...groupBy(priced, (point) => point.plan).values()].map((prices) => lowest(prices, (point) => point.usd ?? Infinity));
-  const name = (point) => present(point.label.split(" · ").map((part) => part !== point.version && part)).join(" · ") || "the recipe";
+  const name = (point) => present(point.label.split(" · ").map((part) => part !== point.version && part)).join(" · ");
   const here = new Set(plans.map((point) => point.plan));
   const contenders = plans.filter((point) => !point.outrunBy[Number(failures)].some((other) => here.has(other)));
   const fastest = lowest(plans, (point) => point.days);
-  const claim = `Projected from the shipped recipes, ${name(fastest)} takes ${plans.length > 1 ? "the least time: " : ""}${shown(fastest.days, "days")} ` +
+  const claim = `${plans.length > 1 ? `Of the projected recipes, ${name(fastest)} is the quickest, at` : "The shipped recipe is projected to take"} ${shown(fastest.days, "days")} ` +
     `(${bandText(fastest, fastest.daysRange, "days")})${fastest.usd ? ` and ${shown(fastest.usd, "usd")}` : ""} for ${budgetOf(fastest)}.`;
-  const open = contenders.length === plans.length ? "them" : contenders.length > 4 ? `the quickest ${contenders.length}` : listed(contenders.map(name));
+  const open = contenders.length === plans.length ? "them" : contenders.length > 3 ? `the quickest ${contenders.length}` : listed(contenders.map(name));
   const verdict = contenders.length === 1 ? " Its band is clear of the others'." : ` Only a run can name the winner: the error bands rule out none of ${open}.`;
-  return { named: [fastest], text: claim + (plans.length > 1 ? verdict : "") };
+  const costs = present(plans.map((point) => point.usd));
+  const money = costs.length > 1 ? ` Their costs run from ${spanText([Math.min(...costs), Math.max(...costs)], "usd")}.` : "";
+  return { named: [fastest], text: claim + (plans.length > 1 ? verdict + money : "") };
 }
