@@ -85,7 +85,7 @@ def _model(result: Result, name: str, trial: list[str]) -> str:
     kinds = [word for word in trial if word != "emulated"]
     if "proxy" in kinds or "smoke" in kinds:
         layers, size = count(result.setting("model.layers")), positive(result.metrics.get("params_total"))
-        kinds += [f"{layers} layers"] if layers else []
+        kinds += [f"{layers} layer{'s' * (layers > 1)}"] if layers else []
         kinds += [f"{size / 1e9:.3g}B" if size >= 1e9 else f"{size / 1e6:.3g}M"] if size else []
     if name == "hf":  # every Hugging Face model has that name
         name = text(result.setting("model.source")) or name

@@ -221,6 +221,8 @@ def test_the_cards_prefer_own_runs(full):
     assert full.bars("energy")[0] == pytest.approx(bill(15e12, 10_100, 8, power_w=600).energy_mwh)
     full.click("#card-version")
     assert full.bars("spread")[0] == pytest.approx(100 / 101, rel=1e-4)
+    assert "PyTorch 2.11.0 trains 1.11" in full.text("#finding")
+    assert full.bars("loss") == [pytest.approx(100 - 100 / 1.002, rel=1e-4)]
     full.click("#card-gpus")
     sizes = full.rows("efficiency")
     assert float(sizes["64 GPUs · H100 · PyTorch 2.11.0"]["scaling_efficiency"]) == pytest.approx(0.95)
@@ -289,6 +291,9 @@ def test_runs_sort_and_each_odd_one_has_a_page(full):
     full.click("tbody a")
     charts = full.page.eval_on_selector_all(".plot", "(all) => all.map((one) => one.id.slice(6))")
     assert charts == ["timeline", "buckets", "steps", "run-loss", "power", "run-memory"]
+    power, memory = (full.page.evaluate(f"document.getElementById('chart-{name}').data") for name in charts[-2:])
+    assert (len(power), min(power[0]["y"]), max(power[0]["y"])) == (4, 590, 612)
+    assert memory[1]["y"][0] == pytest.approx(6.61e10 / 2**30, rel=1e-4)
     assert "harness rerun run-00022" in full.text("#repeat") and "throttled" in full.text("#audit")
     assert full.download("#png-timeline").read_bytes().startswith(b"\x89PNG")
     full.page.go_back()

@@ -21,7 +21,7 @@ function inferenceFinding(points, limits, choice) {
   const text = curves.length === 1 && all.length > 1
     ? `The highest ${best.swept} that ${KEEPING} is ${best.load}. It serves ${servedText(best)}.`
     : kept.length > 1
-      ? `With each at ${choice.load === ALL ? "its highest" : "a"} load that ${KEEPING}, ${best.label} serves the most: ${servedText(best)}.`
+      ? `With each at ${choice.load === ALL ? "its highest" : "a"} load that ${KEEPING}, ${best.label} serves the most of the results: ${servedText(best)}.`
       : `${best.label} ${curves.length > 1 ? "is the only one known to keep" : "keeps"} the limits, and serves ${servedText(best)}.`;
   return { text: text + roughly, named: [best] };
 }
@@ -32,7 +32,7 @@ function unkeptFinding(points, limits) {
   const best = mostServed(unknown);
   const scope = unknown.length < points.length ? "Of those not known to miss the limits, " : "";
   const doubt = best.ttft ? "Too little of its latency is known to say that it keeps the limits." : "Its latency is not known.";
-  return { text: `${scope}${best.label} serves ${unknown.length > 1 ? "the most, " : ""}${servedText(best)}. ${doubt}`, named: [best] };
+  return { text: `${scope}${best.label} serves ${unknown.length > 1 ? "the most of the results, " : ""}${servedText(best)}. ${doubt}`, named: [best] };
 }
 
 // As in `harness plan`, bounds name no winner.

@@ -25,7 +25,8 @@ function seriesPanels(run, series) {
       return chart({ id: metric, title: `${title}, by Rank`, metric, x: "Rank", y: shown(1, unit).slice(2), xaxis, yaxis: zero, mode: "markers" }, [[null, ...line]]);
     });
   }
-  const requests = `Each finished request, of the first ${figure(DATA.seriesLimits.requests)}.`;
+  const requests = metricOf(run, "requests_ok") > DATA.seriesLimits.points
+    ? `The quickest and slowest of each stretch of finished requests, up to request ${figure(DATA.seriesLimits.requests)}.` : "Each finished request.";
   return [
     goodputPanels(run, series, context),
     run.workload === "inference" && LATENCIES.map((name, side) => chart(

@@ -9,7 +9,7 @@ const measuredColumn = (key, title, value = (run) => metricOf(run, key)) =>
 
 const runCell = (run) => [
   el("a", { id: `run-${encodeURIComponent(run.id)}`, href: address("run", { id: run.id }) }, clipped(run.model, 80)),
-  el("small.line", clipped(run.label || run.version, 80)), el("small.line.id", clipped(run.id, 100)),
+  el("small.line", clipped(run.label || run.version, 80)), el("small.phone.whole", startedText(run)), el("small.line.id", clipped(run.id, 100)),
 ];
 
 // What tells this run from the others of its workload.
