@@ -113,7 +113,7 @@ def _training_jobs(target: Target, train: dict[str, Any], layout: dict[str, Any]
         for job in tuned:
             for split in dict.fromkeys((job[0].parallel.split, *splits)):
                 yield _with(job, train, layout | {"split": split})
-    savings = ({}, {"micro_batch": 1}, {"micro_batch": 1, "recompute": "full"})
+    savings: tuple[dict[str, Any], ...] = ({}, {"micro_batch": 1}, {"micro_batch": 1, "recompute": "full"})
     sizes = {"seq_len": target.model.bench_seq_len, "global_batch": max(target.gpus, 8), "micro_batch": 1} | train
     if any(size > 1 for size in layout.values()):
         for saving in savings:

@@ -162,7 +162,7 @@ def users_results():
     for number, name in enumerate(("bf16", "fp8cs")):
         results.append(trained(140 + number, 9e3 + number * 2e3, loss=1 + number / 500, model="qwen3_8b"))
         results[-1].config["precision"] = compose_spec(["hardware=h100", f"precision={name}"]).to_dict()["precision"]
-    results.append(trained(150, model="tiny", hardware="cpu", gpus=1, flags=["cpu"]))
+    results.append(trained(150, model="tiny", model__layers=2, hardware="cpu", gpus=1, flags=["cpu"]))
     del results[-1].metrics["tokens_per_joule"]
     job = {"model": "llama31_8b", "precision": "bf16", "hardware": "h100", "gpus": 8}
     slow, sizes = {"tokens_per_s_per_gpu": 900.0}, {"seq_len": 8192, "global_batch": 128}
