@@ -18,25 +18,37 @@ class ModelSpec:
     vocab: int
     ffn: int | None = None
     tied_embeddings: bool = False
-    activation: Literal["swiglu", "gelu"] = "swiglu"
+    activation: Literal["swiglu", "gelu", "squared_relu", "clamped_quick_geglu"] = "swiglu"
     norm: Literal["rmsnorm", "layernorm"] = "rmsnorm"
     norm_eps: float = 1e-5
     qk_norm: bool = False
     bias: bool = False  # on every linear layer of a block
     qkv_bias: bool = False  # on the queries, keys and values alone
-    position: Literal["rope", "learned"] = "rope"
+    position: Literal["rope", "learned", "none"] = "rope"
     max_positions: int | None = None
     rope_theta: Annotated[float, UNLIMITED] = 10_000.0
-    rope_scaling_factor: float | None = None  # Llama 3's frequency scaling, with the three fields below
+    rope_scaling_factor: float | None = None  # stretches the slow rotations, in the way of `rope_scaling`
+    rope_scaling: Literal["llama3", "yarn"] = "llama3"
     rope_low_freq_factor: float = 1.0
     rope_high_freq_factor: float = 4.0
     rope_original_positions: int = 8192
+    yarn_beta_fast: float = 32.0
+    yarn_beta_slow: float = 1.0
+    yarn_truncate: bool = True  # whether the ends of its ramp are rounded to whole features
+    yarn_attention_factor: float | None = None  # on the cosines and sines; by default 1 + ln(rope_scaling_factor) / 10
     experts: int = 0
     top_k: int = 0
     expert_ffn: int = 0
     norm_topk_prob: bool = False
     aux_loss_coeff: float = 0.0
-    shared_expert_ffn: int = 0  # one more expert, which every token passes through behind a sigmoid gate
+    router_score: Literal["softmax", "sigmoid"] = "softmax"
+    router_expert_bias: bool = False  # added to the scores to choose experts, and moved after each step to even the load
+    router_groups: int = 1  # a token's experts come from the best `router_group_top_k` of these
+    router_group_top_k: int = 1
+    router_scale: float = 1.0  # on the experts' weights
+    moe_latent: int = 0  # the width at which routed experts take and give tokens, if not `hidden`
+    shared_expert_ffn: int = 0  # one more expert, which every token passes through
+    shared_expert_gate: bool = True  # whether a sigmoid gate weights it
     attention_output_gate: bool = False
     zero_centered_norm: bool = False
     rotary_fraction: float = 1.0
@@ -48,6 +60,24 @@ class ModelSpec:
     gdn_conv_kernel: int = 0
     mtp_layers: Annotated[int, Bounds(zero=True, most=64)] = 0
     mtp_loss_scale: Annotated[float, OR_ZERO] = 0.1
+
+    dense_first_layers: int = 0  # these have an MLP of `ffn`, and the others experts
+    q_lora_rank: int = 0  # latent attention's, with the four below; 0 leaves its queries uncompressed
+    kv_lora_rank: int = 0
+    qk_rope_dim: int = 0  # the part of `head_dim` that RoPE turns, whose key all heads share
+    v_head_dim: int = 0
+    yarn_mscale: float = 0.0  # the scores grow by (1 + yarn_mscale x ln(rope_scaling_factor) / 10) squared
+
+    sliding_window: int = 0  # the positions that a windowed layer sees, its own included
+    attention_sinks: bool = False
+
+    layer_pattern: str | None = None  # a letter a layer: M Mamba-2, * attention, - MLP, E experts
+    mtp_pattern: str | None = None
+    mamba_heads: int = 0
+    mamba_head_dim: int = 0
+    mamba_state: int = 0
+    mamba_groups: int = 0
+    mamba_conv_kernel: int = 0
 
     bench_seq_len: int = 4096
     bench_micro_batch: int = 1
@@ -65,6 +95,11 @@ class ModelSpec:
     @property
     def kv_width(self) -> int:
         return self.kv_heads * self.head_dim
+
+    @property
+    def gated(self) -> bool:
+        """Whether an MLP's first GEMM gives a gate beside its other half."""
+        return self.activation in ("swiglu", "clamped_quick_geglu")
 
     @property
     def rotary_dim(self) -> int:
