@@ -1,5 +1,6 @@
 """Reading a Hugging Face config.json. What our decoder would compute differently is refused, by the field's name."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -44,7 +45,7 @@ class HfConfig:
     def decoder(self, **defaults: Any) -> Settings:
         """What families like Llama have in common. `defaults` are transformers' for this family, by field."""
         for key, supported in _ONLY_SUPPORTED.items():
-            self.require(key, supported)
+            self.require(key, defaults.get(key, supported))
         if "partial_rotary_factor" not in defaults:
             self.require("partial_rotary_factor", 1)
 
@@ -89,11 +90,33 @@ class HfConfig:
         rope_type = self.stated.get("rope_type", self.stated.get("type", "default"))
         if rope_type == "default":
             return {}
+        if rope_type == "yarn":
+            return self._yarn()
         if rope_type != "llama3":
-            raise UnsupportedConfig(f"rope_type={rope_type} is not supported; default and llama3 are.")
+            raise UnsupportedConfig(f"rope_type={rope_type} is not supported; default, llama3 and yarn are.")
         return {
             "rope_scaling_factor": self.read("factor", float),
             "rope_low_freq_factor": self.read("low_freq_factor", float),
             "rope_high_freq_factor": self.read("high_freq_factor", float),
             "rope_original_positions": self.read("original_max_position_embeddings", int),
+        }
+
+    def _yarn(self) -> Settings:
+        longest = self.read("max_position_embeddings", int, 4096)
+        original = self.read("original_max_position_embeddings", int, longest)
+        factor = self.read("factor", float, longest / max(original, 1))
+        gain = self.read("attention_factor", float) if "attention_factor" in self.stated else None
+        if gain is None and self.stated.get("mscale") and self.stated.get("mscale_all_dim"):
+            own, shared = (
+                1 + self.read(key, float) * math.log(max(factor, 1)) / 10 for key in ("mscale", "mscale_all_dim")
+            )
+            gain = own / shared if shared > 0 else 0
+        return {
+            "rope_scaling": "yarn",
+            "rope_scaling_factor": factor,
+            "rope_original_positions": original,
+            "yarn_beta_fast": self.read("beta_fast", float, 32) or 32.0,
+            "yarn_beta_slow": self.read("beta_slow", float, 1) or 1.0,
+            "yarn_truncate": self.read("truncate", bool, True),
+            "yarn_attention_factor": gain,
         }

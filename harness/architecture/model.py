@@ -1,5 +1,6 @@
 """The settings of a model. They are flat, as overrides spell them, and the family makes layers of them."""
 
+import math
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
@@ -42,9 +43,10 @@ class ModelSpec:
     norm_topk_prob: bool = False
     aux_loss_coeff: float = 0.0
     router_score: Literal["softmax", "sigmoid"] = "softmax"
-    router_expert_bias: bool = False  # added to the scores to choose experts, and moved after each step to even the load
+    router_expert_bias: bool = False  # added to the scores that choose, and moved each step to even the load
     router_groups: int = 1  # a token's experts come from the best `router_group_top_k` of these
     router_group_top_k: int = 1
+    router_group_scores: int | None = None  # a group ranks by the sum of so many; by default its share of top_k
     router_scale: float = 1.0  # on the experts' weights
     moe_latent: int = 0  # the width at which routed experts take and give tokens, if not `hidden`
     shared_expert_ffn: int = 0  # one more expert, which every token passes through
@@ -100,6 +102,25 @@ class ModelSpec:
     def gated(self) -> bool:
         """Whether an MLP's first GEMM gives a gate beside its other half."""
         return self.activation in ("swiglu", "clamped_quick_geglu")
+
+    @property
+    def routed_width(self) -> int:
+        """The features of a token on its way to and from the routed experts."""
+        return self.moe_latent or self.hidden
+
+    @property
+    def group_scores(self) -> int:
+        return self.router_group_scores or max(self.top_k // self.router_group_top_k, 1)
+
+    @property
+    def uses_yarn(self) -> bool:
+        return self.position == "rope" and self.rope_scaling_factor is not None and self.rope_scaling == "yarn"
+
+    @property
+    def rotation_gain(self) -> float:
+        """What YaRN multiplies the cosines and sines by."""
+        usual = 1 + math.log(max(self.rope_scaling_factor or 1, 1)) / 10
+        return self.yarn_attention_factor or usual if self.uses_yarn else 1.0
 
     @property
     def rotary_dim(self) -> int:

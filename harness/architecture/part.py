@@ -59,6 +59,10 @@ class Part:
     def activations(self, kernels: Kernels) -> Activations:
         raise NotImplementedError
 
+    def buffers(self) -> Iterable[Weight]:
+        """What a checkpoint holds for it, and gradients do not train. Parameter counts leave these out."""
+        return ()
+
     def problems(self) -> Iterable[str]:
         """Why its settings do not hold together."""
         return ()

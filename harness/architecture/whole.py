@@ -65,6 +65,13 @@ class Architecture:
             found |= {f"mtp.{index}.block.{name}": weight for name, weight in self.mtp_layer.weights.items()}
         return found
 
+    def buffers(self) -> dict[str, Weight]:
+        """Those of the blocks, by their names in the torch decoder."""
+        parts = (
+            (f"blocks.{n}.{slot}", part) for n, each in enumerate(self.layers) for slot, part in each.parts.items()
+        )
+        return {f"{prefix}.{buffer.name}": buffer for prefix, part in parts for buffer in part.buffers()}
+
     def divided(self, *kinds_of_parallelism: str) -> Iterator[tuple[str, int]]:
         """The settings that the ranks of those kinds share out, with their values."""
         for kind in kinds_of_parallelism:
@@ -77,6 +84,7 @@ class Architecture:
         others = {
             "multi-token prediction": self.model.mtp_layers,
             "zero-centered norm": self.model.zero_centered_norm,
+            "YaRN on a part of each head": self.model.uses_yarn and self.model.rotary_fraction < 1,
             "layer of one part": any(len(layer.parts) < 2 for layer in self.counts),
             "mix of feed-forwards": len({layer.feed_forward for layer in self.counts} - {None}) > 1,
         }

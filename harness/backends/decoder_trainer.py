@@ -7,6 +7,7 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor, nn
 
+from harness.backends.balancing import Balancer, load_expert_biases
 from harness.backends.proof import prove, recording_errors
 from harness.backends.sharding import materialise
 from harness.backends.trainer import Observation, Ranges
@@ -55,6 +56,8 @@ class DecoderTrainer:
             source.fill(plain_name, rows, start + first_row)
 
         self.weights = materialise(self.model, spec, device.torch, fill)
+        routers = load_expert_biases(self.model, device.torch, source.fill)
+        self.balancer = Balancer(routers, spec.gpus) if routers else None
         self._update = Update(self.weights, spec.train, device.torch)
         self.optimizer = self._update.optimizer
 
@@ -79,6 +82,8 @@ class DecoderTrainer:
         with ranges("optimizer"):
             norm = self._update(lr, passes=len(batch))
             self.adapter.after_step()
+            if self.balancer:
+                self.balancer.after_step()
         return torch.stack(losses).mean(), norm
 
     def observe(self, batch: Tensor) -> Observation:

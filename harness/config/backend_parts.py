@@ -4,12 +4,19 @@ from harness.architecture.whole import architecture_of
 from harness.config.errors import InputError
 from harness.config.spec import Spec
 
-_TE = {"attention", "MLP", "routed experts"}
-_MEGATRON = _TE | {
-    "attention output gate", "gated DeltaNet", "shared expert", "multi-token prediction", "zero-centered norm",
+_EVERY_BACKEND = {
+    "attention", "MLP", "routed experts", "swiglu activation", "gelu activation", "mix of feed-forwards",
+    "balancing bias",
 }  # fmt: skip
-_TORCH = _MEGATRON | {"layer of one part", "mix of feed-forwards"}
-PARTS = {"torch": _TORCH, "te": _TE | {"mix of feed-forwards"}, "megatron": _MEGATRON}
+_TORCH_AND_MEGATRON = _EVERY_BACKEND | {
+    "attention output gate", "gated DeltaNet", "shared expert", "multi-token prediction", "zero-centered norm",
+    "squared_relu activation", "clamped_quick_geglu activation", "biased experts", "latent experts",
+}  # fmt: skip
+_TORCH_ALONE = {
+    "layer of one part", "YaRN on a part of each head", "balancing bias on softmax scores",
+    "free choice of norm_topk_prob on sigmoid scores", "free choice of router_group_scores",
+}  # fmt: skip
+PARTS = {"torch": _TORCH_AND_MEGATRON | _TORCH_ALONE, "te": _EVERY_BACKEND, "megatron": _TORCH_AND_MEGATRON}
 
 
 def check_backend_parts(spec: Spec) -> None:

@@ -239,6 +239,9 @@ def _gemm_sides(spec: Spec) -> Iterator[tuple[str, int, int]]:
     for part in architecture_of(spec.model).parts:
         for weight in reversed(part.gemms):  # the last one's input is a single setting, and so the clearest to name
             cut = parallel.etp if weight.experts and not spec.serves else parallel.tp
-            yield weight.sized_by, weight.rows if weight.split == "rows" else weight.columns or 0, cut
+            if weight.split is None:
+                yield from ((weight.sized_by, side, 1) for side in (weight.rows, weight.columns or 0))
+            else:
+                yield weight.sized_by, weight.rows if weight.split == "rows" else weight.columns or 0, cut
     if not spec.serves:  # serving pads its rows
         yield "train.micro_batch x seq_len", spec.train.micro_batch * spec.train.seq_len, parallel.tp * parallel.cp

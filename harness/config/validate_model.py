@@ -26,6 +26,8 @@ def _problems(model: ModelSpec) -> Iterator[str]:
         yield "model: position=learned needs max_positions."
     if model.rope_high_freq_factor <= model.rope_low_freq_factor:
         yield "model: rope_high_freq_factor must be above rope_low_freq_factor."
+    if model.uses_yarn and model.rope_theta <= 1:
+        yield "model: YaRN needs rope_theta above 1."
     if model.weights == "pretrained" and model.source is None:
         yield "model.weights=pretrained needs model=hf and model.source."
     own = known_families()[model.family]

@@ -28,7 +28,7 @@ def dispatcher_bytes(spec: Spec) -> int:
     if spec.backend.name != "megatron" or megatron_settings(spec).get("moe_token_dispatcher_type") != "flex":
         return 0
     tokens = spec.train.micro_batch * spec.train.seq_len * parallel.ep * parallel.etp // (parallel.cp * parallel.tp)
-    return tokens * (2 * spec.model.hidden + 4 * spec.model.experts)
+    return tokens * (2 * spec.model.routed_width + 4 * spec.model.experts)
 
 
 def fullest_stage(spec: Spec) -> int:
@@ -123,7 +123,7 @@ class _Pipeline:
         sorts = "moe_preprocess" in settings.get("cuda_graph_modules", ())
         if not sorts or settings.get("moe_token_dispatcher_type", "alltoall") != "alltoall":
             return 0
-        return model.top_k * self.plain * model.hidden / self.kernels.sp
+        return model.top_k * self.plain * model.routed_width / self.kernels.sp
 
     def _stage(self, letters: str, first: int) -> Layer:
         model, settings, count = self.spec.model, self.settings, letters.count("t")
@@ -201,7 +201,8 @@ class _Pipeline:
         if self.kernels.sp > 1:
             total += whole_input * (1 + _OVERLAP_BUFFERS * bool(settings.get("tp_comm_overlap")))
         if settings.get("moe_paged_stash"):  # the fixed buffers of a layer's forward pass and of a backward one
-            total += 2 * self.stream * model.top_k * (settings.get("moe_expert_rank_capacity_factor") or 1)
+            rows = self.stream * model.top_k * model.routed_width / model.hidden
+            total += 2 * rows * (settings.get("moe_expert_rank_capacity_factor") or 1)
         if parallel.cp > 1:  # the ring holds every rank's keys and values for one layer, and their gradients in fp32
             kv_width = max(each.kv_width for each in self.whole.parts)
             total += self.tokens * kv_width / parallel.tp * (self.plain * parallel.cp + 8)

@@ -159,11 +159,13 @@ class _Counter:
             self._elementwise(experts, count * activation_passes(model) * routed * model.expert_ffn / parallel.etp)
         flex = self.settings.get("moe_token_dispatcher_type") == "flex"
         sorts = 1 if flex or parallel.ep == 1 else 2  # all-to-all sorts by rank, and then by expert
-        self._elementwise(experts, count * (8 * sorts * routed * model.hidden + 40 * self.own_tokens * model.experts))
+        self._elementwise(
+            experts, count * (8 * sorts * routed * model.routed_width + 40 * self.own_tokens * model.experts)
+        )
         if parallel.ep * parallel.etp > 1:
-            size = self.own_tokens * model.hidden * BF16
+            size = self.own_tokens * model.routed_width * BF16
             transfer = self.fabric.dispatch(size, model.top_k, parallel.ep, parallel.etp, flex)
-            transfer = transfer.plus(self.fabric.gather(routed * model.hidden * BF16, parallel.etp))
+            transfer = transfer.plus(self.fabric.gather(routed * model.routed_width * BF16, parallel.etp))
             overlaps = bool(self.settings.get("overlap_moe_expert_parallel_comm"))
             _add(block, "expert_parallel", transfer.times(share * (4 + 6 * (repeats - 1))), overlaps)
 

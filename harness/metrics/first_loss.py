@@ -44,7 +44,7 @@ def _own_logit(model: ModelSpec) -> float:
     if not model.tied_embeddings:
         return 0.0
     variance = INIT_STD**2 * model.hidden
-    least_activation_square = (variance**2 if model.activation == "swiglu" else variance) / 4
+    least_activation_square = (variance**2 if model.gated else variance) / 4
     # Each layer's output is scaled down by the depth, so their sum does not depend on it.
     parts = [layer.feed_forward for layer in architecture_of(model).layers]
     mean_width = sum(part.width for part in parts if isinstance(part, Mlp)) / model.layers

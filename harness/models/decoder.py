@@ -12,12 +12,14 @@ from harness.architecture.model import ModelSpec
 from harness.architecture.part import Layer, Part
 from harness.architecture.parts import attention, delta_net, experts, mlp
 from harness.architecture.whole import architecture_of
+from harness.models.activation import activate
 from harness.models.delta_net import DeltaNet
 from harness.models.linear import make_linear, section_rows
 from harness.models.loss import chunked_cross_entropy
-from harness.models.moe import Experts, Router, SharedExpert, swiglu
+from harness.models.moe import Experts, SharedExpert
 from harness.models.norm import make_norm
 from harness.models.rope import Rotation, rotate, rotation_table
+from harness.models.router import Router, count_load
 
 
 class CausalAttention(nn.Module):
@@ -69,14 +71,14 @@ class Attention(nn.Module):
 class Mlp(nn.Module):
     def __init__(self, spec: ModelSpec, width: int) -> None:
         super().__init__()
-        self.gated = spec.activation == "swiglu"
+        self.gated = spec.gated
+        self.activation = spec.activation
         self.norm = make_norm(spec, spec.hidden)
         self.up = make_linear(mlp.Mlp(spec, width), "up")
         self.down = make_linear(mlp.Mlp(spec, width), "down")
 
     def forward(self, x: Tensor) -> tuple[Tensor, None]:
-        wide = self.up(self.norm(x))
-        return self.down(swiglu(wide) if self.gated else F.gelu(wide, approximate="tanh")), None
+        return self.down(activate(self.activation, self.up(self.norm(x)))), None
 
 
 class Mixture(nn.Module):
@@ -86,6 +88,8 @@ class Mixture(nn.Module):
         self.router = Router(spec, balanced_routing)
         self.experts: nn.Module = Experts(spec)
         self.shared = SharedExpert(spec) if spec.shared_expert_ffn else None
+        self.to_latent = make_linear(experts.Experts(spec), "to_latent") if spec.moe_latent else nn.Identity()
+        self.latent_out = make_linear(experts.Experts(spec), "latent_out") if spec.moe_latent else nn.Identity()
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         x = self.norm(x)
@@ -93,7 +97,8 @@ class Mixture(nn.Module):
         return self.mix(x, chosen, weights), imbalance
 
     def mix(self, x: Tensor, chosen: Tensor, weights: Tensor) -> Tensor:
-        routed = self.experts(x.flatten(0, 1), chosen.flatten(0, 1), weights.flatten(0, 1)).view_as(x)
+        routed = self.experts(self.to_latent(x).flatten(0, 1), chosen.flatten(0, 1), weights.flatten(0, 1))
+        routed = self.latent_out(routed).view_as(x)
         return routed if self.shared is None else routed + self.shared(x)
 
 
@@ -123,6 +128,8 @@ class Block(nn.Module):
         layer = layer or Layer(mixer(spec), one_feed_forward(spec))
         self.attention = _module_of(layer.mixer, balanced_routing)
         self.feed_forward = _module_of(layer.feed_forward, balanced_routing)
+        if isinstance(self.feed_forward, Mixture) and spec.router_expert_bias:
+            self.register_forward_hook(count_load)
 
     def forward(self, x: Tensor, rotation: Rotation | None) -> tuple[Tensor, Tensor | None]:
         if self.attention is not None:
@@ -215,7 +222,7 @@ class Decoder(nn.Module):
         rotation = None
         if self.positions is not None:
             x = x + self.positions(torch.arange(length, device=device))
-        elif (rotation := self._rotations.get(place)) is None:
+        elif self.spec.position == "rope" and (rotation := self._rotations.get(place)) is None:
             rotation = self._rotations[place] = rotation_table(self.spec, length, device)
         imbalances = []
         for block in self.blocks:

@@ -39,7 +39,7 @@ def _section_parts(weight: Weight, prefix: str, expert: int) -> Iterator[Part]:
 
 class CheckpointWeights:
     def __init__(self, spec: ModelSpec, files: Sequence[Path]) -> None:
-        self._spec, self._declared = spec, architecture_of(spec).weights()
+        self._spec, self._declared = spec, architecture_of(spec).weights() | architecture_of(spec).buffers()
         self._file_of: dict[str, Any] = {}
         safetensors = hf_library("safetensors")
         for path in files:

@@ -8,58 +8,26 @@ from torch import Tensor, nn
 
 from harness.architecture.model import ModelSpec
 from harness.architecture.parts.experts import Experts as ExpertsPart
+from harness.models.activation import activate
+from harness.models.activation import swiglu as swiglu
 from harness.models.linear import make_linear, sides
+from harness.models.router import Router as Router
 from harness.precision.grouped import grouped_linear
 
 
-def swiglu(wide: Tensor) -> Tensor:
-    gate, up = wide.chunk(2, dim=-1)
-    return F.silu(gate) * up
-
-
 class SharedExpert(nn.Module):
-    """The expert that every token passes through, behind a gate of its own."""
+    """The expert that every token passes through, perhaps behind a gate of its own."""
 
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
-        part = ExpertsPart(spec)
+        part, self.activation = ExpertsPart(spec), spec.activation
         self.up: nn.Module = make_linear(part, "shared.up")
         self.down: nn.Module = make_linear(part, "shared.down")
-        self.gate = make_linear(part, "shared.gate")
+        self.gate = make_linear(part, "shared.gate") if spec.shared_expert_gate else None
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.down(swiglu(self.up(x))) * self.gate(x).sigmoid()
-
-
-class Router(nn.Module):
-    def __init__(self, spec: ModelSpec, balanced: bool) -> None:
-        super().__init__()
-        self.top_k, self.normalise, self.balanced = spec.top_k, spec.norm_topk_prob, balanced
-        self.weight = nn.Parameter(torch.empty(ExpertsPart(spec).weights["router.weight"].shape))
-
-    def forward(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Each token's experts and their weights, and the load-balancing loss (1 when perfectly even)."""
-        chosen, weights, probabilities = self.choose(x)
-        batch, _, experts = probabilities.shape
-        # Taken within each sequence, so it does not depend on how a batch is split over ranks.
-        picks = chosen.flatten(1)
-        load = probabilities.new_zeros(batch, experts).scatter_add(1, picks, torch.ones_like(picks, dtype=torch.float))
-        imbalance = experts * (load / picks.size(1) * probabilities.mean(dim=1)).sum(dim=-1).mean()
-        return chosen, weights, imbalance
-
-    def choose(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Each token's experts and their weights, and its probabilities over all the experts."""
-        batch, length, experts = x.size(0), x.size(1), self.weight.size(0)
-        probabilities = F.linear(x, self.weight).float().softmax(dim=-1)
-        if self.balanced:
-            turns = torch.arange(length * self.top_k, device=x.device).view(1, length, self.top_k)
-            chosen = (turns % experts).expand(batch, -1, -1)
-            weights = probabilities.gather(-1, chosen)
-        else:
-            weights, chosen = probabilities.topk(self.top_k, dim=-1)
-        if self.normalise:
-            weights = weights / weights.sum(dim=-1, keepdim=True)
-        return chosen, weights, probabilities
+        output = self.down(activate(self.activation, self.up(x)))
+        return output if self.gate is None else output * self.gate(x).sigmoid()
 
 
 class Placement(NamedTuple):
@@ -152,14 +120,22 @@ class GroupedLinear(nn.Module):
 class Experts(nn.Module):
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
-        self.count = spec.experts
+        part = ExpertsPart(spec)
+        self.count, self.activation = spec.experts, spec.activation
         self.alignment = 1
-        self.up: nn.Module = GroupedLinear(spec.experts, *sides(ExpertsPart(spec), "experts.up"))
-        self.down: nn.Module = GroupedLinear(spec.experts, *sides(ExpertsPart(spec), "experts.down"))
+        self.up: nn.Module = GroupedLinear(spec.experts, *sides(part, "experts.up"))
+        self.down: nn.Module = GroupedLinear(spec.experts, *sides(part, "experts.down"))
+        self.up_bias = nn.Parameter(torch.empty(part.weights["experts.up_bias"].shape)) if spec.bias else None
+        self.down_bias = nn.Parameter(torch.empty(part.weights["experts.down_bias"].shape)) if spec.bias else None
 
     def forward(self, x: Tensor, chosen: Tensor, weights: Tensor) -> Tensor:
         rows, row_weights, placement = self.dispatch(x, chosen, weights)
-        return self.combine(self.transform(rows, row_weights, placement.ends), placement, len(x))
+        output = self.combine(self.transform(rows, row_weights, placement.ends), placement, len(x))
+        if self.down_bias is None:
+            return output
+        # One small GEMM adds each token's weighted biases, where adding them row by row would take top-k passes.
+        by_expert = weights.new_zeros(len(x), self.count).scatter_add(1, chosen, weights)
+        return torch.addmm(output, by_expert.to(x.dtype), self.down_bias.view(self.count, -1))
 
     def dispatch(self, x: Tensor, chosen: Tensor, weights: Tensor) -> tuple[Tensor, Tensor, Placement]:
         # Padding an idle expert would make a decode step read its weights.
@@ -168,11 +144,18 @@ class Experts(nn.Module):
         return _ToRows.apply(x, *places), _ToRows.apply(weights.reshape(-1, 1), *places), placement
 
     def transform(self, rows: Tensor, row_weights: Tensor, ends: Tensor) -> Tensor:
-        return self.down(self.activate(self.up(rows, ends), row_weights), ends)
+        wide = self.up(rows, ends)
+        if self.up_bias is not None:
+            # Rows past the last expert's hold anything, so their gradient goes to a row of padding.
+            experts = torch.searchsorted(
+                ends, torch.arange(len(rows), device=rows.device, dtype=ends.dtype), right=True
+            )
+            wide = wide + F.embedding(experts, F.pad(self.up_bias.view(self.count, -1), (0, 0, 0, 1)))
+        return self.down(self.activate(wide, row_weights), ends)
 
     def activate(self, wide: Tensor, row_weights: Tensor) -> Tensor:
         """A row is weighted here, where it is narrowest, so the experts' outputs need not be kept for the gradient."""
-        return swiglu(wide) * row_weights.to(wide.dtype)
+        return activate(self.activation, wide) * row_weights.to(wide.dtype)
 
     def combine(self, rows: Tensor, placement: Placement, tokens: int) -> Tensor:
         return _ToTokens.apply(rows, placement.row_of_pick, placement.pick_of_row, placement.padded, tokens)

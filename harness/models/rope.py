@@ -13,14 +13,29 @@ Rotation = tuple[Tensor, Tensor]  # cosines and sines in fp32, each [position, 1
 def rotation_table(spec: ModelSpec, length: int, device: torch.device) -> Rotation:
     exponents = torch.arange(0, spec.rotary_dim, 2, device=device, dtype=torch.float32) / spec.rotary_dim
     frequencies = 1 / spec.rope_theta**exponents
-    if spec.rope_scaling_factor is not None:
+    if spec.uses_yarn:
+        stretched = frequencies / (spec.rope_scaling_factor or 1)
+        frequencies = torch.lerp(frequencies, stretched, _yarn_ramp(spec, device))
+    elif spec.rope_scaling_factor is not None:
         # Llama 3: slow rotations are stretched, fast ones kept, and those between are blended.
         turns = spec.rope_original_positions * frequencies / (2 * math.pi)
         low, high = spec.rope_low_freq_factor, spec.rope_high_freq_factor
         kept = ((turns - low) / (high - low)).clamp(0, 1)
         frequencies = torch.lerp(frequencies / spec.rope_scaling_factor, frequencies, kept)
     angles = torch.arange(length, device=device, dtype=torch.float32)[:, None, None] * frequencies
-    return angles.cos(), angles.sin()
+    return angles.cos() * spec.rotation_gain, angles.sin() * spec.rotation_gain
+
+
+def _yarn_ramp(spec: ModelSpec, device: torch.device) -> Tensor:
+    """How far each rotation is stretched: not at all if it turns `beta_fast` times in the original context."""
+
+    def pair_that_turns(times: float) -> float:
+        return spec.rotary_dim / 2 * math.log(spec.rope_original_positions / (2 * math.pi * times), spec.rope_theta)
+
+    low, high = pair_that_turns(spec.yarn_beta_fast), pair_that_turns(spec.yarn_beta_slow)
+    low, high = (math.floor(low), math.ceil(high)) if spec.yarn_truncate else (low, high)
+    low, high = max(low, 0), min(high, spec.rotary_dim - 1)
+    return ((torch.arange(spec.rotary_dim // 2, device=device) - low) / (high - low or 1e-3)).clamp(0, 1)
 
 
 def rotate(x: Tensor, rotation: Rotation) -> Tensor:

@@ -92,9 +92,7 @@ def test_mixed_layers_serve_from_the_bytes_that_the_plan_counts():
 
 
 def test_a_backend_refuses_by_name_what_it_lacks():
-    assert "backend=megatron has no layer of one part, mix of feed-forwards" in refusal(
-        *MIXED.split(), "backend=megatron"
-    )
+    assert "backend=megatron has no layer of one part" in refusal(*MIXED.split(), "backend=megatron")
     said = refusal(*MIXED.split(), "backend=te", "hardware=h100")
     assert said == "backend=te has no layer of one part, which tiny_moe needs. Try backend=torch."
 

@@ -13,6 +13,11 @@ from tests.support.training import QUICK, train
 
 STEPS = 3
 MOE = "model=tiny_moe model.layers=4"
+STEERED = (
+    "model.router_score=sigmoid model.router_expert_bias=true model.router_groups=4 model.router_group_top_k=2 "
+    "model.router_scale=2.5 model.aux_loss_coeff=0.1"
+)
+YARN = "model.rope_scaling=yarn model.rope_scaling_factor=8 model.rope_original_positions=64"
 GPT3 = (
     "model=gpt3_175b model.layers=2 model.hidden=64 model.heads=4 model.kv_heads=4 model.head_dim=16 model.ffn=128 "
     "model.vocab=256 model.max_positions=32"
@@ -42,6 +47,9 @@ def test_every_layout_gives_the_losses_of_our_model_on_one_rank():
 def test_every_family_and_the_rarer_layouts_do_too():
     assert_same_as_torch_on_one_rank(
         [
+            (f"{MOE} {STEERED}", "parallel.ep=2"),
+            (f"{MOE} {STEERED} model.activation=squared_relu model.position=none", "parallel.pp=2"),
+            (f"{MOE} model.bias=true model.activation=clamped_quick_geglu {YARN}", "parallel.ep=2"),
             ("model=tiny model.family=qwen2 model.qkv_bias=true", "parallel.tp=2"),
             (MOE, "parallel.tp=2 parallel.etp=2 train.recompute=selective"),
             (MOE, "parallel.pp=2 parallel.split='Et|tttL' train.recompute=full"),

@@ -23,7 +23,8 @@ def observe(model, overrides):
 
 
 @pytest.mark.parametrize(
-    ("model", "overrides"), [*((model, TWO_PASSES) for model in MODELS), ("tiny", "train.micro_batch=1 model.qkv_bias=true")]
+    ("model", "overrides"),
+    [*((model, TWO_PASSES) for model in MODELS), ("tiny", "train.micro_batch=1 model.qkv_bias=true")],
 )
 @on_stand_in
 def test_bf16_gives_the_losses_and_gradient_norms_of_the_torch_backend(model, overrides):

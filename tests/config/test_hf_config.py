@@ -25,7 +25,7 @@ def test_a_config_without_weights_is_a_random_model(tmp_path, encoding):
     ("text", "said"),
     [
         (json.dumps(LLAMA | {"model_type": "gemma"}), "'gemma'"),
-        (json.dumps(LLAMA | {"rope_scaling": {"rope_type": "yarn"}}), "yarn"),
+        (json.dumps(LLAMA | {"rope_scaling": {"rope_type": "dynamic"}}), "dynamic"),
         (json.dumps(LLAMA | {"hidden_act": "gelu"}), "hidden_act"),
         (json.dumps(LLAMA | {"use_sliding_window": True}), "use_sliding_window"),
         (json.dumps(LLAMA | {"model_type": "mistral"}), "sliding_window=4096"),

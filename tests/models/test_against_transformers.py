@@ -21,6 +21,7 @@ LLAMA3_ROPE = {
     "rope_type": "llama3", "rope_theta": 500.0, "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0,
     "original_max_position_embeddings": 32,
 }  # fmt: skip
+YARN = {"rope_type": "yarn", "rope_theta": 50.0, "factor": 4.0, "original_max_position_embeddings": 300}
 EXPERTS = {"num_experts": 6, "num_experts_per_tok": 2, "moe_intermediate_size": 16, "router_aux_loss_coef": 0.0}
 NEXT = EXPERTS | {
     "num_hidden_layers": 3, "layer_types": ["linear_attention", "full_attention", "linear_attention"],
@@ -34,6 +35,11 @@ PEERS = {
     "mistral": ("mistral", {"sliding_window": None}),
     "mixtral": ("mixtral", {"num_local_experts": 6, "router_aux_loss_coef": 0.0}),
     "qwen3": ("qwen3", {}),
+    "qwen3_yarn": ("qwen3", {"rope_parameters": YARN}),
+    "qwen3_yarn_scaled": (
+        "qwen3",
+        {"rope_parameters": YARN | {"truncate": False, "mscale": 2.0, "mscale_all_dim": 0.5}},
+    ),
     "qwen3_moe": ("qwen3_moe", EXPERTS | {"norm_topk_prob": True}),
     "qwen3_moe_raw_weights": ("qwen3_moe", EXPERTS | {"norm_topk_prob": False}),
     "qwen3_next": ("qwen3_next", NEXT),
@@ -50,15 +56,18 @@ def trained_peer(config, tokens):
             parameter.add_(0.1 * torch.randn_like(parameter))
             if name.endswith("A_log"):  # as drawn, every head forgets long before a chunk ends
                 parameter.copy_(torch.linspace(-6, 1, len(parameter)))
+        for name, buffer in peer.named_buffers():
+            if name.endswith("e_score_correction_bias"):
+                buffer.normal_(std=0.1)
     logits = peer(tokens[:, :-1]).logits
     loss = F.cross_entropy(logits.flatten(0, 1), tokens[:, 1:].flatten())
     loss.backward()
     return peer, logits, loss
 
 
-def loaded(model_spec, files):
+def loaded(model_spec, files, buffers=True):
     model, source = Decoder(model_spec), CheckpointWeights(model_spec, files)
-    for name, parameter in model.named_parameters():
+    for name, parameter in [*model.named_parameters(), *(model.named_buffers() if buffers else ())]:
         for rows in (slice(0, 5), slice(5, None)):  # in two parts, as two ranks would
             source.fill(name, parameter.detach()[rows], rows.start)
     return model
@@ -84,7 +93,8 @@ def test_logits_and_gradients_match(tmp_path, name, length):
     # In memory transformers stacks the experts, so this also reads the stacked checkpoint layout.
     save_file({key: p.grad.contiguous() for key, p in peer.named_parameters()}, tmp_path / "gradients")
     assert model_spec.weights == "pretrained"
-    assert_same(model, tokens, logits, loss, loaded(model_spec, [tmp_path / "gradients"]).state_dict())
+    gradients = dict(loaded(model_spec, [tmp_path / "gradients"], buffers=False).named_parameters())
+    assert_same(model, tokens, logits, loss, gradients)
 
 
 def test_gpt3_matches_gpt2s_code():

@@ -10,6 +10,7 @@ from harness.architecture.part import Activations, Part
 from harness.architecture.weights import Rows, Weight, linear, norm
 
 MLP_LAUNCHES = 24
+CLAMP = 7.0  # of the clamped activation's gate and of its other half
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Mlp(Part):
 
     def features(self) -> Iterator[str]:
         yield "MLP"
+        yield f"{self.model.activation} activation"
 
     @property
     def prefill_width(self) -> int:
@@ -47,7 +49,7 @@ class Mlp(Part):
             "activation": kernels.operand * width,
         }
         # The activation's gradient takes its place, and the wide one's comes on top.
-        gradients = 3 if model.activation == "swiglu" else 2
+        gradients = 3 if model.gated else 2
         if kernels.code == "megatron_local" and not kernels.on_gpu:
             gradients *= 2  # its fused function runs uncompiled
         if kernels.code == "eager" and kernels.narrow:
@@ -57,12 +59,13 @@ class Mlp(Part):
 
 
 def up_and_down(prefix: str, model: ModelSpec, width: int, source: str, **traits: Any) -> Iterator[Weight]:
-    """SwiGLU's gate and up projections are one GEMM, with the gate first."""
-    halves = ("gate", "up") if model.activation == "swiglu" else ("up",)
+    """A gate and the up projection are one GEMM, with the gate first."""
+    outer = model.routed_width if traits.get("experts") else model.hidden
+    halves = ("gate", "up") if model.gated else ("up",)
     stacked = source.removesuffix(".{}") if traits.get("experts") else None
     for name, sections, columns, split in (
-        ("up", [Rows(width, f"{source}.{half}_proj") for half in halves], model.hidden, "rows"),
-        ("down", [Rows(model.hidden, f"{source}.down_proj")], width, "columns"),
+        ("up", [Rows(width, f"{source}.{half}_proj") for half in halves], outer, "rows"),
+        ("down", [Rows(outer, f"{source}.down_proj")], width, "columns"),
     ):
         whole = stacked and f"{stacked}.{'_'.join(halves) if name == 'up' else name}_proj"
         yield from linear(
@@ -72,12 +75,12 @@ def up_and_down(prefix: str, model: ModelSpec, width: int, source: str, **traits
 
 def activation_passes(model: ModelSpec) -> int:
     """How often a feature between the two GEMMs is read or written, forward and backward."""
-    return 8 if model.activation == "swiglu" else 5
+    return 8 if model.gated else 5
 
 
 def wide_bytes(model: ModelSpec, kernels: Kernels) -> float:
     """For each feature between an MLP's two GEMMs: the first one's output, and SiLU's where it is not fused."""
-    if model.activation != "swiglu":
+    if not model.gated:
         return kernels.plain
     if kernels.code == "eager":
         return 3 * kernels.plain

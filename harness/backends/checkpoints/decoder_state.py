@@ -1,5 +1,6 @@
 """The state of the `torch` and `te` backends. The bf16 weights are left out: they are the fp32 ones, rounded."""
 
+import functools
 from collections.abc import Callable
 
 import torch
@@ -12,6 +13,11 @@ from harness.backends.sharding import local
 from harness.backends.torch_adapter import TorchAdapter
 from harness.backends.update import MOMENTS as MOMENTS
 from harness.backends.update import adam_state as adam_state
+
+
+def _put_rows(tensors: list[Tensor], stored: Tensor) -> None:
+    for tensor, value in zip(tensors, stored, strict=True):
+        tensor.copy_(value)
 
 
 class DecoderState:
@@ -32,11 +38,12 @@ class DecoderState:
             tensors = {f"model.{name}": master} | {f"optimizer.{moment}.{name}": state[moment] for moment in MOMENTS}
             pieces += [Piece(key, local(value), offsets, tuple(master.shape), owned) for key, value in tensors.items()]
 
-        def put_steps(stored: Tensor) -> None:
-            for step, value in zip(steps, stored, strict=True):
-                step.copy_(value)
-
-        pieces.append(unsplit("optimizer.steps", torch.stack(steps), self._rank == 0, put_steps))
+        pieces.append(
+            unsplit("optimizer.steps", torch.stack(steps), self._rank == 0, functools.partial(_put_rows, steps))
+        )
+        if balancer := trainer.balancer:
+            put_biases = functools.partial(_put_rows, balancer.biases)
+            pieces.append(unsplit("model.expert_biases", torch.stack(balancer.biases), self._rank == 0, put_biases))
         return pieces + self._scales() + random_state(f"rank_{self._rank}_of_{self._spec.gpus}", trainer.device.torch)
 
     def loading(self) -> tuple[list[Piece], Callable[[], None]]:

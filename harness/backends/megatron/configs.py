@@ -6,11 +6,16 @@ from typing import Any, NamedTuple
 import megatron.core
 import torch
 import torch.nn.functional as F
+from megatron.core.activations import squared_relu
 from megatron.core.distributed import DistributedDataParallelConfig
+from megatron.core.fusions.fused_bias_geglu import quick_gelu
 from megatron.core.optimizer import OptimizerConfig
 from megatron.core.transformer import TransformerConfig
 from megatron.core.transformer.enums import AttnBackend
 
+from harness.architecture.parts.experts import BIAS_UPDATE_RATE
+from harness.architecture.parts.mlp import CLAMP, Mlp
+from harness.architecture.whole import architecture_of
 from harness.backends.decoder_trainer import ADAM_BETAS, ADAM_EPS
 from harness.config.errors import InputError, first_line
 from harness.config.megatron import megatron_settings, settings_for_version
@@ -19,6 +24,16 @@ from harness.models.weights import INIT_STD
 
 _DTYPES = ("float32", "bfloat16", "float16", "uint8")
 _LEAST_BUCKET, _BUCKET_PER_RANK = 40_000_000, 1_000_000  # Megatron's own sizes, in parameters
+_ACTIVATIONS: dict[str, dict[str, Any]] = {
+    "swiglu": {"activation_func": F.silu},
+    "gelu": {"activation_func": F.gelu},
+    "squared_relu": {"activation_func": squared_relu},
+    "clamped_quick_geglu": {
+        "activation_func": quick_gelu,
+        "activation_func_clamp_value": CLAMP,
+        "glu_linear_offset": 1.0,
+    },
+}
 
 
 class Configs(NamedTuple):
@@ -72,7 +87,6 @@ def _as_object(name: str, value: Any) -> Any:
 
 
 def _model_settings(model: ModelSpec) -> dict[str, Any]:
-    gated = model.activation == "swiglu"
     settings: dict[str, Any] = {
         "num_layers": model.layers,
         "hidden_size": model.hidden,
@@ -83,8 +97,8 @@ def _model_settings(model: ModelSpec) -> dict[str, Any]:
         "normalization": "RMSNorm" if model.norm == "rmsnorm" else "LayerNorm",
         "layernorm_epsilon": model.norm_eps,
         "layernorm_zero_centered_gamma": model.zero_centered_norm,
-        "gated_linear_unit": gated,
-        "activation_func": F.silu if gated else F.gelu,
+        "gated_linear_unit": model.gated,
+        **_ACTIVATIONS[model.activation],
         "add_bias_linear": model.bias,
         "add_qkv_bias": model.qkv_bias,
         "qk_layernorm": model.qk_norm,
@@ -93,18 +107,7 @@ def _model_settings(model: ModelSpec) -> dict[str, Any]:
         "attention_dropout": 0.0,
         "init_method_std": INIT_STD,
     }
-    if model.experts:
-        settings |= {
-            "num_moe_experts": model.experts,
-            "moe_router_topk": model.top_k,
-            "moe_ffn_hidden_size": model.expert_ffn,
-            "moe_router_pre_softmax": not model.norm_topk_prob,
-            "moe_router_load_balancing_type": "seq_aux_loss",
-            "moe_aux_loss_coeff": model.aux_loss_coeff,
-            "moe_token_dispatcher_type": "alltoall",
-        }
-    if model.shared_expert_ffn:
-        settings |= {"moe_shared_expert_intermediate_size": model.shared_expert_ffn, "moe_shared_expert_gate": True}
+    settings |= _expert_settings(model) if model.experts else {}
     if model.mtp_layers:
         settings |= {"mtp_num_layers": model.mtp_layers, "mtp_loss_scaling_factor": model.mtp_loss_scale}
     if model.full_attention_interval > 1:
@@ -117,6 +120,34 @@ def _model_settings(model: ModelSpec) -> dict[str, Any]:
             "linear_num_key_heads": model.gdn_key_heads,
             "linear_num_value_heads": model.gdn_value_heads,
         }
+    return settings
+
+
+def _expert_settings(model: ModelSpec) -> dict[str, Any]:
+    settings = {
+        "num_moe_experts": model.experts,
+        "moe_router_topk": model.top_k,
+        "moe_ffn_hidden_size": model.expert_ffn,
+        "moe_router_pre_softmax": not model.norm_topk_prob,
+        "moe_router_score_function": model.router_score,
+        "moe_router_enable_expert_bias": model.router_expert_bias,
+        "moe_router_bias_update_rate": BIAS_UPDATE_RATE,
+        "moe_router_load_balancing_type": "seq_aux_loss",
+        "moe_aux_loss_coeff": model.aux_loss_coeff,
+        "moe_token_dispatcher_type": "alltoall",
+    }
+    layers = architecture_of(model).layers
+    if any(isinstance(layer.feed_forward, Mlp) for layer in layers):
+        settings["moe_layer_freq"] = [int(bool(layer.routed_parameters)) for layer in layers]
+    if model.router_groups > 1:
+        settings |= {"moe_router_num_groups": model.router_groups, "moe_router_group_topk": model.router_group_top_k}
+    if model.router_scale != 1:
+        settings["moe_router_topk_scaling_factor"] = model.router_scale
+    if model.moe_latent:
+        settings["moe_latent_size"] = model.moe_latent
+    if model.shared_expert_ffn:
+        settings["moe_shared_expert_intermediate_size"] = model.shared_expert_ffn
+        settings["moe_shared_expert_gate"] = model.shared_expert_gate
     return settings
 
 
@@ -150,8 +181,9 @@ def _kernel_settings(spec: Spec, with_te: bool) -> dict[str, Any]:
     model = spec.model
     settings: dict[str, Any] = {
         "transformer_impl": "transformer_engine" if with_te else "local",
-        "bias_activation_fusion": True,  # for GELU it is also the tanh form, which our decoder uses
-        "bias_dropout_fusion": True,
+        # For GELU it is also the tanh form, which our decoder uses. A dense MLP has no fused form of the others.
+        "bias_activation_fusion": model.activation in ("swiglu", "gelu") or (model.gated and not model.ffn),
+        "bias_dropout_fusion": not (model.bias and model.experts),  # the grouped experts refuse it
     }
     if not with_te:
         if spec.train.attention != "auto":
@@ -164,6 +196,7 @@ def _kernel_settings(spec: Spec, with_te: bool) -> dict[str, Any]:
         "cross_entropy_loss_fusion": True,
         "moe_grouped_gemm": bool(model.experts),
         "moe_permute_fusion": bool(model.experts),
+        "use_fused_weighted_squared_relu": bool(model.experts) and model.activation == "squared_relu",
     }
 
 

@@ -1,6 +1,7 @@
 """This rank's part of Megatron's GPT model: one chunk for each virtual pipeline stage."""
 
 import copy
+import math
 from datetime import timedelta
 from typing import Any
 
@@ -16,9 +17,10 @@ from megatron.core.transformer.transformer_layer import get_transformer_layer_of
 
 from harness.backends.megatron.local_layers import allow_delta_net_without_fla, has_fla, with_local_delta_net
 from harness.config.errors import InputError
-from harness.config.spec import Spec
+from harness.config.spec import ModelSpec, Spec
 
 _GROUP_TIMEOUT = timedelta(minutes=20)
+_POSITIONS: dict[str, Any] = {"rope": "rope", "learned": "learned_absolute", "none": "none"}
 _FIXED_ROPE_SCALING = (1.0, 4.0, 8192)  # low and high frequency factors and original positions
 
 
@@ -58,12 +60,28 @@ def start_tp_overlap(spec: Spec, config: Any) -> None:
 def build_chunks(spec: Spec, config: Any) -> list[GPTModel]:
     model = spec.model
     scaling = (model.rope_low_freq_factor, model.rope_high_freq_factor, model.rope_original_positions)
-    if model.rope_scaling_factor is not None and scaling != _FIXED_ROPE_SCALING:
+    if model.uses_yarn:
+        _set_yarn(model, config)
+    elif model.rope_scaling_factor is not None and scaling != _FIXED_ROPE_SCALING:
         raise InputError(f"Megatron's RoPE scaling is fixed at {_FIXED_ROPE_SCALING}, but the model has {scaling}.")
     if model.full_attention_interval > 1 and not has_fla():
         allow_delta_net_without_fla()
     stages = config.virtual_pipeline_model_parallel_size
     return [_build_chunk(spec, config, stage) for stage in (range(stages) if stages else [None])]
+
+
+def _set_yarn(model: ModelSpec, config: Any) -> None:
+    """These are no fields of the config, but attributes that GPTModel and its attention look for."""
+    factor = model.rope_scaling_factor or 1.0
+    if factor <= 1 and model.rotation_gain != 1:
+        raise InputError("Megatron's YaRN has an attention factor only with model.rope_scaling_factor above 1.")
+    config.yarn_rotary_scaling_factor = factor
+    config.yarn_original_max_position_embeddings = model.rope_original_positions
+    config.yarn_beta_fast, config.yarn_beta_slow = model.yarn_beta_fast, model.yarn_beta_slow
+    config.yarn_correction_range_round_to_int = model.yarn_truncate
+    # It takes the factor as 1 + mscale x ln(factor) / 10.
+    config.yarn_mscale = 10 * (model.rotation_gain - 1) / math.log(factor) if factor > 1 else 0.0
+    config.yarn_mscale_all_dim = 0.0
 
 
 def _build_chunk(spec: Spec, config: Any, stage: int | None) -> GPTModel:
@@ -81,10 +99,10 @@ def _build_chunk(spec: Spec, config: Any, stage: int | None) -> GPTModel:
         pre_process=parallel_state.is_pipeline_first_stage(ignore_virtual=False, vp_stage=stage),
         post_process=parallel_state.is_pipeline_last_stage(ignore_virtual=False, vp_stage=stage),
         share_embeddings_and_output_weights=model.tied_embeddings,
-        position_embedding_type="rope" if model.position == "rope" else "learned_absolute",
+        position_embedding_type="yarn" if model.uses_yarn else _POSITIONS[model.position],
         rotary_percent=model.rotary_fraction,
         rotary_base=model.rope_theta,  # type: ignore[arg-type]
-        rope_scaling=model.rope_scaling_factor is not None,
+        rope_scaling=model.rope_scaling_factor is not None and not model.uses_yarn,
         rope_scaling_factor=model.rope_scaling_factor or 1.0,
         mtp_block_spec=mtp,  # type: ignore[arg-type]
         vp_stage=stage,

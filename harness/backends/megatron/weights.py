@@ -29,6 +29,8 @@ _WHOLE = {
     "pre_mlp_layernorm": "feed_forward.norm",
     "mlp.linear_fc1.layer_norm": "feed_forward.norm",
     "mlp.router": "feed_forward.router",
+    "mlp.fc1_latent_proj": "feed_forward.to_latent",
+    "mlp.fc2_latent_proj": "feed_forward.latent_out",
     "mlp.shared_experts.gate": "feed_forward.shared.gate",
     "enorm": "embedding_norm",
     "hnorm": "hidden_norm",
@@ -42,7 +44,7 @@ _SPLIT_BY_COLUMNS = {
     "mlp.shared_experts.linear_fc2": "feed_forward.shared.down",
 }
 _GATE_AND_UP = {"mlp.linear_fc1": "feed_forward.up", "mlp.shared_experts.linear_fc1": "feed_forward.shared.up"}
-_EXPERT = re.compile(r"mlp\.experts\.(?:local_experts\.(\d+)\.)?linear_fc([12])\.weight(\d+)?")
+_EXPERT = re.compile(r"mlp\.experts\.(?:local_experts\.(\d+)\.)?linear_fc([12])\.(?:weight|bias)(\d+)?")
 
 
 class Rows(NamedTuple):
@@ -79,6 +81,9 @@ class Filler:
             parameter.copy_(values)
             if hasattr(parameter, "_high_precision_init_val"):  # a quantized weight's fp32 master starts from this
                 parameter._high_precision_init_val = values.cpu()
+        for name, buffer in chunk.named_buffers():
+            if name.endswith("router.expert_bias"):
+                self._source.fill(f"{_split_name(chunk, name)[0]}feed_forward.router.expert_bias", buffer, 0)
 
     def _values(self, prefix: str, name: str, like: Tensor) -> Tensor:
         if (expert := _EXPERT.fullmatch(name)) and (index := expert[1] or expert[3]):
@@ -106,7 +111,7 @@ class Filler:
         raise InputError(f"there are no starting values for Megatron's parameter {name}.")
 
     def _expert(self, prefix: str, local_index: int, up: bool, like: Tensor) -> Tensor:
-        name = f"experts.{'up' if up else 'down'}.weight"
+        name = f"experts.{'up' if up else 'down'}{'.weight' if like.dim() > 1 else '_bias'}"
         plain, size = f"{prefix}feed_forward.{name}", self._experts.weights[name].rows
         rows = Rows(plain, (self._first_expert + local_index) * size, size)
         if not up:
@@ -118,7 +123,7 @@ class Filler:
         return values.unflatten(0, (2, -1, run)).transpose(0, 1) if run else values
 
     def _gate_and_up(self, rows: Rows, share: Share, like: Tensor) -> Tensor:
-        halves = 2 if self._model.activation == "swiglu" else 1
+        halves = 2 if self._model.gated else 1
         return self._read([share.of(Share(half, halves).of(rows)) for half in range(halves)], like)
 
     def _by_key_head(self, name: str) -> list[Rows]:

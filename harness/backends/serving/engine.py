@@ -144,8 +144,7 @@ class Engine:
     def _embed(self, tokens: Tensor, positions: Tensor) -> tuple[Tensor, Any]:
         x = self.model.embedding(tokens)
         if self._rotations is None:
-            assert self.model.positions is not None
-            return x + self.model.positions(positions), None
+            return x if self.model.positions is None else x + self.model.positions(positions), None
         return x, (self._rotations[0][positions], self._rotations[1][positions])
 
     def _greedy(self, x: Tensor) -> tuple[Tensor, Tensor]:

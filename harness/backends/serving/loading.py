@@ -6,6 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import nn
 
+from harness.backends.balancing import load_expert_biases
 from harness.backends.serving.cpu_layers import for_cpu
 from harness.backends.serving.tensor_parallel import TensorParallel
 from harness.config.inference import rank_model
@@ -50,4 +51,5 @@ def load_model(
                 values = ranks.part_of(name, values, spec.model, index).clone(memory_format=torch.contiguous_format)
             keep(f"blocks.{index}.{name}", values)
         convert(index, block)
+    load_expert_biases(model, device, source.fill)
     return model.eval()

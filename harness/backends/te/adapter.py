@@ -21,7 +21,7 @@ from harness.config.errors import InputError
 from harness.config.spec import Spec
 from harness.measure.trace import count_operators
 from harness.models.decoder import Attention, Block, Decoder
-from harness.models.moe import Router
+from harness.models.router import Router
 from harness.precision.te_recipes import require_support, te_recipe
 
 LINEARS_IN: dict[type, int] = {te.Linear: 1, te.LayerNormLinear: 1, te.LayerNormMLP: 2}
