@@ -13,6 +13,7 @@ from harness.config.spec import Spec, from_dict
 from harness.launch.channel import Channel
 from harness.measure.null_driver import on_null_gpu
 from harness.metrics.readings import Missing, split_missing
+from harness.workloads.events import Doing, Rehearsed, SystemFound
 from harness.workloads.inputs import Inputs
 from harness.workloads.worker import describe_failure
 
@@ -31,7 +32,7 @@ def main(job_file: str) -> None:
     from harness.workloads.rehearsal.rank import memory_readings, rehearse_serving, rehearse_training
 
     def tell(doing: str) -> None:
-        channel.send("doing", rank=rank, doing=doing)
+        Doing(rank, doing).send(channel)
 
     job = json.loads(Path(job_file).read_text())
     spec, inputs, device = from_dict(Spec, job["spec"]), Inputs(**job["inputs"]), None
@@ -39,7 +40,7 @@ def main(job_file: str) -> None:
     try:
         tell("building the model")
         device = open_device(spec.device, 0)
-        channel.send("system", system=describe_software(Missing("no NVML")), stand_ins=install_stand_ins(spec))
+        SystemFound(describe_software(Missing("no NVML")) | {"stand_ins": install_stand_ins(spec)}).send(channel)
         gc.freeze()  # or each collection walks all that was imported
         join_alone(rank, spec.gpus)
         torch.manual_seed(spec.seed + rank)
@@ -55,7 +56,7 @@ def main(job_file: str) -> None:
             report |= {"status": "failed", "error": f"this host, not the GPU, ran out of memory: {report['error']}"}
         report |= memory_readings(device) if device else {}
     host_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-    channel.send("rehearsed", rank=rank, report=report | {"host_memory_bytes": host_bytes})
+    Rehearsed(rank, report | {"host_memory_bytes": host_bytes}).send(channel)
 
 
 if __name__ == "__main__":
