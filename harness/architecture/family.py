@@ -36,6 +36,7 @@ class Family:
     layers: Callable[[ModelSpec], Sequence[Layer]]
     problems: Callable[[ModelSpec], Iterable[str]]  # beyond those that each part finds in itself
     read_config: Callable[[HfConfig], Settings] | None = None
+    mtp_layer: Callable[[ModelSpec], Layer] | None = None  # by default attention, and the last layer's feed-forward
     own_settings: tuple[str, ...] = ()  # a family that does not list one of these must leave it at its default
     checkpoint_names: Mapping[str, str] = field(default_factory=dict)  # other spellings of pieces of names
     tiny: str | None = None  # its model for smoke runs, if not tiny or tiny_moe

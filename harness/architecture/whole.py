@@ -14,12 +14,13 @@ from harness.architecture.weights import Rows, Weight, linear, norm
 class Architecture:
     def __init__(self, model: ModelSpec) -> None:
         self.model = model
-        listed = known_families()[model.family].layers(model)
+        family = known_families()[model.family]
+        listed = family.layers(model)
         shared: dict[tuple[Part | None, Part | None], Layer] = {}
         self.layers = [shared.setdefault((layer.mixer, layer.feed_forward), layer) for layer in listed]
         self.counts = Counter(self.layers)  # of each kind of layer
-        # An MTP layer always attends, whatever the last layer does.
-        self.mtp_layer = Layer(Attention(model), self.layers[-1].feed_forward)
+        attending = Layer(Attention(model), self.layers[-1].feed_forward)
+        self.mtp_layer = family.mtp_layer(model) if family.mtp_layer else attending
 
     @functools.cached_property
     def kinds(self) -> list[Layer]:
