@@ -62,9 +62,10 @@ class ModelSpec:
     mtp_loss_scale: Annotated[float, OR_ZERO] = 0.1
 
     dense_first_layers: int = 0  # these have an MLP of `ffn`, and the others experts
-    q_lora_rank: int = 0  # latent attention's, with the four below; 0 leaves its queries uncompressed
+    q_lora_rank: int = 0  # latent attention's, with the five below; 0 leaves its queries uncompressed
     kv_lora_rank: int = 0
     qk_rope_dim: int = 0  # the part of `head_dim` that RoPE turns, whose key all heads share
+    qk_rope_interleaved: bool = True  # whether RoPE pairs neighbouring features, and not those of two halves
     v_head_dim: int = 0
     yarn_mscale: float = 0.0  # the scores grow by (1 + yarn_mscale x ln(rope_scaling_factor) / 10) squared
 
@@ -103,7 +104,7 @@ class ModelSpec:
 
     @property
     def rotary_dim(self) -> int:
-        return int(self.head_dim * self.rotary_fraction)
+        return self.qk_rope_dim or int(self.head_dim * self.rotary_fraction)
 
     @property
     def gdn_key_width(self) -> int:

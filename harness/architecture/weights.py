@@ -24,6 +24,7 @@ class Weight:
     columns: int | None = None  # a vector has none
     split: Literal["rows", "columns"] | None = None  # by tensor parallelism. Outputs split by columns are summed
     quantized: bool = False  # whether it is a GEMM that FP8 and FP4 take over
+    absorbed: bool = False  # decoding multiplies by its parts head by head, so serving leaves it unquantized
     in_flops: bool = False  # whether model FLOPs count it. By convention they leave routers out
     sized_by: str = ""  # the settings behind the dimension that is split, for messages
     experts: int = 0  # routed ones, stacked by rows. Expert parallelism deals them out, and `parallel.etp` splits each

@@ -34,7 +34,13 @@ def quantized_linears(spec: Spec) -> set[str]:
     inside = set(quantized_modules(spec))
     weights = architecture_of(spec.model).weights().items()
     gemms = (name.removesuffix(".weight") for name, weight in weights if weight.quantized)
-    return {name for name in gemms if ".".join(name.split(".")[:2]) in inside}
+    return {name for name in gemms if ".".join(name.split(".")[:2]) in inside} - absorbed_linears(spec)
+
+
+def absorbed_linears(spec: Spec) -> set[str]:
+    """The names of the modules whose plain weights a decode step reads, if the job serves."""
+    weights = architecture_of(spec.model).weights().items()
+    return {name.removesuffix(".weight") for name, weight in weights if weight.absorbed and spec.serves}
 
 
 def _quantized_weights(spec: Spec) -> int:
@@ -65,6 +71,8 @@ def _left_out(spec: Spec) -> dict[str, str]:
     for layer in architecture_of(spec.model).kinds:
         for slot, part in layer.parts.items():
             left_out |= {f"blocks.*.{slot}.{name}": why for name, why in part.unquantized().items()}
+    for name in absorbed_linears(spec):
+        left_out[f"blocks.*.{name.split('.', 2)[2]}"] = "decoding absorbs it into each head's query and output"
     if spec.model.mtp_layers > _quantized_mtp_layers(spec):
         left_out["mtp"] = "precision.last_layers_bf16"
     return left_out | {"head": "the output projection stays in bf16, as in Megatron's recipes"}

@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from harness.backends.cpu_kernels import describe_cpu_kernels, use_cpu_kernels
+from harness.backends.latent_kernels import choose_latent_kernel
 from harness.backends.proof import PRODUCTS_PER_LINEAR, quantized_linears, quantized_modules
 from harness.backends.transforms import block_forward, compile_around_rule, compile_whole, torch_checkpoint
 from harness.config.spec import Spec
@@ -57,6 +58,7 @@ class TorchAdapter:
         if precision.scaling == "delayed":
             self.delayed = DelayedScales(list(self.layers.values()), precision.amax_history, device)
         self._fla_rule = fla_delta_rule(device, precision.dtype) if spec.model.gdn_layers else None
+        self._latent_kernel = choose_latent_kernel(model, spec, device)
         use_cpu_kernels(model, spec)
         self._cpu_kernels = describe_cpu_kernels(spec, model)
         self._bind_forwards([module for module in model.modules() if isinstance(module, Block)])
@@ -93,7 +95,7 @@ class TorchAdapter:
             block.forward = functools.partial(forward, block)
 
     def _describe_kernels(self) -> dict[str, Any]:
-        described = dict(self._cpu_kernels)
+        described = self._cpu_kernels | self._latent_kernel
         if self._spec.model.gdn_layers:
             described["delta_rule_kernel"] = "fla" if self._fla_rule else "torch"
         if not self.layers:

@@ -10,9 +10,10 @@ from torch import Tensor, nn
 from harness.architecture.family import one_feed_forward
 from harness.architecture.model import ModelSpec
 from harness.architecture.part import Layer, Part
-from harness.architecture.parts import attention, delta_net, experts, mlp
+from harness.architecture.parts import attention, delta_net, experts, latent_attention, mlp
 from harness.architecture.whole import architecture_of
 from harness.models.delta_net import DeltaNet
+from harness.models.latent_attention import LatentAttention
 from harness.models.linear import make_linear, section_rows
 from harness.models.loss import chunked_cross_entropy
 from harness.models.moe import Experts, Router, SharedExpert, swiglu
@@ -105,6 +106,8 @@ def _module_of(part: Part | None, balanced_routing: bool) -> Any:
             return Attention(part.model)
         case delta_net.DeltaNet():
             return DeltaNet(part.model)
+        case latent_attention.LatentAttention():
+            return LatentAttention(part.model)
         case mlp.Mlp():
             return Mlp(part.model, part.width)
         case experts.Experts():

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from harness.architecture.parts.attention import Attention
 from harness.architecture.parts.delta_net import DeltaNet
+from harness.architecture.parts.latent_attention import LatentAttention
 from harness.architecture.whole import architecture_of
 from harness.config.spec import ModelSpec, Spec
 from harness.precision.quantizers import E4M3
@@ -34,6 +35,17 @@ class DeltaState(NamedTuple):
         self.state[slots], self.recent[slots] = state, recent
 
 
+class Latents(NamedTuple):
+    latents: Tensor  # [slot, position, feature]: the latent, then the rotary key
+
+    def store(self, slots: Tensor, new: Tensor) -> None:
+        _indexable(self.latents)[slots, : new.size(1)] = _indexable(new)
+
+    def append(self, positions: Tensor, new: Tensor) -> None:
+        """One token for each slot, [slot, 1, feature]."""
+        _indexable(self.latents).scatter_(1, positions[:, None, None].expand_as(new), _indexable(new))
+
+
 class NoCache(NamedTuple):
     """Of a layer with no mixer."""
 
@@ -41,8 +53,8 @@ class NoCache(NamedTuple):
         pass
 
 
-Cache = KeyValues | DeltaState | NoCache
-_CACHE_OF: dict[type, Callable[..., Cache]] = {Attention: KeyValues, DeltaNet: DeltaState}
+Cache = KeyValues | DeltaState | Latents | NoCache
+_CACHE_OF: dict[type, Callable[..., Cache]] = {Attention: KeyValues, DeltaNet: DeltaState, LatentAttention: Latents}
 
 
 def allocate(spec: Spec, model: ModelSpec, layer: int, device: torch.device) -> Cache:

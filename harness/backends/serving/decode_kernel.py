@@ -86,21 +86,26 @@ def join_parts(
 def append_and_attend(q: Tensor, k: Tensor, v: Tensor, keys: Tensor, values: Tensor, positions: Tensor) -> Tensor:
     (rows, heads, dim), (_, key_heads, capacity, _) = q.shape, keys.shape
     q, k, v, positions = (x.contiguous() for x in (q, k, v, positions))
-    wanted = min(triton.cdiv(_WANTED_PROGRAMS, rows * key_heads), triton.cdiv(capacity, _BLOCK), _MAX_SPLITS)
-    splits, group = triton.next_power_of_2(wanted), heads // key_heads
+    splits, group = position_splits(rows * key_heads, capacity), heads // key_heads
     sums = q.new_empty(rows, heads, splits, dim, dtype=torch.float32)
     peaks, weights = (q.new_empty(rows, heads, splits, dtype=torch.float32) for _ in range(2))
     out = torch.empty_like(q)
-    sizes = {"GROUP": group, "DIM": dim, "DIM_TILE": _tile(dim), "SPLITS": splits}
+    sizes = {"GROUP": group, "DIM": dim, "DIM_TILE": padded_tile(dim), "SPLITS": splits}
     # Each stage of the pipeline holds a block of keys and one of values, in as little as 99 KiB of shared memory.
-    block = min(_BLOCK, max(16384 // (_tile(dim) * q.element_size()), _SMALLEST_DOT))
+    block = min(_BLOCK, max(16384 // (padded_tile(dim) * q.element_size()), _SMALLEST_DOT))
     attend_to_part[rows, key_heads, splits](
         q, keys, values, positions, sums, peaks, weights, capacity, dim**-0.5,
-        GROUP_TILE=_tile(group), BLOCK=block, **sizes,
+        GROUP_TILE=padded_tile(group), BLOCK=block, **sizes,
     )  # fmt: skip
     join_parts[rows, heads](q, k, v, keys, values, positions, sums, peaks, weights, out, capacity, dim**-0.5, **sizes)
     return out
 
 
-def _tile(size: int) -> int:
+def position_splits(programs: int, capacity: int) -> int:
+    """The shares into which the positions are cut, so that `programs` for each share fill the GPU."""
+    wanted = min(triton.cdiv(_WANTED_PROGRAMS, programs), triton.cdiv(capacity, _BLOCK), _MAX_SPLITS)
+    return triton.next_power_of_2(wanted)
+
+
+def padded_tile(size: int) -> int:
     return max(triton.next_power_of_2(size), _SMALLEST_DOT)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from harness.backends.cpu_kernels import describe_cpu_kernels
+from harness.backends.latent_kernels import choose_latent_kernel
 from harness.backends.proof import prove
 from harness.backends.serving.caches import allocate
 from harness.backends.serving.loading import load_model
@@ -44,6 +45,7 @@ class Engine:
         self.spec, self.device, self._layers = spec, device, layers
         self._ranks = TensorParallel(spec.gpus, device.torch)
         self.model = load_model(spec, device.torch, source, self._ranks, layers.convert)
+        self._latent_kernel = choose_latent_kernel(self.model, spec, device.torch)
         device.forget_peak_memory()  # loading holds copies that serving does not
         self.caches = [allocate(spec, self.model.spec, layer, device.torch) for layer in range(spec.model.layers)]
         # For each slot: the last token, the position that it takes, and how many tokens are still to come.
@@ -120,7 +122,7 @@ class Engine:
         """Count the quantized products of a decode step. A replayed graph makes no calls, so this one is not."""
         counted, kernels = self._layers.watch(self._decode_step(rows))
         readings, method = prove(self.spec, counted, expected=self._layers.quantized_linears)
-        return readings, method | kernels | describe_cpu_kernels(self.spec, self.model)
+        return readings, method | kernels | self._latent_kernel | describe_cpu_kernels(self.spec, self.model)
 
     @contextlib.contextmanager
     def _running(self) -> Iterator[None]:

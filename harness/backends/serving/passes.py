@@ -7,7 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from harness.backends.serving.caches import Cache, DeltaState, NoCache, decode_attention, in_cache_format
+from harness.backends.serving.caches import Cache, DeltaState, Latents, NoCache, decode_attention, in_cache_format
+from harness.backends.serving.latent_decode import latent_attention
 from harness.models.decoder import Mixture
 from harness.models.delta_rule import delta_rule_step, delta_rule_with_state
 from harness.models.rope import Rotation
@@ -22,6 +23,10 @@ def prefill_block(
     mixer = block.attention
     if isinstance(cache, NoCache):
         return _feed_forward(block.feed_forward, x, join)[0], ()
+    if isinstance(cache, Latents):
+        q, rotary_q, *cached = mixer.project(x, rotation)
+        x = _feed_forward(block.feed_forward, x + join(mixer.attend(q, rotary_q, *cached)), join)[0]
+        return x, (in_cache_format(torch.cat(cached, dim=-1), cache.latents.dtype),)
     if isinstance(cache, DeltaState):
         inputs, gate, ba = mixer.project(x)
         read, state = delta_rule_with_state(*mixer.rule_operands(mixer.conv(inputs), ba))
@@ -49,6 +54,12 @@ def decode_block(
         cache.state.copy_(state)
         cache.recent.copy_(window[:, 1:])
         update = mixer.after_rule(read, gate)
+    elif isinstance(cache, Latents):
+        q, rotary_q, latent, rotary_k = mixer.project(x, rotation)
+        new = in_cache_format(torch.cat([latent, rotary_k], dim=-1), cache.latents.dtype)
+        absorbed = mixer.absorb(q[:, 0], rotary_q[:, 0])
+        mixed = latent_attention(absorbed, new, cache.latents, positions, latent.size(-1), mixer.scale)
+        update = mixer.after_absorbed(mixed)
     else:
         q, k, v, gate = mixer.project(x, rotation)
         k, v = (in_cache_format(new[:, 0], cache.keys.dtype) for new in (k, v))

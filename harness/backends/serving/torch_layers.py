@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import nn
 
-from harness.backends.proof import quantized_linears
+from harness.backends.proof import absorbed_linears, quantized_linears
 from harness.backends.serving.cpu_layers import for_cpu
 from harness.backends.torch_adapter import quantized_products
 from harness.backends.transforms import Forward, compile_whole
@@ -24,11 +24,13 @@ class TorchLayers:
     def __init__(self, spec: Spec) -> None:
         self._spec = spec
         self._recipe = Recipe(spec.precision.scaling, E4M3, torch_kernels(spec))
-        self._linears = quantized_linears(spec)
+        self._linears, self._absorbed = quantized_linears(spec), absorbed_linears(spec)
         self.quantized_linears = 0
 
     def convert(self, index: int, block: nn.Module) -> None:
         for name, module in list(block.named_modules()):
+            if f"blocks.{index}.{name}" in self._absorbed:
+                continue
             if index not in self._spec.quantized_layers:
                 if self._spec.cpu_kernels and (faster := for_cpu(module)) is not module:
                     block.set_submodule(name, faster)
