@@ -39,6 +39,8 @@ class Family:
     mtp_layer: Callable[[ModelSpec], Layer] | None = None  # by default attention, and the last layer's feed-forward
     own_settings: tuple[str, ...] = ()  # a family that does not list one of these must leave it at its default
     checkpoint_names: Mapping[str, str] = field(default_factory=dict)  # other spellings of pieces of names
+    # The tensor of each section of a weight, where its checkpoints fuse or split it otherwise than the part declares.
+    checkpoint_sources: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     other_model_types: tuple[str, ...] = ()  # in a config.json that it reads
     tiny: str | None = None  # its model for smoke runs, if not tiny or tiny_moe
 

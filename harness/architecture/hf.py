@@ -1,4 +1,8 @@
-"""Reading a Hugging Face config.json. What our decoder would compute differently is refused, by the field's name."""
+"""Reading a Hugging Face config.json.
+
+A field that would change the counts, and that we cannot represent, is refused by its name. One that changes only the
+values computed, such as a kind of RoPE, is noted in `ignored`: it stops a run, and never a plan or an import.
+"""
 
 import math
 from collections.abc import Mapping
@@ -6,13 +10,8 @@ from typing import Any
 
 Settings = dict[str, Any]  # fields of ModelSpec
 
-_ONLY_SUPPORTED = {
-    "hidden_act": "silu",
-    "attention_dropout": 0,
-    "use_sliding_window": False,
-    "decoder_sparse_step": 1,
-    "mlp_only_layers": [],
-}
+_ONLY_SUPPORTED = {"use_sliding_window": False, "decoder_sparse_step": 1, "mlp_only_layers": []}
+_OF_NO_COUNT = {"hidden_act": "silu", "attention_dropout": 0}
 
 
 class UnsupportedConfig(Exception):
@@ -28,6 +27,11 @@ class HfConfig:
             raise UnsupportedConfig("the RoPE parameters must be an object.")
         self.as_written = config
         self.stated = {key: value for key, value in {**config, **rope}.items() if value is not None}
+        self.ignored: list[str] = []
+
+    @property
+    def rope_type(self) -> Any:
+        return self.stated.get("rope_type", self.stated.get("type", "default"))
 
     def read(self, key: str, kind: type, default: Any = None) -> Any:
         """Without a default it must be stated."""
@@ -42,12 +46,18 @@ class HfConfig:
         if self.stated.get(key, supported) != supported:
             raise UnsupportedConfig(f"{key}={self.stated[key]} is not supported; only {supported} is.")
 
+    def ignore_unless(self, key: str, supported: Any) -> None:
+        if self.stated.get(key, supported) != supported:
+            self.ignored.append(f"{key}={str(self.stated[key])[:40]}")
+
     def decoder(self, **defaults: Any) -> Settings:
         """What families like Llama have in common. `defaults` are transformers' for this family, by field."""
         for key, supported in _ONLY_SUPPORTED.items():
             self.require(key, defaults.get(key, supported))
-        if "partial_rotary_factor" not in defaults:
-            self.require("partial_rotary_factor", 1)
+        for key, supported in _OF_NO_COUNT.items():
+            self.ignore_unless(key, defaults.get(key, supported))
+        if not (partial := "partial_rotary_factor" in defaults):
+            self.ignore_unless("partial_rotary_factor", 1)
 
         def read(key: str, kind: type, usual: Any = None) -> Any:
             return self.read(key, kind, defaults.get(key, usual))
@@ -64,7 +74,7 @@ class HfConfig:
             "tied_embeddings": read("tie_word_embeddings", bool, False),
             "norm_eps": read("rms_norm_eps", float, 1e-6),
             "rope_theta": read("rope_theta", float, 10_000),
-            "rotary_fraction": read("partial_rotary_factor", float, 1),
+            "rotary_fraction": read("partial_rotary_factor", float) if partial else 1.0,
             "max_positions": positions,
             "bench_seq_len": min(positions, 4096),
         } | self._rope_scaling()
@@ -87,13 +97,11 @@ class HfConfig:
         }
 
     def _rope_scaling(self) -> Settings:
-        rope_type = self.stated.get("rope_type", self.stated.get("type", "default"))
-        if rope_type == "default":
+        if self.rope_type in ("yarn", "longrope"):
+            return self._stretch() | (self._yarn() if self.rope_type == "yarn" else self._longrope())
+        if self.rope_type != "llama3":
+            self.ignored += [f"rope_type={str(self.rope_type)[:40]}"] * (self.rope_type != "default")
             return {}
-        if rope_type == "yarn":
-            return self._yarn()
-        if rope_type != "llama3":
-            raise UnsupportedConfig(f"rope_type={rope_type} is not supported; default, llama3 and yarn are.")
         return {
             "rope_scaling_factor": self.read("factor", float),
             "rope_low_freq_factor": self.read("low_freq_factor", float),
@@ -101,22 +109,28 @@ class HfConfig:
             "rope_original_positions": self.read("original_max_position_embeddings", int),
         }
 
-    def _yarn(self) -> Settings:
+    def _stretch(self) -> Settings:
         longest = self.read("max_position_embeddings", int, 4096)
         original = self.read("original_max_position_embeddings", int, longest)
         factor = self.read("factor", float, longest / max(original, 1))
         gain = self.read("attention_factor", float) if "attention_factor" in self.stated else None
         if gain is None and self.stated.get("mscale") and self.stated.get("mscale_all_dim"):
-            own, shared = (
-                1 + self.read(key, float) * math.log(max(factor, 1)) / 10 for key in ("mscale", "mscale_all_dim")
-            )
+            step = math.log(max(factor, 1)) / 10
+            own, shared = (1 + self.read(key, float) * step for key in ("mscale", "mscale_all_dim"))
             gain = own / shared if shared > 0 else 0
         return {
-            "rope_scaling": "yarn",
+            "rope_scaling": self.rope_type,
             "rope_scaling_factor": factor,
             "rope_original_positions": original,
+            "yarn_attention_factor": gain,
+        }
+
+    def _yarn(self) -> Settings:
+        return {
             "yarn_beta_fast": self.read("beta_fast", float, 32) or 32.0,
             "yarn_beta_slow": self.read("beta_slow", float, 1) or 1.0,
             "yarn_truncate": self.read("truncate", bool, True),
-            "yarn_attention_factor": gain,
         }
+
+    def _longrope(self) -> Settings:
+        return {f"longrope_{kind}": list(map(str, self.read(f"{kind}_factor", list))) for kind in ("short", "long")}

@@ -29,14 +29,16 @@ class ModelSpec:
     max_positions: int | None = None
     rope_theta: Annotated[float, UNLIMITED] = 10_000.0
     rope_scaling_factor: float | None = None  # stretches the slow rotations, in the way of `rope_scaling`
-    rope_scaling: Literal["llama3", "yarn"] = "llama3"
+    rope_scaling: Literal["llama3", "yarn", "longrope"] = "llama3"
     rope_low_freq_factor: float = 1.0
     rope_high_freq_factor: float = 4.0
     rope_original_positions: int = 8192
+    longrope_short: tuple[str, ...] = ()  # each rotation's divisor, in a sequence within the original positions
+    longrope_long: tuple[str, ...] = ()
     yarn_beta_fast: float = 32.0
     yarn_beta_slow: float = 1.0
     yarn_truncate: bool = True  # whether the ends of its ramp are rounded to whole features
-    yarn_attention_factor: float | None = None  # on the cosines and sines; by default 1 + ln(rope_scaling_factor) / 10
+    yarn_attention_factor: float | None = None  # `rotation_gain`, if it is not the usual one
     experts: int = 0
     top_k: int = 0
     expert_ffn: int = 0
@@ -89,6 +91,10 @@ class ModelSpec:
     source: str | None = None
     revision: str | None = None
     weights: Literal["random", "pretrained"] = "random"
+    text_only: bool = False  # the text model of a checkpoint that also has a vision tower
+    ignored: tuple[
+        str, ...
+    ] = ()  # fields of its config.json that change no count, and that our decoder does not follow
     proxy: bool = False  # set when an override changes the named model's shape
 
     @property
@@ -119,9 +125,11 @@ class ModelSpec:
 
     @property
     def rotation_gain(self) -> float:
-        """What YaRN multiplies the cosines and sines by."""
-        usual = 1 + math.log(max(self.rope_scaling_factor or 1, 1)) / 10
-        return self.yarn_attention_factor or usual if self.uses_yarn else 1.0
+        """What YaRN or LongRoPE multiplies the cosines and sines by."""
+        if self.rope_scaling_factor is None or self.rope_scaling == "llama3":
+            return 1.0
+        stretch, original = math.log(max(self.rope_scaling_factor, 1)), math.log(max(self.rope_original_positions, 2))
+        return self.yarn_attention_factor or (1 + stretch / 10 if self.uses_yarn else math.sqrt(1 + stretch / original))
 
     @property
     def rotary_dim(self) -> int:

@@ -86,6 +86,7 @@ class Architecture:
             "multi-token prediction": self.model.mtp_layers,
             "zero-centered norm": self.model.zero_centered_norm,
             "YaRN on a part of each head": self.model.uses_yarn and self.model.rotary_fraction < 1,
+            "LongRoPE": self.model.rope_scaling == "longrope" and self.model.rope_scaling_factor,
             "layer of one part": any(len(layer.parts) < 2 for layer in self.counts),
             "mix of feed-forwards": len({layer.feed_forward for layer in self.counts} - {None}) > 1,
         }

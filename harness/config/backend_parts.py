@@ -12,11 +12,15 @@ _TORCH_AND_MEGATRON = _EVERY_BACKEND | {
     "attention output gate", "gated DeltaNet", "shared expert", "multi-token prediction", "zero-centered norm",
     "squared_relu activation", "clamped_quick_geglu activation", "biased experts", "latent experts",
 }  # fmt: skip
-_TORCH_ALONE = {
-    "layer of one part", "YaRN on a part of each head", "balancing bias on softmax scores",
+_NOT_ON_MEGATRON = {
+    "LongRoPE", "layer of one part", "YaRN on a part of each head", "balancing bias on softmax scores",
     "free choice of norm_topk_prob on sigmoid scores", "free choice of router_group_scores",
 }  # fmt: skip
-PARTS = {"torch": _TORCH_AND_MEGATRON | _TORCH_ALONE, "te": _EVERY_BACKEND, "megatron": _TORCH_AND_MEGATRON}
+PARTS = {
+    "torch": _TORCH_AND_MEGATRON | _NOT_ON_MEGATRON,
+    "te": _EVERY_BACKEND | {"LongRoPE"},
+    "megatron": _TORCH_AND_MEGATRON,
+}
 
 
 def check_backend_parts(spec: Spec) -> None:

@@ -15,6 +15,7 @@ from harness.config.secrets import refuse_secrets
 from harness.config.server import ServerSpec, check_no_secret, resolve_server
 from harness.config.spec import Spec, from_dict, without
 from harness.config.validate_layout import LayoutError
+from harness.config.validate_model import check_runs_as_written
 from harness.config.workloads import SERVER, settings_of, with_workload
 
 
@@ -107,6 +108,8 @@ def _job(overrides: list[str], values: Values, catalog: Catalog, here: bool, sub
             server = resolve_server(values, catalog, typed)
             return Job(tuple(overrides), server.to_dict(), values["store"], server=server)
         spec = resolve(aim_at_cluster(values) if submitting else values, catalog, here, typed)
+        if here or submitting:
+            check_runs_as_written(spec.model)
     except InputError as error:
         asked = {key: value for key, value in values.items() if key not in (*OUTSIDE_SPEC, "chosen", "recipe_gpus")}
         misfit = error if isinstance(error, LayoutError) else None

@@ -36,10 +36,14 @@ def read_model(source: str, revision: str | None, weights: str | None) -> dict[s
 
 
 def model_settings(config: dict[str, Any]) -> dict[str, Any]:
-    name = config.get("model_type")
-    if name not in FAMILIES or not (read_config := known_families()[name].read_config):
-        raise InputError(f"model_type is {name!r}; the supported ones are {', '.join(FAMILIES)}.")
-    try:
-        return _ALWAYS_STATED | read_config(HfConfig(config)) | {"family": name}
-    except UnsupportedConfig as error:
-        raise InputError(str(error)) from None
+    if text_only := isinstance(text_model := config.get("text_config"), dict):
+        config = {key: config.get(key) for key in ("model_type", "tie_word_embeddings")} | text_model
+    model_type = config.get("model_type")
+    for name, family in known_families().items():
+        if family.read_config and model_type in (name, *family.other_model_types):
+            try:
+                settings = family.read_config(fields := HfConfig(config))
+            except UnsupportedConfig as error:
+                raise InputError(str(error)) from None
+            return _ALWAYS_STATED | settings | {"family": name, "text_only": text_only, "ignored": fields.ignored}
+    raise InputError(f"model_type is {model_type!r}; the supported ones are {', '.join(FAMILIES)}.")

@@ -79,6 +79,10 @@ def _stated(section: Values) -> Values:
     return {key: value for key, value in section.items() if value is not None}
 
 
+def _as_stored(value: Any) -> Any:
+    return list(value) if isinstance(value, tuple) else value
+
+
 def _resized_batch(values: Values, recipe_gpus: int) -> int | None:
     """The global batch that keeps the recipe's batch per GPU."""
     batch, gpus = values["train"]["global_batch"], values["gpus"]
@@ -141,7 +145,9 @@ def _model(values: Values, catalog: Catalog, default: str) -> Values:
     if absent := [f.name for f in fields if f.default is dataclasses.MISSING and f.name not in model]:
         raise InputError(f"model={choice} does not set {', '.join(absent)}.")
     shape = [field for field in fields if field.name not in _NOT_SHAPE]
-    changed = any(model.get(f.name, f.default) != original.get(f.name, f.default) for f in shape)
+    changed = any(
+        _as_stored(model.get(f.name, f.default)) != _as_stored(original.get(f.name, f.default)) for f in shape
+    )
     return model | {"proxy": bool(model.get("proxy")) or changed}
 
 

@@ -1,5 +1,6 @@
 """Refuses a model whose shape does not hold together."""
 
+import math
 from collections.abc import Iterator
 
 from harness.architecture.family import known_families
@@ -28,6 +29,10 @@ def _problems(model: ModelSpec) -> Iterator[str]:
         yield "model: rope_high_freq_factor must be above rope_low_freq_factor."
     if model.uses_yarn and model.rope_theta <= 1:
         yield "model: YaRN needs rope_theta above 1."
+    if model.rope_scaling == "longrope" and model.rope_scaling_factor:
+        for name in ("longrope_short", "longrope_long"):
+            if len(divisors := getattr(model, name)) != model.rotary_dim // 2 or not all(map(_is_positive, divisors)):
+                yield f"model.{name} must list {model.rotary_dim // 2} numbers above 0, one a rotation."
     if model.weights == "pretrained" and model.source is None:
         yield "model.weights=pretrained needs model=hf and model.source."
     own = known_families()[model.family]
@@ -39,3 +44,19 @@ def _problems(model: ModelSpec) -> Iterator[str]:
     yield from own.problems(model)
     for part in architecture_of(model).parts:
         yield from part.problems()
+
+
+def _is_positive(text: str) -> bool:
+    try:
+        return 0 < float(text) < math.inf
+    except ValueError:
+        return False
+
+
+def check_runs_as_written(model: ModelSpec) -> None:
+    """A plan or an import needs only the counts. A run would compute something else."""
+    if model.ignored:
+        raise InputError(
+            f"model.source: {', '.join(model.ignored)} is not supported in a run. That changes no count, so "
+            "`harness plan` takes it, and 'model.ignored=[]' runs the model without it, as a proxy."
+        )

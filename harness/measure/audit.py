@@ -32,6 +32,8 @@ def audit_config(spec: Spec) -> Findings:
         yield Flag.EXPERT_LOOP, "torch has no grouped kernel for this format and GPU, so the host waits for each layer"
     if spec.model.proxy:
         yield Flag.PROXY, f"the shape of {spec.model.name} was changed (it has {spec.model.layers} layers here)"
+    if spec.model.text_only:
+        yield Flag.TEXT_ONLY, "the checkpoint's vision tower is left out"
     if spec.smoke:
         yield Flag.SMOKE, f"changes from {spec.recipe or 'the job asked for'}: {'; '.join(spec.smoke_changes)}"
     if groups := list(groups_past_nvlink(spec)):

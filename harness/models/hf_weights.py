@@ -1,5 +1,6 @@
 """Starting values from a Hugging Face checkpoint. Only the rows asked for are read."""
 
+import dataclasses
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -79,6 +80,11 @@ class CheckpointWeights:
         if weight is None or name.startswith("mtp.") or not all(section.source for section in weight.sections):
             raise InputError(f"model.source: a checkpoint of this family has nothing for {name}.")
         prefix = f"model.layers.{layer[1]}." if layer else ""
+        if sources := known_families()[self._spec.family].checkpoint_sources.get(
+            name[layer.end() :] if layer else name
+        ):
+            sections = (rows._replace(source=source) for rows, source in zip(weight.sections, sources, strict=True))
+            weight = dataclasses.replace(weight, sections=tuple(sections), groups=1)
         if weight.stacked_source and (stacked := self._spelled(prefix + weight.stacked_source)) in self._file_of:
             return [Part(stacked, weight.rows, expert) for expert in range(weight.experts)]
         parts = (part for expert in range(weight.experts or 1) for part in _section_parts(weight, prefix, expert))
@@ -89,4 +95,6 @@ class CheckpointWeights:
         other = name
         for usual, own in known_families()[self._spec.family].checkpoint_names.items():
             other = other.replace(usual, own)
-        return name if name in self._file_of else other
+        # A multimodal checkpoint has the text model under a prefix.
+        nested = (other.replace("model.", "model.language_model.", 1), f"language_model.{other}")
+        return next((each for each in (name, other, *nested) if each in self._file_of), other)

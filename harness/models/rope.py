@@ -16,6 +16,9 @@ def rotation_table(spec: ModelSpec, length: int, device: torch.device) -> Rotati
     if spec.uses_yarn:
         stretched = frequencies / (spec.rope_scaling_factor or 1)
         frequencies = torch.lerp(frequencies, stretched, _yarn_ramp(spec, device))
+    elif spec.rope_scaling_factor is not None and spec.rope_scaling == "longrope":
+        divisors = spec.longrope_long if length > spec.rope_original_positions else spec.longrope_short
+        frequencies = frequencies / torch.tensor(list(map(float, divisors)), device=device)
     elif spec.rope_scaling_factor is not None:
         # Llama 3: slow rotations are stretched, fast ones kept, and those between are blended.
         turns = spec.rope_original_positions * frequencies / (2 * math.pi)

@@ -21,6 +21,7 @@ class Flag(StrEnum):
     LOCAL_LAYERS = "local_layers", "They are much slower: install it before you judge a GPU."
     PLAIN_DELTA_RULE = "plain_delta_rule", "It is much slower: use bf16 and the fla extra before you judge a GPU."
     PROXY = "proxy", "The figures are not those of the full model."
+    TEXT_ONLY = "text_only", "The figures are those of its text model alone."
     SMOKE = "smoke", "It shows that the job's code runs, and nothing of its speed."
     PAST_NVLINK = "past_nvlink", "That traffic crosses the slower network: a smaller group may be faster."
     UNKNOWN_GPU = "unknown_gpu", "Add a hardware file with its peaks to get MFU."

@@ -50,6 +50,7 @@ def test_every_family_and_the_rarer_layouts_do_too():
             (f"{MOE} {STEERED}", "parallel.ep=2"),
             (f"{MOE} {STEERED} model.activation=squared_relu model.position=none", "parallel.pp=2"),
             (f"{MOE} model.bias=true model.activation=clamped_quick_geglu {YARN}", "parallel.ep=2"),
+            ("model=tiny_qwen35", "parallel.pp=2"),
             ("model=tiny model.family=qwen2 model.qkv_bias=true", "parallel.tp=2"),
             (MOE, "parallel.tp=2 parallel.etp=2 train.recompute=selective"),
             (MOE, "parallel.pp=2 parallel.split='Et|tttL' train.recompute=full"),

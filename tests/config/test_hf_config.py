@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+import harness
 from harness.config.compose import compose_spec
 from harness.config.declared import Declared
 from harness.config.errors import InputError
@@ -25,11 +26,8 @@ def test_a_config_without_weights_is_a_random_model(tmp_path, encoding):
     ("text", "said"),
     [
         (json.dumps(LLAMA | {"model_type": "gemma"}), "'gemma'"),
-        (json.dumps(LLAMA | {"rope_scaling": {"rope_type": "dynamic"}}), "dynamic"),
-        (json.dumps(LLAMA | {"hidden_act": "gelu"}), "hidden_act"),
         (json.dumps(LLAMA | {"use_sliding_window": True}), "use_sliding_window"),
         (json.dumps(LLAMA | {"model_type": "mistral"}), "sliding_window=4096"),
-        (json.dumps(LLAMA | {"model_type": "mixtral", "router_jitter_noise": 0.1}), "router_jitter_noise"),
         (json.dumps(LLAMA | {"hidden_size": "64"}), "hidden_size must be of type int"),
         (json.dumps(LLAMA | {"vocab_size": None}), "vocab_size is missing"),
         (json.dumps(LLAMA | {"num_attention_heads": 0}), "must be above 0"),
@@ -77,3 +75,27 @@ def test_an_import_refuses_a_model_as_a_plan_does(tmp_path):
         with pytest.raises(InputError) as caught:
             Declared.parse([override], str(tmp_path)).config("pretrain")
         assert str(caught.value) == refusal(override, config_dir=str(tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("fields", "said"),
+    [
+        ({"rope_scaling": {"rope_type": "dynamic"}}, "rope_type=dynamic"),
+        ({"hidden_act": "gelu", "attention_dropout": 0.1}, "hidden_act=gelu, attention_dropout=0.1"),
+    ],
+)
+def test_a_field_that_changes_no_count_stops_only_a_run(tmp_path, fields, said):
+    (tmp_path / "config.json").write_text(json.dumps(LLAMA | fields))
+    source = f"model.source={tmp_path}"
+    assert not compose_spec([source]).model.proxy and Declared.parse([source]).model.layers == 3
+    assert f"{said} is not supported in a run" in refusal(source, here=True)
+    assert compose_spec([source, "model.ignored=[]"], here=True).model.proxy
+
+
+def test_a_text_model_is_read_from_inside_a_multimodal_config(tmp_path):
+    (tmp_path / "config.json").write_text(
+        json.dumps({"model_type": "llava", "tie_word_embeddings": True, "text_config": LLAMA})
+    )
+    plan = harness.plan(f"model.source={tmp_path}", "hardware=h100")
+    assert plan.metrics["params_total"] == 100 * 64 + 3 * (4 * 64 * 64 + 3 * 64 * 96 + 2 * 64) + 64
+    assert "vision tower is left out" in plan.findings["text_only"]

@@ -28,6 +28,11 @@ NEXT = EXPERTS | {
     "shared_expert_intermediate_size": 24, "linear_num_key_heads": 2, "linear_num_value_heads": 6,
     "linear_key_head_dim": 16, "linear_value_head_dim": 8, "linear_conv_kernel_dim": 3,
 }  # fmt: skip
+PHI = {"pad_token_id": None, "head_dim": 16, "max_position_embeddings": 128}
+LONGROPE = {
+    "rope_type": "longrope", "rope_theta": 50.0, "partial_rotary_factor": 0.5, "short_factor": [1.0, 1.1, 1.2, 1.3],
+    "long_factor": [1.0, 2.0, 3.5, 4.0],
+}  # fmt: skip
 PEERS = {
     "llama3": ("llama", {"rope_parameters": LLAMA3_ROPE}),
     "llama_tied_with_bias": ("llama", {"tie_word_embeddings": True, "attention_bias": True, "mlp_bias": True}),
@@ -43,6 +48,10 @@ PEERS = {
     "qwen3_moe": ("qwen3_moe", EXPERTS | {"norm_topk_prob": True}),
     "qwen3_moe_raw_weights": ("qwen3_moe", EXPERTS | {"norm_topk_prob": False}),
     "qwen3_next": ("qwen3_next", NEXT),
+    "qwen3_5": ("qwen3_5_text", NEXT),
+    "qwen3_5_moe": ("qwen3_5_moe_text", NEXT),
+    "phi3": ("phi3", PHI),
+    "phi3_longrope": ("phi3", PHI | {"original_max_position_embeddings": 32, "rope_parameters": LONGROPE}),
 }
 TOKENS = torch.randint(101, (3, 3 * CHUNK + 1), generator=torch.Generator().manual_seed(0))
 
@@ -82,7 +91,8 @@ def assert_same(model, tokens, logits, loss, gradients):
 
 
 @pytest.mark.parametrize(
-    ("name", "length"), [*((name, 41) for name in PEERS), ("qwen3_next", 3 * CHUNK), ("qwen3_next", 2 * CHUNK + 5)]
+    ("name", "length"),
+    [*((name, 41) for name in PEERS), ("phi3_longrope", 20), ("qwen3_next", 3 * CHUNK), ("qwen3_next", 2 * CHUNK + 5)],
 )
 def test_logits_and_gradients_match(tmp_path, name, length):
     (family, settings), tokens = PEERS[name], TOKENS[:, : length + 1]

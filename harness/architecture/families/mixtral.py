@@ -7,7 +7,7 @@ from harness.architecture.hf import HfConfig, Settings
 
 def read_config(config: HfConfig) -> Settings:
     refuse_window(config, default=None)
-    config.require("router_jitter_noise", 0)
+    config.ignore_unless("router_jitter_noise", 0)
     decoder = config.decoder(num_key_value_heads=8, rms_norm_eps=1e-5, rope_theta=1e6)
     return decoder | config.experts("intermediate_size", norm_topk_prob=True)
 

@@ -2,36 +2,40 @@
 
 from collections.abc import Iterator
 
-from harness.architecture.family import Family, one_feed_forward_problems
+from harness.architecture.family import Family, one_feed_forward, one_feed_forward_problems
 from harness.architecture.hf import HfConfig, Settings, UnsupportedConfig
 from harness.architecture.model import ModelSpec
 from harness.architecture.part import Layer
 from harness.architecture.parts.attention import Attention
 from harness.architecture.parts.delta_net import SIZES, DeltaNet
-from harness.architecture.parts.experts import Experts
 
 
 def layers(model: ModelSpec) -> list[Layer]:
-    attending, recurrent = Layer(Attention(model), Experts(model)), Layer(DeltaNet(model), Experts(model))
+    attending, recurrent = (Layer(mixer(model), one_feed_forward(model)) for mixer in (Attention, DeltaNet))
     return [attending if model.has_attention(index) else recurrent for index in range(model.layers)]
 
 
 def problems(model: ModelSpec) -> Iterator[str]:
     if not model.experts or model.norm != "rmsnorm" or model.position != "rope":
-        yield "model: the qwen3_next family needs experts, norm=rmsnorm and position=rope."
+        yield f"model: the {model.family} family needs experts, norm=rmsnorm and position=rope."
     yield from one_feed_forward_problems(model)
 
 
 def read_config(config: HfConfig) -> Settings:
     """As transformers builds it, so without MTP."""
+    experts = config.experts("moe_intermediate_size", config.read("norm_topk_prob", bool, True))
+    return read_mixers(config) | experts | {"shared_expert_ffn": config.read("shared_expert_intermediate_size", int)}
+
+
+def read_mixers(config: HfConfig) -> Settings:
+    """Everything but the feed-forward."""
+    config.require("attn_output_gate", True)
     return {
         **config.decoder(head_dim=256, partial_rotary_factor=0.25),
         **config.bias(),
-        **config.experts("moe_intermediate_size", config.read("norm_topk_prob", bool, True)),
         "qk_norm": True,
         "zero_centered_norm": True,
         "attention_output_gate": True,
-        "shared_expert_ffn": config.read("shared_expert_intermediate_size", int),
         "full_attention_interval": _interval(config),
         "gdn_key_heads": config.read("linear_num_key_heads", int),
         "gdn_value_heads": config.read("linear_num_value_heads", int),

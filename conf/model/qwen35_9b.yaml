@@ -1,0 +1,24 @@
+# The text model of Qwen3.5-9B. Shape from transformers 5.27's Qwen3_5TextConfig.
+name: qwen35_9b
+family: qwen3_5
+layers: 32
+hidden: 4096
+heads: 16
+kv_heads: 4
+head_dim: 256
+vocab: 248320
+ffn: 12288
+norm_eps: 1.0e-06
+qk_norm: true
+zero_centered_norm: true
+attention_output_gate: true
+rope_theta: 10000000
+rotary_fraction: 0.25
+max_positions: 262144
+full_attention_interval: 4
+gdn_key_heads: 16
+gdn_value_heads: 32
+gdn_key_head_dim: 128
+gdn_value_head_dim: 128
+gdn_conv_kernel: 4
+text_only: true
