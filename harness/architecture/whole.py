@@ -14,12 +14,13 @@ from harness.architecture.weights import Rows, Weight, linear, norm
 class Architecture:
     def __init__(self, model: ModelSpec) -> None:
         self.model = model
-        listed = known_families()[model.family].layers(model)
+        family = known_families()[model.family]
+        listed = family.layers(model)
         shared: dict[tuple[Part | None, Part | None], Layer] = {}
         self.layers = [shared.setdefault((layer.mixer, layer.feed_forward), layer) for layer in listed]
         self.counts = Counter(self.layers)  # of each kind of layer
-        # An MTP layer always attends, whatever the last layer does.
-        self.mtp_layer = Layer(Attention(model), self.layers[-1].feed_forward)
+        attending = Layer(Attention(model), self.layers[-1].feed_forward)
+        self.mtp_layer = family.mtp_layer(model) if family.mtp_layer else attending
 
     @functools.cached_property
     def kinds(self) -> list[Layer]:
@@ -65,6 +66,13 @@ class Architecture:
             found |= {f"mtp.{index}.block.{name}": weight for name, weight in self.mtp_layer.weights.items()}
         return found
 
+    def buffers(self) -> dict[str, Weight]:
+        """Those of the blocks, by their names in the torch decoder."""
+        parts = (
+            (f"blocks.{n}.{slot}", part) for n, each in enumerate(self.layers) for slot, part in each.parts.items()
+        )
+        return {f"{prefix}.{buffer.name}": buffer for prefix, part in parts for buffer in part.buffers()}
+
     def divided(self, *kinds_of_parallelism: str) -> Iterator[tuple[str, int]]:
         """The settings that the ranks of those kinds share out, with their values."""
         for kind in kinds_of_parallelism:
@@ -77,6 +85,8 @@ class Architecture:
         others = {
             "multi-token prediction": self.model.mtp_layers,
             "zero-centered norm": self.model.zero_centered_norm,
+            "YaRN on a part of each head": self.model.uses_yarn and self.model.rotary_fraction < 1,
+            "LongRoPE": self.model.rope_scaling == "longrope" and self.model.rope_scaling_factor,
             "layer of one part": any(len(layer.parts) < 2 for layer in self.counts),
             "mix of feed-forwards": len({layer.feed_forward for layer in self.counts} - {None}) > 1,
         }
