@@ -11,6 +11,7 @@ _EVERY_BACKEND = {
 _TORCH_AND_MEGATRON = _EVERY_BACKEND | {
     "attention output gate", "gated DeltaNet", "shared expert", "multi-token prediction", "zero-centered norm",
     "squared_relu activation", "clamped_quick_geglu activation", "biased experts", "latent experts",
+    "latent attention",
 }  # fmt: skip
 _TORCH_ALONE = {
     "layer of one part", "YaRN on a part of each head", "balancing bias on softmax scores",

@@ -37,6 +37,7 @@ def read_model(source: str, revision: str | None, weights: str | None) -> dict[s
 
 def model_settings(config: dict[str, Any]) -> dict[str, Any]:
     name = config.get("model_type")
+    name = next((own for own, family in known_families().items() if name in family.other_model_types), name)
     if name not in FAMILIES or not (read_config := known_families()[name].read_config):
         raise InputError(f"model_type is {name!r}; the supported ones are {', '.join(FAMILIES)}.")
     try:

@@ -35,6 +35,12 @@ def _imported(*names: str) -> str:
     return ""
 
 
+def _emerging_optimizers() -> str:
+    """Megatron takes the whole package for absent if one of its imports fails, and 0.21 looks for SOAP elsewhere."""
+    moved = tuple(map(int, metadata.version("megatron-core").split(".")[:2])) >= (0, 21)
+    return _imported(f"emerging_optimizers.{'legacy_soap' if moved else 'soap'}:SOAP")
+
+
 # For each: the distributions that may hold it, and what loads it. A loader may give a truer version than theirs.
 LIBRARIES: dict[str, tuple[tuple[str, ...], Callable[[], str]]] = {
     "cudnn": ((), lambda: _loaded("get_cudnn_version", "libcudnn.so.9", "cudnnGetVersion")),
@@ -47,6 +53,7 @@ LIBRARIES: dict[str, tuple[tuple[str, ...], Callable[[], str]]] = {
             "fla.ops.gated_delta_rule:chunk_gated_delta_rule",
         ),
     ),
+    "emerging_optimizers": (("emerging-optimizers",), _emerging_optimizers),
     "deepep": (("deep_ep",), lambda: _imported("deep_ep:Buffer")),
     "deepepv2": (("deep_ep",), lambda: _imported("deep_ep:ElasticBuffer")),
     "hybridep": (("deep_ep",), lambda: _imported("deep_ep:HybridEPBuffer")),

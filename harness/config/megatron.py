@@ -3,6 +3,7 @@
 Nothing here is stored in the Spec, so an override or a rerun cannot leave any of it stale.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 from harness.config.megatron_versions import settings_for_version
@@ -11,7 +12,7 @@ from harness.config.spec import Spec
 
 __all__ = [
     "AUTO", "conditions", "derived_environment", "hybridep_domain_ranks", "megatron_settings",
-    "pauses_garbage_collection", "settings_for_version",
+    "pauses_garbage_collection", "settings_for_version", "shards_by_matrix",
 ]  # fmt: skip
 
 AUTO = "auto"  # on wherever the setting's condition holds
@@ -48,12 +49,13 @@ def conditions(spec: Spec) -> dict[str, tuple[bool, str]]:
     overlap = parallel.ep > 1 and (parallel.pp == 1 or parallel.vp > 1) and precision.dtype == "bfloat16"
     tp_overlap = parallel.tp > 1 and asked.get("sequence_parallel", True)
     sums_only = parallel.fsdp or asked.get("nccl_ub") or asked.get("calculate_per_token_loss")
-    sharded = _shards_optimizer(spec)
+    sharded = _shards_optimizer(spec) and not shards_by_matrix(asked)
     return {
         "average_in_collective": (not sums_only, "no FSDP, no registered NCCL buffers and no per-token loss"),
         "fp8_dot_product_attention": fp8,
-        "fp8_param_gather": (fp8[0] and sharded, f"{fp8[1]}, and the distributed optimizer"),
-        "fp4_param_gather": (precision.scaling == "nvfp4" and sharded, "precision=nvfp4 and the distributed optimizer"),
+        "fp8_output_proj": (precision.scaling == "mx", "precision=fp8mx"),
+        "fp8_param_gather": (fp8[0] and sharded, f"{fp8[1]}, and a distributed Adam"),
+        "fp4_param_gather": (precision.scaling == "nvfp4" and sharded, "precision=nvfp4 and a distributed Adam"),
         "use_precision_aware_optimizer": (
             precision.number_format == "bf16" and sharded and asked.get("optimizer", "adam") == "adam",
             "precision=bf16 and a distributed Adam",
@@ -61,7 +63,7 @@ def conditions(spec: Spec) -> dict[str, tuple[bool, str]]:
         "tp_comm_overlap": (tp_overlap and precision.scaling != "nvfp4", "parallel.tp above 1, and no NVFP4"),
         "overlap_param_gather_with_optimizer_step": (
             parallel.vp > 1 and sharded,
-            "parallel.vp above 1 and the distributed optimizer",
+            "parallel.vp above 1 and a distributed Adam",
         ),
         "overlap_moe_expert_parallel_comm": (overlap, "parallel.ep above 1, vp above 1 in a pipeline, and no fp32"),
         "delay_wgrad_compute": (
@@ -108,6 +110,14 @@ def pauses_garbage_collection(spec: Spec) -> bool:
     """In the measured window, where one rank's collection holds up all. A long one could fill memory with cycles."""
     measured_steps = spec.train.steps - spec.train.warmup
     return spec.backend.name == "megatron" and not spec.recovers and measured_steps <= _STEPS_WITHOUT_COLLECTING
+
+
+def shards_by_matrix(settings: Mapping[str, Any]) -> bool:
+    """Whether the optimizer is Megatron's layer-wise one, which gives the state of each whole matrix to one rank."""
+    optimizer = settings.get("optimizer", "adam")
+    distributed = settings.get("use_distributed_optimizer", True) or settings.get("use_layer_wise_distributed_optimizer")
+    sharded = distributed and not settings.get("use_megatron_fsdp")
+    return optimizer == "dist_muon" or (optimizer not in ("adam", "sgd") and bool(sharded))
 
 
 def _shards_optimizer(spec: Spec) -> bool:
@@ -188,6 +198,10 @@ def _idle(settings: dict[str, Any], spec: Spec) -> list[str]:
         idle += ["moe_paged_stash_buffer_size_factor_cuda", "moe_paged_stash_buffer_size_factor_cpu"]
     if not settings.get("use_transformer_engine_op_fuser"):
         idle += ["moe_mlp_glu_interleave_size"]
+    if not settings.get("fine_grained_activation_offloading"):
+        idle += ["offload_modules", "fine_grained_offloading_max_inflight_offloads"]
+    if not settings.get("use_precision_aware_optimizer"):
+        idle += ["main_grads_dtype", "exp_avg_dtype", "exp_avg_sq_dtype"]
     if spec.train.recompute != "full":
         idle += ["recompute_method", "recompute_num_layers"]
     if spec.train.recompute != "selective":

@@ -90,6 +90,13 @@ NEEDS = {
         "an fla below 0.6",
         "Install the fla extra, or run `pip install fla-core==0.5.2`.",
     ),
+    "emerging_optimizers": Need(
+        "an optimizer other than Adam and SGD",
+        "emerging_optimizers",
+        "the emerging-optimizers that this megatron-core was built for",
+        "Use a NeMo container, or set megatron.optimizer=adam. megatron-core 0.18 to 0.20 take PyPI's package, and "
+        "0.21 the main branch of github.com/NVIDIA-NeMo/Emerging-Optimizers.",
+    ),
     "deepep": _dispatcher("deepep", "DeepEP"),
     "deepepv2": _dispatcher("deepepv2", "DeepEP 2"),
     "hybridep": _dispatcher("hybridep", "DeepEP's hybrid-ep branch"),
@@ -109,9 +116,18 @@ _FUSED_MLP = (NEEDS["cute_dsl"], NEEDS["cudnn_frontend"])
 def check_needs(spec: Spec, standing_in: Collection[str] = ()) -> None:
     """For a job that starts on this machine. With "deep_ep" in `standing_in`, that package is not looked for."""
     _check_fla_on_hopper(spec)
-    if spec.backend.name != "megatron" or spec.device != "cuda":
+    if spec.backend.name != "megatron":
         return
     settings, env = megatron_settings(spec), {**os.environ, **spec.env}
+    needs = [NEEDS["emerging_optimizers"]] * (settings.get("optimizer", "adam") not in ("adam", "sgd"))
+    needs += _gpu_needs(spec, settings, env, standing_in) if spec.device == "cuda" else []
+    if refusals := _refusals(needs, env):
+        raise InputError(" Also, ".join(refusals))
+
+
+def _gpu_needs(
+    spec: Spec, settings: Mapping[str, Any], env: Mapping[str, str], standing_in: Collection[str]
+) -> list[Need]:
     needs = list(_attention_needs(spec, settings, env))
     if spec.model.gdn_layers and importlib.util.find_spec("fla"):  # with none at all the job runs, and is flagged
         needs.append(NEEDS["fla"])
@@ -120,8 +136,7 @@ def check_needs(spec: Spec, standing_in: Collection[str] = ()) -> None:
             backend = settings.get("moe_flex_dispatcher_backend") or "deepep"
             needs += [NEEDS[backend]] if backend in NEEDS else []
         needs += _grouped_mlp_needs(spec, settings, env)
-    if refusals := _refusals(needs, env):
-        raise InputError(" Also, ".join(refusals))
+    return needs
 
 
 def _check_fla_on_hopper(spec: Spec) -> None:

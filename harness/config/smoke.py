@@ -161,6 +161,11 @@ def _runnable(spec: Spec, has_te: bool, here: bool) -> dict[str, Any]:
         dropped |= {*needing_te(settings), "cross_entropy_loss_fusion"}
     if here and (version := installed_version("megatron-core")):
         dropped |= set(lacking_settings(settings, version))
+    if here and asked.get("optimizer") not in ("adam", "sgd") and not importlib.util.find_spec("emerging_optimizers"):
+        dropped.add("optimizer")
+    expert_copies = spec.gpus // (spec.parallel.pp * spec.parallel.ep * spec.parallel.etp)
+    if expert_copies % asked.get("num_distributed_optimizer_instances", 1):
+        dropped |= {"num_distributed_optimizer_instances", "outer_dp_sharding_strategy"}
     can_flex = spec.parallel.ep * spec.parallel.etp > 1 and (not here or importlib.util.find_spec("deep_ep"))
     if asked.get("moe_token_dispatcher_type") == "flex" and not can_flex:
         dropped |= {"moe_token_dispatcher_type", "moe_expert_rank_capacity_factor"}

@@ -240,7 +240,10 @@ def _gemm_sides(spec: Spec) -> Iterator[tuple[str, int, int]]:
         for weight in reversed(part.gemms):  # the last one's input is a single setting, and so the clearest to name
             cut = parallel.etp if weight.experts and not spec.serves else parallel.tp
             if weight.split is None:
-                yield from ((weight.sized_by, side, 1) for side in (weight.rows, weight.columns or 0))
+                padded = spec.precision.scaling == "block" and weight.rows % ALIGNMENT["mx"] == 0  # to whole tiles
+                first = weight.sections[0].size  # the input of the next GEMM
+                sides = (first, weight.columns or 0, *[weight.rows] * (not padded))
+                yield from ((weight.sized_by, side, 1) for side in sides)
             else:
                 yield weight.sized_by, weight.rows if weight.split == "rows" else weight.columns or 0, cut
     if not spec.serves:  # serving pads its rows

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from harness.architecture.whole import architecture_of
 from harness.config.errors import InputError, suggestion
 from harness.config.megatron import AUTO, conditions, megatron_settings
 from harness.config.megatron_versions import known_choices, known_fields
@@ -75,6 +76,7 @@ _LISTS = (
     "gtp_expert_remat_nccl_ub",
 )  # fmt: skip
 _MAY_BE_LISTS = (*_LISTS, "cp_comm_type", "moe_router_load_balancing_type")
+_MOE_GRAPHS = {"moe", "moe_router", "moe_preprocess"}
 _KINDS = {"bool": ((bool,), "true or false"), "int": ((int,), "a whole number"), "float": ((int, float), "a number")}
 # Megatron takes these where `auto` would leave them off.
 _MAY_BE_FORCED = ("use_precision_aware_optimizer", "tp_comm_overlap", "fp8_param_gather", "average_in_collective")
@@ -136,6 +138,7 @@ def _conflicts(spec: Spec, settings: dict[str, Any]) -> Iterator[tuple[Any, str]
     graphs, modules = on("cuda_graph_impl", "none"), set(on("cuda_graph_modules", ()))
     flex = on("moe_token_dispatcher_type") == "flex"
     no_graphs, all_to_all = "megatron.cuda_graph_impl=none", "megatron.moe_token_dispatcher_type=alltoall"
+    features = architecture_of(model).features()
     yield spec.train.compile, "backend=megatron has CUDA graphs in place of torch.compile. Set train.compile=false."
     yield (
         on("fp8_param_gather") and precision.number_format != "fp8",
@@ -187,8 +190,12 @@ def _conflicts(spec: Spec, settings: dict[str, Any]) -> Iterator[tuple[Any, str]
         "megatron.cuda_graph_modules: moe_preprocess needs moe_router.",
     )
     yield (
-        modules & ({"mlp"} if model.experts else {"moe", "moe_router", "moe_preprocess"}),
+        ("mlp" in modules and "MLP" not in features) or (modules & _MOE_GRAPHS and not model.experts),
         f"megatron.cuda_graph_modules={sorted(modules)} names a part that {model.name} lacks. Try {no_graphs}.",
+    )
+    yield (
+        "mla_up_proj" in on("recompute_modules", ()) and "latent attention" not in features,
+        f"megatron.recompute_modules: mla_up_proj needs latent attention, which {model.name} lacks.",
     )
     yield (
         spec.train.recompute == "full" and graphs in ("local", "transformer_engine"),

@@ -19,8 +19,8 @@ class FrozenLinear(nn.Module):
 
     def __init__(self, weight: Tensor, bias: Tensor | None, recipe: Recipe) -> None:
         super().__init__()
-        self.bias, self.recipe = bias, recipe
-        quantized = recipe.quantize(weight, WEIGHT, delayed=None)
+        self.bias, self.recipe, self.outputs = bias, recipe, weight.size(-2)
+        quantized = recipe.quantize(recipe.in_whole_tiles(weight), WEIGHT, delayed=None)
         if weight.dim() == 2:
             laid_out = laid_out_scales(quantized, recipe.kernels.dense)
         else:
@@ -37,5 +37,6 @@ class FrozenLinear(nn.Module):
         rows = x.flatten(0, -2)
         spare = 0 if kernels.dense in ("tensor", "row") else -len(rows) % _BLOCK_KERNEL_ROWS
         quantized = self.recipe.quantize(F.pad(rows, (0, 0, 0, spare)) if spare else rows, INPUT, None)
-        y = product(quantized, weight, kernels.dense, True, self.laid_out)[: len(rows)].unflatten(0, x.shape[:-1])
+        y = product(quantized, weight, kernels.dense, True, self.laid_out)
+        y = y[: len(rows), : self.outputs].unflatten(0, x.shape[:-1])
         return y if self.bias is None else y + self.bias

@@ -65,6 +65,7 @@ class QuantizedLinear(nn.Module):
 
     def forward(self, x: Tensor, ends: Tensor | None = None) -> Tensor:
         weight = self.weight if ends is None else self.weight.unflatten(0, (len(ends), -1))
-        y = _QuantizedProducts.apply(x.flatten(0, -2), weight, ends, self.delayed_scales, self.amax_probe, self.recipe)
-        y = y.unflatten(0, x.shape[:-1])
+        tiled = self.recipe.in_whole_tiles(weight)
+        y = _QuantizedProducts.apply(x.flatten(0, -2), tiled, ends, self.delayed_scales, self.amax_probe, self.recipe)
+        y = (y if tiled is weight else y[:, : len(weight)]).unflatten(0, x.shape[:-1])
         return y if self.bias is None else y + self.bias

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from harness.config.support import Kernels
+from harness.config.support import ALIGNMENT, Kernels
 from harness.precision import quantizers
 from harness.precision.quantizers import E4M3, NVFP4_BLOCK, Quantized
 
@@ -41,3 +42,8 @@ class Recipe:
         if self.scaling == "row":
             return quantizers.per_tile(x, dtype, 1, x.size(-1))
         return quantizers.per_tensor(x, dtype, scale if delayed is None else delayed[role])
+
+    def in_whole_tiles(self, weight: Tensor) -> Tensor:
+        """A dense weight with rows of zeros up to the end of its last tile of block scales, or else itself."""
+        spare = -len(weight) % ALIGNMENT["block"] if self.scaling == "block" and weight.dim() == 2 else 0
+        return F.pad(weight, (0, 0, 0, spare)) if spare else weight

@@ -27,7 +27,8 @@ def layers_per_stage(job):
 @pytest.mark.parametrize("name", Catalog().options("recipe"))
 def test_every_recipe_is_what_its_name_says_fits_and_shrinks(name):
     job = compose_spec([f"recipe={name}"])
-    assert f"_{job.gpus}gpu_{job.hardware.name}_{job.precision.name}" in name.replace("a3mega", "h100")
+    spelt = name.replace("a3mega", "h100").replace("fp8sc", "fp8block")
+    assert f"_{job.gpus}gpu_{job.hardware.name}_{job.precision.name}" in spelt
     assert job.model.proxy == name.endswith("_proxy")
     refuse_if_state_cannot_fit(job)
     settings_for_version(megatron_settings(job), "0.18.0")

@@ -63,13 +63,24 @@ def read_feed_forwards(config: HfConfig, routing: Settings, dense: int, shared: 
     }  # fmt: skip
 
 
+def read_groups(config: HfConfig, groups: int, chosen: int, scores: int) -> Settings:
+    """A group ranks by the sum of its best `scores`. Choosing every group limits nothing."""
+    if groups == chosen:
+        return {}
+    usual = scores == max(config.read("num_experts_per_tok", int) // max(chosen, 1), 1)
+    return {"router_groups": groups, "router_group_top_k": chosen, "router_group_scores": None if usual else scores}
+
+
 def read_config(config: HfConfig) -> Settings:
     """Whatever `norm_topk_prob` says, transformers leaves this family's routing weights as they are."""
-    config.require("topk_method", "greedy")
-    routing = {
+    routing: Settings = {
         "router_scale": config.read("routed_scaling_factor", float, 1),
         "aux_loss_coeff": config.read("aux_loss_alpha", float, 0.001),
     }
+    if config.read("topk_method", str, "greedy") == "group_limited_greedy":
+        routing |= read_groups(config, config.read("n_group", int), config.read("topk_group", int), scores=1)
+    else:
+        config.require("topk_method", "greedy")
     return read_attention(config) | read_feed_forwards(config, routing, dense=0, shared=2)
 
 
@@ -79,6 +90,5 @@ FAMILY = Family(
     read_config=read_config,
     mtp_layer=last_layer,
     own_settings=("dense_first_layers", "shared_expert_ffn", "mtp_layers", *SETTINGS),
-    checkpoint_names={".shared_expert.": ".shared_experts."},
     tiny="tiny_deepseek",
 )

@@ -11,8 +11,7 @@ def read_config(config: HfConfig) -> Settings:
     routing = {
         "router_score": "sigmoid",
         "router_expert_bias": True,
-        "router_groups": config.read("n_group", int, 8),
-        "router_group_top_k": config.read("topk_group", int, 4),
+        **deepseek_v2.read_groups(config, config.read("n_group", int, 8), config.read("topk_group", int, 4), scores=2),
         "router_scale": config.read("routed_scaling_factor", float, 2.5),
         "norm_topk_prob": config.read("norm_topk_prob", bool, True),
         "aux_loss_coeff": config.read("aux_loss_alpha", float, 0.0001),

@@ -68,7 +68,7 @@ class LatentAttention(Part):
             "kv_down",
             *(Rows(size, "self_attn.kv_a_proj_with_mqa") for size in (model.kv_lora_rank, model.qk_rope_dim)),
             columns=model.hidden,
-            sized_by="model.kv_lora_rank",
+            sized_by="model.kv_lora_rank, alone and with qk_rope_dim,",
         )
         yield from self._latent_norm("kv", model.kv_lora_rank)
         yield from linear(

@@ -10,20 +10,22 @@ from megatron.core.activations import squared_relu
 from megatron.core.distributed import DistributedDataParallelConfig
 from megatron.core.fusions.fused_bias_geglu import quick_gelu
 from megatron.core.optimizer import OptimizerConfig
-from megatron.core.transformer import TransformerConfig
+from megatron.core.transformer import MLATransformerConfig, TransformerConfig
 from megatron.core.transformer.enums import AttnBackend
 
 from harness.architecture.parts.experts import BIAS_UPDATE_RATE
 from harness.architecture.parts.mlp import CLAMP, Mlp
 from harness.architecture.whole import architecture_of
 from harness.backends.decoder_trainer import ADAM_BETAS, ADAM_EPS
+from harness.backends.megatron.latent_attention import latent_settings
 from harness.config.errors import InputError, first_line
-from harness.config.megatron import megatron_settings, settings_for_version
+from harness.config.megatron import megatron_settings, settings_for_version, shards_by_matrix
 from harness.config.spec import ModelSpec, Spec
 from harness.models.weights import INIT_STD
 
 _DTYPES = ("float32", "bfloat16", "float16", "uint8")
 _LEAST_BUCKET, _BUCKET_PER_RANK = 40_000_000, 1_000_000  # Megatron's own sizes, in parameters
+_LAYER_WISE = "use_layer_wise_distributed_optimizer"
 _ACTIVATIONS: dict[str, dict[str, Any]] = {
     "swiglu": {"activation_func": F.silu},
     "gelu": {"activation_func": F.gelu},
@@ -46,7 +48,8 @@ def build_configs(spec: Spec, with_te: bool) -> Configs:
     version = megatron.core.__version__
     asked = settings_for_version(megatron_settings(spec), version)
     settings = _model_settings(spec.model) | _training_settings(spec) | _kernel_settings(spec, with_te) | asked
-    kinds = (TransformerConfig, DistributedDataParallelConfig, OptimizerConfig)
+    model_kind = MLATransformerConfig if spec.model.kv_lora_rank else TransformerConfig
+    kinds = (model_kind, DistributedDataParallelConfig, OptimizerConfig)
     fields = [{field.name for field in dataclasses.fields(kind)} for kind in kinds]
     if unknown := sorted(settings.keys() - set().union(*fields)):
         raise InputError(f"megatron-core {version} has no setting {unknown[0]}.")
@@ -55,6 +58,9 @@ def build_configs(spec: Spec, with_te: bool) -> Configs:
     if settings.get("optimizer_cuda_graph"):  # only Megatron's own training loop captures it
         raise InputError("megatron.optimizer_cuda_graph is not supported: the optimizer's step is never captured.")
     settings = _fsdp_settings(settings) | settings  # a release that lacks one of these does not need it
+    if shards_by_matrix(settings) and _LAYER_WISE in set().union(*fields):  # as Megatron's own arguments derive them
+        settings = {"layer_wise_param_layout": "compact"} | settings | {_LAYER_WISE: True}
+        settings["use_distributed_optimizer"] = False
     try:
         values = {name: _as_object(name, value) for name, value in settings.items()}
         configs = Configs(
@@ -107,6 +113,7 @@ def _model_settings(model: ModelSpec) -> dict[str, Any]:
         "attention_dropout": 0.0,
         "init_method_std": INIT_STD,
     }
+    settings |= latent_settings(model) if model.kv_lora_rank else {}
     settings |= _expert_settings(model) if model.experts else {}
     if model.mtp_layers:
         settings |= {"mtp_num_layers": model.mtp_layers, "mtp_loss_scaling_factor": model.mtp_loss_scale}

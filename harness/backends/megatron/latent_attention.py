@@ -11,7 +11,6 @@ from torch import Tensor, nn
 from harness.architecture.model import ModelSpec
 from harness.architecture.parts.latent_attention import LATENT_NORM_EPS, LatentAttention
 from harness.config.errors import InputError
-from harness.models.rope import yarn_attention_factor
 
 # Transformer Engine fuses each latent's norm into its up-projection.
 _LATENT_NORMS = ("q_layernorm", "kv_layernorm", "linear_q_up_proj", "linear_kv_up_proj")
@@ -23,7 +22,7 @@ def latent_settings(model: ModelSpec) -> dict[str, Any]:
     if not model.yarn_truncate:
         raise InputError("Megatron's latent attention has no model.yarn_truncate=false. Try backend=torch.")
     # Megatron scales the cosines and sines by the ratio of the factors that its two mscales give.
-    mscale = 10 * (yarn_attention_factor(model) * part.mscale - 1) / math.log(factor) if factor > 1 else 1.0
+    mscale = 10 * (model.rotation_gain * part.mscale - 1) / math.log(factor) if factor > 1 else 1.0
     return {
         "multi_latent_attention": True,
         "q_lora_rank": model.q_lora_rank or None,

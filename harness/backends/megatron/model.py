@@ -15,6 +15,7 @@ from megatron.core.models.gpt.gpt_layer_specs import (
 )
 from megatron.core.transformer.transformer_layer import get_transformer_layer_offset
 
+from harness.backends.megatron.latent_attention import allow_local_latent_attention, set_latent_norm_eps
 from harness.backends.megatron.local_layers import allow_delta_net_without_fla, has_fla, with_local_delta_net
 from harness.config.errors import InputError
 from harness.config.spec import ModelSpec, Spec
@@ -60,7 +61,9 @@ def start_tp_overlap(spec: Spec, config: Any) -> None:
 def build_chunks(spec: Spec, config: Any) -> list[GPTModel]:
     model = spec.model
     scaling = (model.rope_low_freq_factor, model.rope_high_freq_factor, model.rope_original_positions)
-    if model.uses_yarn:
+    if model.kv_lora_rank:  # it makes its own rotations
+        allow_local_latent_attention()
+    elif model.uses_yarn:
         _set_yarn(model, config)
     elif model.rope_scaling_factor is not None and scaling != _FIXED_ROPE_SCALING:
         raise InputError(f"Megatron's RoPE scaling is fixed at {_FIXED_ROPE_SCALING}, but the model has {scaling}.")
@@ -99,7 +102,7 @@ def _build_chunk(spec: Spec, config: Any, stage: int | None) -> GPTModel:
         pre_process=parallel_state.is_pipeline_first_stage(ignore_virtual=False, vp_stage=stage),
         post_process=parallel_state.is_pipeline_last_stage(ignore_virtual=False, vp_stage=stage),
         share_embeddings_and_output_weights=model.tied_embeddings,
-        position_embedding_type="yarn" if model.uses_yarn else _POSITIONS[model.position],
+        position_embedding_type="yarn" if model.uses_yarn and not model.kv_lora_rank else _POSITIONS[model.position],
         rotary_percent=model.rotary_fraction,
         rotary_base=model.rope_theta,  # type: ignore[arg-type]
         rope_scaling=model.rope_scaling_factor is not None and not model.uses_yarn,
@@ -107,6 +110,7 @@ def _build_chunk(spec: Spec, config: Any, stage: int | None) -> GPTModel:
         mtp_block_spec=mtp,  # type: ignore[arg-type]
         vp_stage=stage,
     )
+    set_latent_norm_eps(chunk)
     for name, parameter in chunk.named_parameters():
         tensor_parallel.set_defaults_if_not_set_tensor_model_parallel_attributes(parameter)
         # With ep=1, 0.16 reduces experts like dense weights, and so leaves out the other tensor-parallel ranks' tokens.

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from harness.backends.cpu_kernels import describe_cpu_kernels
 from harness.backends.megatron.configs import Configs, build_configs
+from harness.backends.megatron.layer_wise import buffer_layouts
 from harness.backends.megatron.local_layers import has_fla
 from harness.backends.megatron.model import build_chunks, start_parallelism, start_tp_overlap
 from harness.backends.megatron.proof import fused_expert_kernel, last_attention_kernel, prove_step
@@ -145,6 +146,7 @@ def _data_parallel(models: list[Any], configs: Configs) -> list[Any]:
     if configs.ddp.use_megatron_fsdp:
         from megatron.core.distributed.fsdp.mcore_fsdp_adapter import FullyShardedDataParallel as wrapper  # type: ignore[assignment]
     one_bucket = configs.optimizer.overlap_param_gather_with_optimizer_step
+    layouts = buffer_layouts(models, configs)
     stream = _stream_for_gradient_hooks(config)
     stream.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(stream):
@@ -154,6 +156,7 @@ def _data_parallel(models: list[Any], configs: Configs) -> list[Any]:
                 configs.ddp,
                 Float16Module(config, model) if config.bf16 else model,
                 disable_bucketing=bool(stage) or one_bucket,
+                **layouts[stage],
             )
             for stage, model in enumerate(models)
         ]

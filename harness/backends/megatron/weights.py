@@ -12,6 +12,8 @@ from harness.architecture.model import ModelSpec
 from harness.architecture.parts.attention import Attention
 from harness.architecture.parts.delta_net import DeltaNet
 from harness.architecture.parts.experts import Experts
+from harness.architecture.parts.latent_attention import LatentAttention
+from harness.backends.megatron.latent_attention import with_interleaved_rope
 from harness.config.errors import InputError
 from harness.models.linear import section_rows
 from harness.models.weights import WeightSource
@@ -25,6 +27,9 @@ _WHOLE = {
     "self_attention.in_proj.layer_norm": "attention.norm",
     "self_attention.q_layernorm": "attention.q_norm",
     "self_attention.k_layernorm": "attention.k_norm",
+    "self_attention.kv_layernorm": "attention.kv_norm",
+    "self_attention.linear_q_up_proj.layer_norm": "attention.q_norm",
+    "self_attention.linear_kv_up_proj.layer_norm": "attention.kv_norm",
     "self_attention.out_norm": "attention.out_norm",
     "pre_mlp_layernorm": "feed_forward.norm",
     "mlp.linear_fc1.layer_norm": "feed_forward.norm",
@@ -44,6 +49,7 @@ _SPLIT_BY_COLUMNS = {
     "mlp.shared_experts.linear_fc2": "feed_forward.shared.down",
 }
 _GATE_AND_UP = {"mlp.linear_fc1": "feed_forward.up", "mlp.shared_experts.linear_fc1": "feed_forward.shared.up"}
+_LATENT_PROJECTION = re.compile(r"self_attention\.linear_(q|q_down|q_up|kv_down|kv_up)_proj")
 _EXPERT = re.compile(r"mlp\.experts\.(?:local_experts\.(\d+)\.)?linear_fc([12])\.(?:weight|bias)(\d+)?")
 
 
@@ -104,6 +110,8 @@ class Filler:
             return self._columns(Rows(f"{prefix}{_SPLIT_BY_COLUMNS[module]}.{kind}", 0, size), tp, like)
         if module in _GATE_AND_UP:
             return self._gate_and_up(Rows(f"{prefix}{_GATE_AND_UP[module]}.{kind}", 0, size * tp.ranks), tp, like)
+        if projection := _LATENT_PROJECTION.fullmatch(module):
+            return self._latent_projection(prefix, "q_up" if projection[1] == "q" else projection[1], like)
         if module == "self_attention.linear_qkv":
             return self._read(self._by_key_head(f"{prefix}attention.qkv.{kind}"), like).chunk(tp.ranks)[tp.rank]
         if module in ("self_attention.in_proj", "self_attention.conv1d"):
@@ -121,6 +129,14 @@ class Filler:
             getattr(self._config, "moe_mlp_glu_interleave_size", None),
         )
         return values.unflatten(0, (2, -1, run)).transpose(0, 1) if run else values
+
+    def _latent_projection(self, prefix: str, name: str, like: Tensor) -> Tensor:
+        """Local layers split a down-projection over the ranks, and Transformer Engine's keep it whole."""
+        rows = LatentAttention(self._model).weights[f"{name}.weight"].rows
+        values = self._read([Rows(f"{prefix}attention.{name}.weight", 0, rows)], like)
+        if name in ("q_up", "kv_down"):
+            values = with_interleaved_rope(values, self._model, self._model.head_dim if name == "q_up" else rows)
+        return values if len(like) == rows else values.chunk(self._tp.ranks)[self._tp.rank]
 
     def _gate_and_up(self, rows: Rows, share: Share, like: Tensor) -> Tensor:
         halves = 2 if self._model.gated else 1

@@ -1,0 +1,6 @@
+# @package _global_
+defaults:
+  - deepseek_v3_pretrain_1024gpu_h100_bf16
+  - override /precision: fp8block
+
+parallel: {vp: 2, split: "Et*4|(t*4|)*14tmL"}
