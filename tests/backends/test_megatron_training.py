@@ -18,6 +18,9 @@ STEERED = (
     "model.router_scale=2.5 model.aux_loss_coeff=0.1"
 )
 YARN = "model.rope_scaling=yarn model.rope_scaling_factor=8 model.rope_original_positions=64"
+UNLIKE_DEEPSEEK = (
+    "model.q_lora_rank=0 model.qk_rope_interleaved=false model.yarn_attention_factor=3 model.norm_eps=0.01"
+)
 GPT3 = (
     "model=gpt3_175b model.layers=2 model.hidden=64 model.heads=4 model.kv_heads=4 model.head_dim=16 model.ffn=128 "
     "model.vocab=256 model.max_positions=32"
@@ -57,6 +60,8 @@ def test_every_family_and_the_rarer_layouts_do_too():
             (GPT3, "parallel.tp=2"),
             ("model=tiny_next", "parallel.tp=2"),
             ("model=tiny_next", "parallel.pp=2"),
+            *(("model=tiny_deepseek", f"parallel.{kind}=2") for kind in ("ep", "pp")),
+            (f"model=tiny_deepseek {UNLIKE_DEEPSEEK}", "parallel.tp=2"),
         ]
     )
 

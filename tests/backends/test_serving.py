@@ -16,7 +16,7 @@ from tests.support.serving import GPT3, SHORT, LivelyWeights, engine_for, first_
 from tests.support.specs import spec
 from tests.support.te_process import on_stand_in
 
-MODELS = ["model=tiny", "model=tiny_moe", "model=tiny_next", GPT3]
+MODELS = ["model=tiny", "model=tiny_moe", "model=tiny_next", "model=tiny_deepseek", GPT3]
 RAGGED = f"{SHORT} infer.output_spread=0.9 infer.requests=7"
 ON_GPU = f"{SHORT} infer.concurrency=3 infer.cuda_graph=false train.compile=false"
 
@@ -49,7 +49,7 @@ def test_cache_and_batching_never_change_a_token(model):
 @pytest.mark.slow
 def test_two_ranks_make_the_tokens_of_one():
     uneven = "model=tiny model.kv_heads=1 model.vocab=509 model.tied_embeddings=true model.qkv_bias=true infer.rate=300"
-    jobs = [f"{model} {RAGGED} infer.concurrency=3" for model in (uneven, "model=tiny_next", GPT3)]
+    jobs = [f"{model} {RAGGED} infer.concurrency=3" for model in (uneven, *MODELS[2:])]
     served = json.loads(run(torchrun(2, "-m", "tests.support.serving", *jobs)).stdout.splitlines()[-1])
     assert served == [serve(spec(job))[-1] for job in jobs]
 
@@ -61,6 +61,7 @@ def test_two_ranks_make_the_tokens_of_one():
         ("precision=fp8cs precision.last_layers_bf16=1 model.tied_embeddings=true", 4),
         ("model=tiny_next precision=fp8cs infer.kv_cache=fp8", 4 * (4 + 2 * 2)),  # a CPU loops over the two experts
         (f"{GPT3} precision=fp32", 0),
+        ("model=tiny_deepseek precision=fp8cs infer.kv_cache=fp8", 2 * 4 + 2 + (2 + 2 * 2)),  # kv_up is absorbed
     ],
 )
 def test_products_are_counted_and_the_estimate_is_what_the_engine_holds(overrides, products):

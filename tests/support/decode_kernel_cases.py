@@ -8,7 +8,7 @@ os.environ["TRITON_INTERPRET"] = str(int(sys.argv[1] == "interpret"))
 import torch
 from triton.runtime import interpreter
 
-from harness.backends.serving import decode_kernel
+from harness.backends.serving import decode_kernel, latent_decode, latent_kernel
 from harness.backends.serving.caches import attend_on_cpu
 from tests.support.triton_compiling import Compiling
 
@@ -36,6 +36,23 @@ def compile_for(capability, heads, key_heads, dim, dtype, cache_dtype):
     vars(decode_kernel).update(kernels)
 
 
+def interpret_latent(heads, rank, rotary, capacity, places, dtype):
+    torch.manual_seed(0)
+    positions, q = torch.tensor(places), torch.randn(len(places), heads, rank + rotary)
+    new, cache = (torch.randn(len(places), length, rank + rotary).to(dtype) for length in (1, capacity))
+    exact = latent_decode.attend_on_cpu(q, new, cache, positions, rank, 0.2)
+    unfilled = cache.float().masked_fill((torch.arange(capacity) > positions[:, None])[..., None], torch.nan).to(dtype)
+    torch.testing.assert_close(latent_kernel.attend(q, unfilled, positions, rank, 0.2), exact, rtol=1e-4, atol=1e-5)
+
+
+def compile_latent_for(capability, dtype, cache_dtype):
+    kernels = {name: getattr(latent_kernel, name) for name in ("attend_to_latents", "join_latent_parts")}
+    vars(latent_kernel).update({name: Compiling(kernel, capability) for name, kernel in kernels.items()})
+    q, cache = torch.empty(2, 16, 576, dtype=dtype), torch.empty(2, 2500, 576, dtype=cache_dtype)
+    latent_kernel.attend(q, cache, torch.arange(2), 512, 0.1)
+    vars(latent_kernel).update(kernels)
+
+
 def index_by_item(tensor, scope, patch=interpreter._patch_lang_tensor):
     """Triton 3.6's interpreter makes a loop's bound with int(array), which NumPy has stopped allowing."""
     patch(tensor, scope)
@@ -46,9 +63,13 @@ if sys.argv[1] == "interpret":
     interpreter._patch_lang_tensor = index_by_item
     interpret(6, 2, 24, 200, [0, 1, 64, 199], torch.float32)
     interpret(2, 1, 32, 70, [65, 3], torch.float8_e4m3fn)
+    interpret_latent(18, 24, 6, 200, [0, 64, 199], torch.float32)
     decode_kernel._MAX_SPLITS = 1  # several blocks in one part
     interpret(1, 1, 16, 200, [150], torch.float32)
+    interpret_latent(2, 32, 16, 200, [150], torch.float8_e4m3fn)
 else:
+    compile_latent_for(90, torch.bfloat16, torch.bfloat16)
+    compile_latent_for(100, torch.bfloat16, torch.float8_e4m3fn)
     compile_for(90, 32, 8, 128, torch.bfloat16, torch.bfloat16)
     compile_for(100, 64, 4, 128, torch.bfloat16, torch.float8_e4m3fn)
     compile_for(89, 16, 2, 256, torch.bfloat16, torch.bfloat16)
