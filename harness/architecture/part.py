@@ -32,7 +32,7 @@ class Part:
 
     # The settings that each kind of parallelism must divide.
     divided: ClassVar[Mapping[str, tuple[str, ...]]] = {}
-    # The kept tensors that each of Megatron's `recompute_modules` frees.
+    # The kept tensors that each of Megatron's `recompute_modules` frees, or after "offloaded" its `offload_modules`.
     freed_by: ClassVar[Mapping[str, tuple[str, ...]]] = {}
 
     @functools.cached_property

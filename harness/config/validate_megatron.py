@@ -155,6 +155,10 @@ def _conflicts(spec: Spec, settings: dict[str, Any]) -> Iterator[tuple[Any, str]
         f"experts with parallel.tp={parallel.tp} need megatron.sequence_parallel=true.",
     )
     yield (
+        model.kv_lora_rank and parallel.tp > 1 and not on("sequence_parallel"),  # the rotary key's gradient is wrong
+        f"latent attention with parallel.tp={parallel.tp} needs megatron.sequence_parallel=true.",
+    )
+    yield (
         on("transformer_impl") == "local" and (precision.quantized or parallel.cp > 1),
         "megatron.transformer_impl=local can neither quantize nor split the context. Drop it.",
     )

@@ -13,7 +13,7 @@ from harness.config.spec import Spec
 from harness.estimate.activations import Layer, layer_activations, mtp_bytes
 from harness.estimate.footprint import DTYPE_BYTES, Footprint, quantized_bytes
 from harness.estimate.in_flight import peak_in_flight
-from harness.estimate.megatron_state import Held, gradient_bytes, held_parameters, least_state
+from harness.estimate.megatron_state import Held, gradient_bytes, held_parameters, least_state, orthogonalizing_bytes
 
 _OVERLAP_BUFFERS = 9  # that TE registers for tensor-parallel overlap, each the size of a layer's whole input
 
@@ -75,11 +75,10 @@ class _Pipeline:
             gathered, unreduced = self._fsdp_buffers(held, letters)
             yield rank, Footprint(*state, kept - logits, logits + loss_working, buffers + gathered)
             yield rank, Footprint(*state, kept - logits + max(working[rank::pp]), 0, buffers + gathered + unreduced)
-            if gradient_bytes(spec, settings) < 4 and not settings.get("use_precision_aware_optimizer"):
-                yield (
-                    rank,
-                    Footprint(state[0], state[1] + 4 * held.shard, state[2], 0, 0, buffers),
-                )  # the update, in fp32
+            # The update reads the gradients in fp32.
+            widens = gradient_bytes(spec, settings) < 4 and not settings.get("use_precision_aware_optimizer")
+            updating = buffers + orthogonalizing_bytes(settings, held)
+            yield rank, Footprint(state[0], state[1] + 4 * held.shard * widens, state[2], 0, 0, updating)
 
     def _kernels(self) -> Kernels:
         spec, settings, parallel = self.spec, self.settings, self.spec.parallel
@@ -113,6 +112,7 @@ class _Pipeline:
             )
         selective = settings.get("recompute_granularity") == "selective"
         modules = (settings.get("recompute_modules") or ["core_attn"]) if selective else []
+        modules = [*modules, *(f"offloaded {name}" for name in settings.get("offload_modules", ()))]
         kept, working = layer_activations(layer, kernels, ["full"] if whole else modules)
         kept += self._graph_outputs() if layer.routed_parameters else 0
         return Layer(self.tokens * kept, self.tokens * working)

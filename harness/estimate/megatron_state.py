@@ -1,12 +1,16 @@
 """The weights, gradients and optimizer state of a Megatron pipeline rank."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from harness.architecture.whole import architecture_of
+from harness.config.megatron import shards_by_matrix
 from harness.config.spec import Spec
 from harness.estimate.footprint import DTYPE_BYTES, Footprint
 from harness.estimate.parameters import mtp_parameters, small_outer_parameters
+
+_NEWTON_SCHULZ_BYTES = 16  # for each value: the update and its normalized copy in fp32, and four tensors in bf16
 
 
 class Held(NamedTuple):
@@ -15,6 +19,7 @@ class Held(NamedTuple):
     layers: float
     tables: float  # the embedding and the head
     shard: float  # those that it updates
+    largest: float = 0  # of the layers' matrices
 
 
 def held_parameters(spec: Spec, letters: str, indexes: Sequence[int] | None = None) -> Held:
@@ -27,9 +32,12 @@ def held_parameters(spec: Spec, letters: str, indexes: Sequence[int] | None = No
     layers = sum(layer.parameters for layer in blocks) + small_outer_parameters(model) * len(blocks) / model.layers
     layers += mtp_parameters(model) if "m" in letters else 0
     routed = sum(layer.routed_parameters for layer in (*blocks, *[whole.mtp_layer] * letters.count("m")))
+    gemms = [weight for layer in (*blocks, *[whole.mtp_layer] * letters.count("m")) for weight in layer.gemms]
+    layers += (parallel.tp - 1) * sum(weight.size for weight in gemms if weight.split is None)  # each rank has a copy
     own = routed / (parallel.ep * parallel.etp) + (layers - routed) / parallel.tp
+    largest = max((math.prod(w.gemm_sides(parallel.etp if w.experts else parallel.tp)) for w in gemms), default=0)
     # The ranks that hold the same weights share out their optimizer state.
-    return Held(own, tables / parallel.tp, (layers + tables) * parallel.pp / spec.gpus)
+    return Held(own, tables / parallel.tp, (layers + tables) * parallel.pp / spec.gpus, largest)
 
 
 def gradient_bytes(spec: Spec, settings: Mapping[str, Any]) -> int:
@@ -45,6 +53,11 @@ def _moment_bytes(settings: Mapping[str, Any], held: Held) -> float:
     return first if optimizer in ("sgd", "lion") else first + second
 
 
+def orthogonalizing_bytes(settings: Mapping[str, Any], held: Held) -> float:
+    """Muon's Newton-Schulz iteration takes one matrix at a time."""
+    return _NEWTON_SCHULZ_BYTES * held.largest * settings.get("optimizer", "adam").endswith("muon")
+
+
 def least_state(spec: Spec, settings: Mapping[str, Any], held: Held) -> Footprint:
     """Without the copies that quantization and FSDP add."""
     weight = 1 if settings.get("fp8_param") or settings.get("fp4_param") else DTYPE_BYTES[spec.precision.dtype]
@@ -57,4 +70,6 @@ def least_state(spec: Spec, settings: Mapping[str, Any], held: Held) -> Footprin
     whole = held.layers + held.tables
     stored = held.shard if spec.parallel.fsdp else whole
     updated = held.shard if settings.get("use_distributed_optimizer", True) else stored
+    if shards_by_matrix(settings):  # the fullest rank has up to one matrix more than its share
+        updated = min(held.shard + held.largest, stored)
     return Footprint(weight * stored, gradient_bytes(spec, settings) * stored, optimizer * (1 - offloaded) * updated)

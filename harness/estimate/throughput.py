@@ -118,7 +118,10 @@ def _unmodelled(spec: Spec) -> Iterator[str]:
     if settings.get("optimizer_cpu_offload"):
         yield "the time of an optimizer on the CPU is left out"
     if (optimizer := settings.get("optimizer", "adam")) not in ("adam", "sgd", "lion"):
-        yield f"the time and memory that {optimizer} takes to precondition its updates are left out"
+        costs = "time" if optimizer in ("muon", "dist_muon") else "time and memory"
+        yield f"the plan leaves out the {costs} that {optimizer} takes to precondition its updates"
+    if settings.get("layer_wise_param_layout") == "padded":
+        yield "the padding of the weights and gradients, which can take tens of GiB, is left out"
 
 
 def _unseen(spec: Spec) -> Iterator[str]:

@@ -116,7 +116,8 @@ class Experts(Part):
         }
         if shared:
             inner = (wide_bytes(model, kernels) + kernels.operand) * shared / kernels.tp
-            tensors["shared_experts"] = inner + (plain + (kernels.narrow or 0)) * hidden / kernels.sp
+            gated = plain * model.shared_expert_gate  # the gate's gradient needs the output
+            tensors["shared_experts"] = inner + (gated + (kernels.narrow or 0)) * hidden / kernels.sp
         copies = 1 if kernels.code == "compiled" else 2
         if kernels.code == "eager" and kernels.narrow:
             copies += 3  # as in an MLP

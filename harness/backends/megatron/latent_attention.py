@@ -5,6 +5,7 @@ import math
 from typing import Any
 
 import torch
+from megatron.core import tensor_parallel
 from megatron.core.transformer.dot_product_attention import DotProductAttention
 from torch import Tensor, nn
 
@@ -43,11 +44,20 @@ def latent_settings(model: ModelSpec) -> dict[str, Any]:
     }
 
 
-def set_latent_norm_eps(chunk: nn.Module) -> None:
-    """Older releases have no field for it, and use that of the other norms."""
+def complete_latent_attention(chunk: nn.Module, config: Any) -> None:
+    """Gives the latents' norms their epsilon, for which older releases have no field, and mends the local layer."""
+    local_and_split = config.transformer_impl == "local" and config.sequence_parallel
     for name, module in chunk.named_modules():
         if name.endswith(_LATENT_NORMS) and hasattr(module, "eps"):
             vars(module)["eps"] = LATENT_NORM_EPS
+        if name.endswith("linear_kv_down_proj") and local_and_split:
+            module.register_forward_hook(_split_by_tokens)
+
+
+def _split_by_tokens(_: nn.Module, __: Any, output: tuple[Tensor, None]) -> tuple[Tensor, None]:
+    """As Transformer Engine's layer gives it. Split by features, the rotary key gets one rank's gradient alone."""
+    whole = tensor_parallel.gather_from_tensor_model_parallel_region(output[0])
+    return tensor_parallel.scatter_to_sequence_parallel_region(whole), None
 
 
 @functools.cache

@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from megatron.core.models.backends import WrappedTorchNorm
 from megatron.core.tensor_parallel import ColumnParallelLinear, RowParallelLinear
-from megatron.core.transformer import multi_token_prediction
+from megatron.core.transformer import multi_latent_attention, multi_token_prediction
 from megatron.core.transformer.moe import moe_utils
 from megatron.core.transformer.spec_utils import ModuleSpec
 from torch import Tensor, nn
@@ -38,6 +38,7 @@ def complete_local_layers() -> None:
     vars(moe_utils).setdefault("te_general_gemm", None)  # 0.16 leaves the name undefined
     # 0.21 asks isinstance of classes that are mocks without Transformer Engine.
     vars(multi_token_prediction)["is_inference_column_parallel_linear"] = lambda _: False
+    vars(multi_latent_attention)["HAVE_TE"] = False  # its imports of those mocks succeed
 
 
 def has_fla() -> bool:

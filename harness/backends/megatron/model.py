@@ -15,7 +15,7 @@ from megatron.core.models.gpt.gpt_layer_specs import (
 )
 from megatron.core.transformer.transformer_layer import get_transformer_layer_offset
 
-from harness.backends.megatron.latent_attention import allow_local_latent_attention, set_latent_norm_eps
+from harness.backends.megatron.latent_attention import allow_local_latent_attention, complete_latent_attention
 from harness.backends.megatron.local_layers import allow_delta_net_without_fla, has_fla, with_local_delta_net
 from harness.config.errors import InputError
 from harness.config.spec import ModelSpec, Spec
@@ -110,7 +110,7 @@ def _build_chunk(spec: Spec, config: Any, stage: int | None) -> GPTModel:
         mtp_block_spec=mtp,  # type: ignore[arg-type]
         vp_stage=stage,
     )
-    set_latent_norm_eps(chunk)
+    complete_latent_attention(chunk, config)
     for name, parameter in chunk.named_parameters():
         tensor_parallel.set_defaults_if_not_set_tensor_model_parallel_attributes(parameter)
         # With ep=1, 0.16 reduces experts like dense weights, and so leaves out the other tensor-parallel ranks' tokens.
