@@ -115,7 +115,9 @@ def pauses_garbage_collection(spec: Spec) -> bool:
 def shards_by_matrix(settings: Mapping[str, Any]) -> bool:
     """Whether the optimizer is Megatron's layer-wise one, which gives the state of each whole matrix to one rank."""
     optimizer = settings.get("optimizer", "adam")
-    distributed = settings.get("use_distributed_optimizer", True) or settings.get("use_layer_wise_distributed_optimizer")
+    distributed = settings.get("use_distributed_optimizer", True) or settings.get(
+        "use_layer_wise_distributed_optimizer"
+    )
     sharded = distributed and not settings.get("use_megatron_fsdp")
     return optimizer == "dist_muon" or (optimizer not in ("adam", "sgd") and bool(sharded))
 

@@ -41,7 +41,9 @@ def serving_bytes(spec: Spec) -> ServingBytes:
     dense = routed = 0.0
     for (layer, is_quantized), count in Counter((each, n in quantized) for n, each in enumerate(whole.layers)).items():
         for weight in layer.weights.values():
-            size = count * weight.size * (narrow if is_quantized and weight.quantized and not weight.absorbed else plain)
+            size = (
+                count * weight.size * (narrow if is_quantized and weight.quantized and not weight.absorbed else plain)
+            )
             dense, routed = (dense, routed + size) if weight.experts else (dense + size, routed)
     outer = {name: weight.size * plain for name, weight in whole.outer.items()}
     dense += sum(size for name, size in outer.items() if name.startswith("norm."))

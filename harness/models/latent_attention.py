@@ -50,7 +50,11 @@ class LatentAttention(nn.Module):
     def attend(self, q: Tensor, rotary_q: Tensor, latent: Tensor, rotary_k: Tensor) -> Tensor:
         """Causal attention over whole sequences, and the output projection."""
         k, v = self.kv_up(latent).unflatten(-1, (self.heads, -1)).split(self.key_and_value_widths, dim=-1)
-        operands = [torch.cat([q, rotary_q], dim=-1), torch.cat([k, rotary_k[:, :, None].expand_as(rotary_q)], dim=-1), v]
+        operands = [
+            torch.cat([q, rotary_q], dim=-1),
+            torch.cat([k, rotary_k[:, :, None].expand_as(rotary_q)], dim=-1),
+            v,
+        ]
         if self.pads_heads:
             width = max(x.size(-1) for x in operands)
             operands = [F.pad(x, (0, width - x.size(-1))) if x.size(-1) < width else x for x in operands]

@@ -18,7 +18,10 @@ def buffer_layouts(models: list[Any], configs: Configs) -> list[dict[str, Any]]:
     from megatron.core.optimizer import layer_wise_optimizer
 
     lay_out = vars(layer_wise_optimizer)["configure_ddp_for_layer_wise_optimizer"](
-        models, ddp, use_layer_wise_distributed_optimizer=True, layer_wise_param_layout=optimizer.layer_wise_param_layout
+        models,
+        ddp,
+        use_layer_wise_distributed_optimizer=True,
+        layer_wise_param_layout=optimizer.layer_wise_param_layout,
     )
     ranks = parallel_state.get_data_parallel_world_size(with_context_parallel=True)
     expert_ranks = parallel_state.get_expert_data_parallel_world_size()
