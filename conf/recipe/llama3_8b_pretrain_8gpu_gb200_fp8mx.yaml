@@ -1,0 +1,4 @@
+# @package _global_
+defaults:
+  - llama3_8b_pretrain_8gpu_gb200_fp8cs
+  - override /precision: fp8mx
