@@ -9,6 +9,11 @@ Row = dict[str, str]
 UNSPECIFIED_FP8 = "fp8"  # the source does not say which recipe
 
 
+def model_changes(row: Row) -> dict[str, int]:
+    """The settings in which a training row's model is not the one that it names, such as `mtp_layers`."""
+    return {name: int(value) for name, _, value in (each.partition("=") for each in row["model_changes"].split())}
+
+
 def training_rows() -> list[Row]:
     return _rows("training")
 

@@ -1,6 +1,8 @@
 """From the counted work and a GPU generation's constants to the time of a step, by part."""
 
+import functools
 import math
+import operator
 from collections.abc import Mapping
 
 from harness.estimate.collectives import Transfer
@@ -11,22 +13,35 @@ from harness.estimate.work import Block, Work
 Constants = Mapping[str, float]
 
 PARTS = (
-    "products", "attention", "memory_traffic", "host", "tensor_parallel", "context_parallel", "expert_parallel",
-    "pipeline_transfers", "pipeline_bubble", "data_parallel", "optimizer",
+    "products", "attention", "scan", "memory_traffic", "host", "tensor_parallel", "context_parallel",
+    "expert_parallel", "pipeline_transfers", "pipeline_bubble", "data_parallel", "optimizer",
 )  # fmt: skip
 _HIDDEN = 0.8  # of an overlapped transfer: the rest is lost to the SMs and bandwidth that it takes
 
 
 def step_parts(work: Work, constants: Constants) -> dict[str, float]:
     """Seconds on the slowest pipeline rank. A collective counts only for the time that compute does not hide."""
-    own, routed, ends = (_compute(block, work.products, constants) for block in (work.layer, work.routed, work.head))
-    layer = _with_waits({name: own[name] + routed[name] / constants["experts"] for name in own}, work.layer, constants)
-    head = _with_waits(ends, work.head, constants)
-    layer_s, head_s = sum(layer.values()), sum(head.values())
-    times = [layers * layer_s + heads * head_s for layers, heads in work.ranks]
+    kinds = work.kinds
+    layers = [_layer(kind.layer, kind.routed, work.products, constants) for kind in kinds]
+    head = _compute(work.head, work.products, constants)
+    head["host"] = _host_s(sum(head.values()), work.head.kernels, constants)
+    gpu_s, head_s = [sum(layer.values()) for layer in layers], sum(head.values())
+
+    @functools.cache
+    def pace(heads: int, *counts: int) -> tuple[float, float]:
+        """A rank's time for one micro-batch, and the host's part of that."""
+        busy_s = sum(map(operator.mul, counts, gpu_s))
+        host_s = _host_s(busy_s, sum(n * kind.layer.kernels for n, kind in zip(counts, kinds, strict=True)), constants)
+        return busy_s + host_s + heads * head_s, host_s
+
+    ranks = list(zip((heads for _, heads in work.ranks), *(kind.counts for kind in kinds), strict=True))
+    times = [pace(*rank)[0] for rank in ranks]
     pass_s, passes = max(times), work.micro_batches
-    layers, heads = work.ranks[times.index(pass_s)]
-    parts = {name: passes * (layers * layer.get(name, 0) + heads * head.get(name, 0)) for name in PARTS}
+    slowest = ranks[times.index(pass_s)]
+    parts = dict.fromkeys(PARTS, 0.0) | {"host": passes * pace(*slowest)[1]}
+    for count, block in zip(slowest, (head, *layers), strict=True):
+        for name, seconds in block.items():
+            parts[name] += passes * count * seconds
     interleaved = work.chunks > 1
     parts["pipeline_transfers"] = passes * _exposed(work.handover, pass_s * interleaved, constants)
     parts["pipeline_bubble"] = (sum(times) - pass_s) / work.chunks
@@ -46,19 +61,24 @@ def _compute(block: Block, products: str, constants: Constants) -> dict[str, flo
     return {
         "products": block.products_s / constants[products] + block.bf16_products_s / constants["bf16"],
         "attention": block.attention_s / constants["attention"],
+        "scan": block.scan_s and block.scan_s / constants["scan"],
         "memory_traffic": block.memory_s / constants["memory"],
     }
 
 
-def _with_waits(parts: dict[str, float], block: Block, constants: Constants) -> dict[str, float]:
+def _layer(block: Block, routed: Block, products: str, constants: Constants) -> dict[str, float]:
+    own, experts = _compute(block, products, constants), _compute(routed, products, constants)
+    parts = {name: own[name] + experts[name] / constants["experts"] for name in own}
     compute_s = sum(parts.values())
     for name, transfer, overlaps in block.transfers:
         cover_s = parts["attention"] if name == "context_parallel" else compute_s
         parts[name] = _exposed(transfer, cover_s * overlaps, constants)
-    # The host runs ahead of long kernels and falls behind short ones, so the slower of the two sets the pace softly.
-    gpu_s = sum(parts.values())
-    parts["host"] = math.hypot(gpu_s, block.kernels / constants["kernels_per_ms"] / 1e3) - gpu_s
     return parts
+
+
+def _host_s(gpu_s: float, kernels: float, constants: Constants) -> float:
+    """The host runs ahead of long kernels and falls behind short ones, so the slower of the two sets the pace softly."""
+    return math.hypot(gpu_s, kernels / constants["kernels_per_ms"] / 1e3) - gpu_s
 
 
 def _exposed(transfer: Transfer, cover_s: float, constants: Constants) -> float:

@@ -11,6 +11,7 @@ from harness.config.paths import CONF_DIR
 from harness.config.spec import HardwareSpec, ModelSpec, Spec
 from harness.config.support import loops_over_experts
 from harness.estimate.step_time import Constants, step_parts
+from harness.estimate.update import MUON, optimizer_instances
 from harness.estimate.work import count_work
 from harness.metrics.readings import Missing
 
@@ -60,6 +61,11 @@ def generation_of(hardware: HardwareSpec) -> str:
     return _GENERATIONS[min(_GENERATIONS, key=lambda known: abs(known - capability))]
 
 
+def system_of(hardware: HardwareSpec) -> str:
+    """Its group in the fit."""
+    return f"{generation_of(hardware)}/{hardware.name}"
+
+
 def kind_of(model: ModelSpec) -> str:
     return KINDS[bool(model.experts)]
 
@@ -68,7 +74,8 @@ def constants_for(spec: Spec, calibration: Calibration | None = None) -> Constan
     if calibration and calibration.backend == spec.backend.name:
         return calibration.constants
     speed = fitted()["torch_speed"] if spec.backend.name == "torch" else 1
-    constants = fitted()["constants"][generation_of(spec.hardware)]
+    groups = fitted()["constants"]
+    constants = groups.get(system_of(spec.hardware)) or groups[generation_of(spec.hardware)]
     return {name: value if name == "experts" else value * speed for name, value in constants.items()}
 
 
@@ -117,7 +124,7 @@ def _unmodelled(spec: Spec) -> Iterator[str]:
         yield "Megatron's local layers are much slower than the fitted ones"
     if settings.get("optimizer_cpu_offload"):
         yield "the time of an optimizer on the CPU is left out"
-    if (optimizer := settings.get("optimizer", "adam")) not in ("adam", "sgd", "lion"):
+    if (optimizer := settings.get("optimizer", "adam")) not in ("adam", "sgd", "lion", *MUON):
         yield f"the time and memory that {optimizer} takes to precondition its updates are left out"
 
 
@@ -130,8 +137,8 @@ def _unseen(spec: Spec) -> Iterator[str]:
         yield f"the shipped fit is to Megatron-Bridge and NeMo, not to backend={spec.backend.name}{scaled}"
     elif not spec.megatron:
         yield "the fitted rows use a recipe's tuned megatron. settings, and this job has none"
-    if (optimizer := spec.megatron.get("optimizer", "adam")) != "adam":
-        yield f"the fitted rows use Adam, and {optimizer}'s update is given Adam's time for each parameter"
+    if (optimizer := spec.megatron.get("optimizer", "adam")) not in ("adam", *MUON):
+        yield f"the fitted rows use Adam or Muon, and {optimizer}'s update is given Adam's time for each parameter"
     if spec.hardware.name not in seen["hardware"]:
         yield f"no fitted {kind} row ran on {spec.hardware.name}"
     if spec.precision.name not in seen["precision"]:
@@ -148,7 +155,7 @@ def _unseen(spec: Spec) -> Iterator[str]:
     tensor_ranks, domain = spec.parallel.tp * spec.parallel.cp, spec.hardware.nvlink_gpus or 1
     if tensor_ranks > 2 * domain or spec.parallel.tp > domain:
         yield "no fitted row has so many tensor and context ranks outside an NVLink domain"
-    if spec.shards > domain:
+    if spec.parallel.fsdp and spec.gpus // optimizer_instances(spec) > domain:
         yield "no fitted row shards its weights across NVLink domains"
     if model.experts and spec.train.routing != "balanced":
         yield "experts are taken to be evenly loaded, and a learned router will be slower"

@@ -1,4 +1,4 @@
-"""Sets a run against the published figure for the same model, system, precision and layout."""
+"""Sets a run against the published figure for the same model, sequence length, system, precision and layout."""
 
 import functools
 from collections.abc import Iterator
@@ -49,6 +49,7 @@ def _nearest_row(spec: Spec) -> dict[str, str] | None:
     if spec.model.source or parallel.etp > 1:
         return None
     same = {"hardware": spec.hardware.name, "model": spec.model.name, "precision": spec.precision.name}
+    same["seq_len"] = str(spec.train.seq_len)  # another length is other work
     same |= {name: str(getattr(parallel, name)).lower() for name in ("tp", "pp", "vp", "cp", "ep", "fsdp")}
     rows = [row for row in published_rows() if same.items() <= row.items()]
     return min(rows, key=lambda row: abs(int(row["gpus"]) - spec.gpus), default=None)

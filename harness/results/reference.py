@@ -1,11 +1,12 @@
 """The published figures as Results, so that they list, compare and plot like runs."""
 
+import dataclasses
 import functools
 from typing import Any
 
 from harness.config.catalog import Catalog
 from harness.config.errors import InputError, suggestion
-from harness.config.published import UNSPECIFIED_FP8, Row, inference_rows, training_rows
+from harness.config.published import UNSPECIFIED_FP8, Row, inference_rows, model_changes, training_rows
 from harness.config.spec import HardwareSpec, ModelSpec, from_dict
 from harness.estimate.flops import FLOP_CONVENTION, flops_per_token
 from harness.metrics.readings import Missing, Readings
@@ -64,6 +65,8 @@ def _training(row: Row, model: ModelSpec, hardware: HardwareSpec) -> Result:
     parallel: dict[str, Any] = {name: int(row[name]) for name in ("tp", "pp", "vp", "cp", "ep") if row[name]}
     parallel |= {"fsdp": int(row["fsdp"]) > 1} if row["fsdp"] else {}
     result = _begin(row, "pretrain", {"train": train, "parallel": parallel})
+    result.config["model"] |= model_changes(row)  # so that a comparison sees other work
+    model = dataclasses.replace(model, **model_changes(row))
     rate, gpus, flops = float(row["tokens_per_s_per_gpu"]), int(row["gpus"]), flops_per_token(model, int(row["seq"]))
     number_format = next((kind for start, kind in _FORMATS.items() if row["precision"].startswith(start)), None)
     tflops = rate * flops / 1e12
