@@ -5,8 +5,12 @@ import functools
 import json
 import math
 import statistics
+import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from harness.config.published import Row, training_rows
 from harness.estimate.fit import Sample, error, fit, held_out_errors

@@ -71,6 +71,8 @@ def _departures(spec: Spec, row: dict[str, str]) -> Iterator[str]:
             f"the recipe has the settings of {' '.join(_RECIPES_RELEASE)}, and those behind this figure, "
             f"from {row['framework']} {row['version']}, may differ"
         )
+    if row["recipe_departs"]:
+        yield row["recipe_departs"]
     yield "the learning rate stays constant after its rise, which does not bear on speed"
     if not pauses_garbage_collection(spec):
         yield "Python's garbage collector runs during the measured steps, where Megatron-Bridge pauses it"

@@ -7,8 +7,13 @@ import sys
 import pytest
 
 from harness.cli.describe import print_result
+from harness.config.catalog import Catalog
+from harness.config.published import training_rows
+from harness.results.compare import compare
 from harness.results.published import attach_published, published_rows
 from harness.results.record import Result
+from harness.results.reference import find_published
+from scripts.published_jobs import release
 from tests.support.programs import ROOT
 from tests.support.specs import spec
 
@@ -66,6 +71,39 @@ def test_only_the_real_thing_is_judged(fields):
 def test_another_layout_is_not_judged():
     job = spec(LARGE)
     assert not judged(dataclasses.replace(job, parallel=dataclasses.replace(job.parallel, ep=16)), 9000).method
+
+
+def test_another_sequence_length_is_not_judged():
+    job = spec(LARGE)
+    assert not judged(dataclasses.replace(job, train=dataclasses.replace(job.train, seq_len=2048)), 9000).method
+
+
+def test_a_row_without_the_mtp_layer_is_other_work():
+    row = find_published("published-deepseek_v3-fp8mx-256xgb300-megatron_bridge-25.11")
+    ours = judged(spec("recipe=deepseek_v3_pretrain_256gpu_gb300_fp8mx"), 6000)
+    assert row.metrics["flops_per_token"] == 249_812_054_016
+    assert compare(row, ours).other_work == "model.mtp_layers"
+    assert ours.method["published"]["tokens_per_s_per_gpu"] == 6288
+
+
+@pytest.mark.slow
+def test_every_recipe_that_has_a_row_is_tied_to_the_newest():
+    rows = [row for row in training_rows() if row["framework"] in ("Megatron-Bridge", "NeMo")]
+    rows = [row for row in rows if not (row["model_changes"] or row["layout_flag"] or "drops tokens" in row["notes"])]
+    for name in Catalog().options("recipe"):
+        if not (near := [row for row in rows if "_{gpus}gpu_{hardware}_{precision}".format(**row) in name]):
+            continue
+        job, sizes = spec(f"recipe={name}"), ("tp", "pp", "vp", "cp", "ep")
+        ours = [job.model.name, job.train.seq_len, job.parallel.fsdp, *(getattr(job.parallel, size) for size in sizes)]
+        own = [
+            row
+            for row in near
+            if [row["model"], int(row["seq"]), int(row["fsdp"] or 0) > 1, *(int(row[n] or 1) for n in sizes)] == ours
+        ]
+        if own and not job.model.proxy:
+            newest = max(own, key=lambda row: (row["framework"] == "Megatron-Bridge", release(row)))
+            published = judged(job, 1).method["published"]
+            assert (published["version"], published["gpus"]) == (newest["version"], job.gpus), name
 
 
 @pytest.mark.slow

@@ -84,7 +84,7 @@ def test_other_work_is_warned_of_and_unstated_settings_are_no_differences():
 
 def test_published_flops_are_recomputed_and_agree_with_the_tables_that_share_our_convention():
     results = {result.id: result for result in published_results()}
-    assert len(results) == 299 and all(r.basis == "published" and r.method["source"] for r in results.values())
+    assert len(results) == 455 and all(r.basis == "published" and r.method["source"] for r in results.values())
     for row in (row for row in training_rows() if row["model_tflops_per_gpu"]):
         ratio = results[row["id"]].metrics["model_tflops_per_gpu"] / float(row["model_tflops_per_gpu"])
         assert 0.96 < ratio < 1.04 if row["convention"] == "causal" else ratio < 1, row["id"]
