@@ -1,4 +1,4 @@
-"""Sets a run against the published figure for the same model, system, precision and layout."""
+"""Sets a run against the published figure for the same model, sequence length, system, precision and layout."""
 
 import functools
 from collections.abc import Iterator
@@ -49,6 +49,7 @@ def _nearest_row(spec: Spec) -> dict[str, str] | None:
     if spec.model.source or parallel.etp > 1:
         return None
     same = {"hardware": spec.hardware.name, "model": spec.model.name, "precision": spec.precision.name}
+    same["seq_len"] = str(spec.train.seq_len)  # another length is other work
     same |= {name: str(getattr(parallel, name)).lower() for name in ("tp", "pp", "vp", "cp", "ep", "fsdp")}
     rows = [row for row in published_rows() if same.items() <= row.items()]
     return min(rows, key=lambda row: abs(int(row["gpus"]) - spec.gpus), default=None)
@@ -70,6 +71,8 @@ def _departures(spec: Spec, row: dict[str, str]) -> Iterator[str]:
             f"the recipe has the settings of {' '.join(_RECIPES_RELEASE)}, and those behind this figure, "
             f"from {row['framework']} {row['version']}, may differ"
         )
+    if row["recipe_departs"]:
+        yield row["recipe_departs"]
     yield "the learning rate stays constant after its rise, which does not bear on speed"
     if not pauses_garbage_collection(spec):
         yield "Python's garbage collector runs during the measured steps, where Megatron-Bridge pauses it"
