@@ -10,9 +10,9 @@ from harness.architecture import families
 from harness.architecture.hf import HfConfig, Settings
 from harness.architecture.model import ModelSpec
 from harness.architecture.part import Layer, Part
-from harness.architecture.parts.attention import Attention
 from harness.architecture.parts.experts import Experts
 from harness.architecture.parts.mlp import Mlp
+from harness.architecture.parts.windowed_attention import attention_with
 
 
 def one_feed_forward(model: ModelSpec) -> Part:
@@ -28,7 +28,7 @@ def one_feed_forward_problems(model: ModelSpec) -> Iterator[str]:
 
 
 def uniform_layers(model: ModelSpec) -> list[Layer]:
-    return [Layer(Attention(model), one_feed_forward(model))] * model.layers
+    return [Layer(attention_with(model, model.sliding_window), one_feed_forward(model))] * model.layers
 
 
 @dataclass(frozen=True, kw_only=True)

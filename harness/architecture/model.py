@@ -42,7 +42,9 @@ class ModelSpec:
     norm_topk_prob: bool = False
     aux_loss_coeff: float = 0.0
     router_score: Literal["softmax", "sigmoid"] = "softmax"
-    router_expert_bias: bool = False  # added to the scores to choose experts, and moved after each step to even the load
+    router_expert_bias: bool = (
+        False  # added to the scores to choose experts, and moved after each step to even the load
+    )
     router_groups: int = 1  # a token's experts come from the best `router_group_top_k` of these
     router_group_top_k: int = 1
     router_scale: float = 1.0  # on the experts' weights

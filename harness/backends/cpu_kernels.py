@@ -14,7 +14,7 @@ from harness.backends.serving.cpu_layers import CpuExperts, TiledLinear
 from harness.config.spec import Spec
 from harness.measure.cpu_bf16 import widens_bf16
 from harness.measure.system import cpu_name
-from harness.models.decoder import Attention, Decoder
+from harness.models.decoder import Attention, CausalAttention, Decoder
 
 _STRIP = 128
 _STRIP_LENGTHS = range(2 * _STRIP, 8 * _STRIP + 1, _STRIP)
@@ -26,7 +26,8 @@ def use_cpu_kernels(model: Decoder, spec: Spec) -> list[str]:
         return []
     if spec.train.seq_len in _STRIP_LENGTHS:
         for attention in [module for module in model.modules() if isinstance(module, Attention)]:
-            attention.core = StripAttention()
+            if isinstance(attention.core, CausalAttention):
+                attention.core = StripAttention()
     if blas_is_slow():
         model.head.cross_entropy = functools.partial(model.head.cross_entropy, product=onednn_product)
         for module in model.modules():

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from harness.backends.cpu_kernels import describe_cpu_kernels, use_cpu_kernels
 from harness.backends.proof import PRODUCTS_PER_LINEAR, quantized_linears, quantized_modules
 from harness.backends.transforms import block_forward, compile_around_rule, compile_whole, torch_checkpoint
+from harness.backends.window_kernels import use_window_kernels
 from harness.config.spec import Spec
 from harness.config.support import torch_kernels
 from harness.measure.trace import attention_kernel, count_operators
@@ -57,6 +58,7 @@ class TorchAdapter:
         if precision.scaling == "delayed":
             self.delayed = DelayedScales(list(self.layers.values()), precision.amax_history, device)
         self._fla_rule = fla_delta_rule(device, precision.dtype) if spec.model.gdn_layers else None
+        self._window_kernel = use_window_kernels(model, spec.train.seq_len, device)
         use_cpu_kernels(model, spec)
         self._cpu_kernels = describe_cpu_kernels(spec, model)
         self._bind_forwards([module for module in model.modules() if isinstance(module, Block)])
@@ -73,9 +75,8 @@ class TorchAdapter:
 
     def watch(self, step: Callable[[], object]) -> tuple[int, dict[str, Any]]:
         operators = count_operators(step)
-        return quantized_products(operators), self._describe_kernels() | {
-            "attention_kernel": attention_kernel(operators)
-        }
+        attention = self._window_kernel or {"attention_kernel": attention_kernel(operators)}
+        return quantized_products(operators), self._describe_kernels() | attention
 
     def unquantized_output(self, layer: Any, *inputs: Any) -> Tensor:
         return _exact_output(layer, *inputs)

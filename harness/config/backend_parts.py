@@ -4,7 +4,7 @@ from harness.architecture.whole import architecture_of
 from harness.config.errors import InputError
 from harness.config.spec import Spec
 
-_TE = {"attention", "MLP", "routed experts"}
+_TE = {"attention", "sliding window", "attention sinks", "MLP", "routed experts"}
 _MEGATRON = _TE | {
     "attention output gate", "gated DeltaNet", "shared expert", "multi-token prediction", "zero-centered norm",
 }  # fmt: skip

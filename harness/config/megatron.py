@@ -27,6 +27,8 @@ def megatron_settings(spec: Spec) -> dict[str, Any]:
         settings |= {"use_distributed_optimizer": False, "overlap_param_gather": False}
     if spec.model.experts:
         settings["moe_router_dtype"] = "fp32"  # as in our decoder
+    if spec.parallel.cp > 1 and (spec.model.sliding_window or spec.model.attention_sinks):
+        settings["cp_comm_type"] = "a2a"  # Transformer Engine's ring has neither
     if spec.train.routing == "balanced":
         settings["moe_router_force_load_balancing"] = True
     allowed = conditions(spec)

@@ -19,6 +19,7 @@ from harness.config.support import check_precision
 from harness.config.validate_layout import check_layout
 from harness.config.validate_megatron import check_megatron, check_megatron_values
 from harness.config.validate_model import check_family, check_model
+from harness.config.validate_windows import check_windows
 
 __all__ = ["MAX_COUNT", "MAX_TEXT", "check_values", "looks_secret", "validate"]
 _SET_BY_LAUNCHER = {"RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"}
@@ -61,6 +62,7 @@ def validate(spec: Spec) -> None:
         check_goodput(spec)
     check_precision(spec)
     check_megatron(spec)
+    check_windows(spec)
 
 
 def _check_training(spec: Spec) -> None:

@@ -43,6 +43,7 @@ _SET_THROUGH = {
     "model.qkv_bias": "add_qkv_bias",
     "model.qk_norm": "qk_layernorm",
     "model.attention_output_gate": "attention_output_gate",
+    "model.sliding_window": "window_size window_attn_skip_freq",
     "model.full_attention_interval": "experimental_attention_variant linear_attention_freq",
     "model.gdn_conv_kernel": "linear_conv_kernel_dim",
     "model.gdn_key_head_dim": "linear_key_head_dim",
@@ -63,8 +64,8 @@ _SET_THROUGH = {
 }
 # These would make a result untrue in the same way, and the harness has no setting in their place.
 _UNSUPPORTED = {
-    "the model, whose parameters and FLOPs would then be miscounted": "window_size window_attn_skip_freq "
-    "moe_layer_freq moe_latent_size multi_latent_attention moe_shared_expert_gate",
+    "the model, whose parameters and FLOPs would then be miscounted": "moe_layer_freq moe_latent_size "
+    "multi_latent_attention moe_shared_expert_gate",
     "the precision that the result states": "fp16 quant_recipe use_kitchen fp8_quantizer_factory "
     "fp4_quantizer_factory enable_autocast autocast_dtype fp8_wgrad",
 }

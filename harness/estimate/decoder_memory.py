@@ -84,6 +84,7 @@ def _layers(spec: Spec) -> tuple[Kernels, list[Layer]]:
         code="te" if fused else "compiled" if train.compile else "eager",
         on_gpu=spec.device == "cuda",
         plain=DTYPE_BYTES[spec.precision.dtype],
+        seq_len=train.seq_len,
     )
 
     @functools.cache

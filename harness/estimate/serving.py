@@ -11,6 +11,7 @@ from harness.config.inference import rank_model
 from harness.config.spec import Spec
 from harness.estimate.capacity import GIB, capacity_bytes, runtime_bytes, usable_bytes
 from harness.estimate.footprint import DTYPE_BYTES, quantized_bytes
+from harness.metrics.traffic import plan_requests
 
 USABLE_SHARE = 0.92  # of the quoted memory: the rest goes to the driver, the CUDA context, NCCL and fragmentation
 _ALLOCATED_SHARE = 0.96  # of the usable memory, which is the lower limit where ECC takes a part
@@ -21,7 +22,7 @@ class ServingBytes:
     weights: float
     always_read: float  # the weights that every step reads: all but the routed experts and the embedding
     an_expert: float
-    a_position: int  # keys and values, over all layers
+    a_position: float  # keys and values that decoding reads, over all layers. Past a window, a mean over the job
     a_state: int  # one request's DeltaNet states
     a_slot: int
     prefill: int  # the activations of the largest pass
@@ -54,7 +55,7 @@ def serving_bytes(spec: Spec) -> ServingBytes:
         weights=dense + routed + looked_up + head * (not model.tied_embeddings),
         always_read=dense + head,
         an_expert=routed and routed / (whole.routed_layers * model.experts),
-        a_position=_cache_bytes(spec, whole, 1) - a_state,
+        a_position=_cache_bytes(spec, whole, 1) - a_state - _unread_bytes(spec, whole),
         a_state=a_state,
         a_slot=_cache_bytes(spec, whole, spec.infer.positions),
         prefill=a_token * prefill_batch(spec) * spec.infer.input_len,
@@ -73,6 +74,27 @@ def _cache_bytes(spec: Spec, whole: Architecture, positions: int) -> int:
     sizes = {"kv_cache": 1 if spec.infer.kv_cache == "fp8" else plain, "float32": 4, "plain": plain}
     mixers = ((layer.mixer, count) for layer, count in whole.counts.items() if layer.mixer)
     return sum(n * math.prod(shape) * sizes[kind] for mixer, n in mixers for shape, kind in mixer.cache(positions))
+
+
+def _unread_bytes(spec: Spec, whole: Architecture) -> float:
+    """Of a position in a decode step's context: those that windowed layers skip, on the mean of the job's steps."""
+    window, infer = spec.model.sliding_window, spec.infer
+    if not 0 < window < infer.positions:
+        return 0
+    before, at_window, past = (_cache_bytes(spec, whole, n) for n in (window - 1, window, window + 1))
+    windowed = (at_window - before) - (past - at_window)
+    lengths = Counter([infer.output_len])
+    if infer.output_spread:
+        lengths = Counter(request.output_len for request in plan_requests(infer, spec.seed))
+
+    def positions_past(start: int) -> int:
+        """Summed over decode steps, whose contexts run from input_len + 1 to input_len + output_len - 1."""
+        prompt = math.comb(max(infer.input_len + 1 - start, 0), 2)
+        return sum(n * (math.comb(max(infer.input_len + out - start, 0), 2) - prompt) for out, n in lengths.items())
+
+    if not (every := positions_past(0)):  # no request takes a decode step
+        return windowed * max(1 - window / infer.input_len, 0)
+    return windowed * positions_past(window) / every
 
 
 def max_concurrency(spec: Spec) -> int | None:

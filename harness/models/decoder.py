@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from harness.architecture.family import one_feed_forward
 from harness.architecture.model import ModelSpec
 from harness.architecture.part import Layer, Part
-from harness.architecture.parts import attention, delta_net, experts, mlp
+from harness.architecture.parts import attention, delta_net, experts, mlp, windowed_attention
 from harness.architecture.whole import architecture_of
 from harness.models.delta_net import DeltaNet
 from harness.models.linear import make_linear, section_rows
@@ -18,6 +18,7 @@ from harness.models.loss import chunked_cross_entropy
 from harness.models.moe import Experts, Router, SharedExpert, swiglu
 from harness.models.norm import make_norm
 from harness.models.rope import Rotation, rotate, rotation_table
+from harness.models.windowed_attention import WindowedCore
 
 
 class CausalAttention(nn.Module):
@@ -32,7 +33,7 @@ class CausalAttention(nn.Module):
 
 
 class Attention(nn.Module):
-    def __init__(self, spec: ModelSpec) -> None:
+    def __init__(self, spec: ModelSpec, core: nn.Module | None = None) -> None:
         super().__init__()
         part = attention.Attention(spec)
         rows = section_rows(part, "qkv")  # q, k, v, then the output gate
@@ -43,7 +44,7 @@ class Attention(nn.Module):
         self.qkv: nn.Module = make_linear(part, "qkv")
         self.q_norm = make_norm(spec, spec.head_dim) if spec.qk_norm else nn.Identity()
         self.k_norm = make_norm(spec, spec.head_dim) if spec.qk_norm else nn.Identity()
-        self.core: nn.Module = CausalAttention()
+        self.core: nn.Module = core or CausalAttention()
         self.out: nn.Module = make_linear(part, "out")
 
     def forward(self, x: Tensor, rotation: Rotation | None) -> Tensor:
@@ -101,6 +102,8 @@ def _module_of(part: Part | None, balanced_routing: bool) -> Any:
     match part:
         case None:
             return None
+        case windowed_attention.WindowedAttention():
+            return Attention(part.model, WindowedCore(part))
         case attention.Attention():
             return Attention(part.model)
         case delta_net.DeltaNet():

@@ -39,7 +39,7 @@ class RandomWeights:
         elif name.endswith((".dt_bias", ".out_norm.weight")):
             rows.fill_(1)
         elif rows.dim() == 1:
-            rows.fill_(0 if name.endswith("bias") or self._zero_centered else 1)
+            rows.fill_(0 if name.endswith(("bias", ".sinks")) or self._zero_centered else 1)
         else:
             std = self._residual_std if name.endswith(("out.weight", "down.weight")) else INIT_STD
             self._draw(name, rows, first_row, lambda block, rng: block.normal_(generator=rng) * std)

@@ -11,6 +11,7 @@ from megatron.core.optimizer import OptimizerConfig
 from megatron.core.transformer import TransformerConfig
 from megatron.core.transformer.enums import AttnBackend
 
+from harness.architecture.whole import architecture_of
 from harness.backends.decoder_trainer import ADAM_BETAS, ADAM_EPS
 from harness.config.errors import InputError, first_line
 from harness.config.megatron import megatron_settings, settings_for_version
@@ -105,6 +106,12 @@ def _model_settings(model: ModelSpec) -> dict[str, Any]:
         }
     if model.shared_expert_ffn:
         settings |= {"moe_shared_expert_intermediate_size": model.shared_expert_ffn, "moe_shared_expert_gate": True}
+    if model.sliding_window:
+        mixers = [layer.mixer for layer in architecture_of(model).layers]
+        settings["window_size"] = (model.sliding_window - 1, 0)  # the positions before a query, and after it
+        settings["window_attn_skip_freq"] = [int(getattr(mixer, "window", 0) > 0) for mixer in mixers]
+    if model.attention_sinks:
+        settings["softmax_type"] = "learnable"
     if model.mtp_layers:
         settings |= {"mtp_num_layers": model.mtp_layers, "mtp_loss_scaling_factor": model.mtp_loss_scale}
     if model.full_attention_interval > 1:

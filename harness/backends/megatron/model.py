@@ -91,6 +91,8 @@ def _build_chunk(spec: Spec, config: Any, stage: int | None) -> GPTModel:
     )
     for name, parameter in chunk.named_parameters():
         tensor_parallel.set_defaults_if_not_set_tensor_model_parallel_attributes(parameter)
+        if name.endswith(".softmax_offset"):  # 0.16 takes it for a copy, and puts one rank's in the gradient norm
+            vars(parameter).update(tensor_model_parallel=True, partition_dim=0)
         # With ep=1, 0.16 reduces experts like dense weights, and so leaves out the other tensor-parallel ranks' tokens.
         if ".experts." in name and config.expert_tensor_parallel_size != config.tensor_model_parallel_size:
             parameter.allreduce = False  # type: ignore[attr-defined]

@@ -88,6 +88,8 @@ class Filler:
         if name in ("self_attention.dt_bias", "self_attention.A_log"):
             plain = f"{prefix}attention.{name.partition('.')[2].lower()}"
             return self._read([tp.of(Rows(plain, 0, size * tp.ranks))], like)
+        if name == "self_attention.core_attention.softmax_offset":
+            return self._read([tp.of(Rows(f"{prefix}attention.core.sinks", 0, size * tp.ranks))], like)
         if module in _WHOLE:
             values = self._read([Rows(f"{prefix}{_WHOLE[module]}.{kind}", 0, size)], like)
             # Qwen3-Next centres every norm on zero but this one. Megatron makes no exception.

@@ -9,21 +9,27 @@ from torch import Tensor
 
 from harness.architecture.parts.attention import Attention
 from harness.architecture.parts.delta_net import DeltaNet
+from harness.architecture.parts.windowed_attention import WindowedAttention
 from harness.architecture.whole import architecture_of
 from harness.config.spec import ModelSpec, Spec
+from harness.models.windowed_attention import softmax_with_sinks
 from harness.precision.quantizers import E4M3
 
 _E4M3_MAX = torch.finfo(E4M3).max
 
 
 class KeyValues(NamedTuple):
+    """A ring: position p lies at p modulo the capacity, so a windowed layer's has room for its window alone."""
+
     keys: Tensor  # [slot, key head, position, feature]
     values: Tensor
 
     def store(self, slots: Tensor, k: Tensor, v: Tensor) -> None:
         """Whole prompts, [request, key head, position, feature], already in the cache's format."""
-        for cache, new in zip(self, (k, v), strict=True):
-            _indexable(cache)[slots, :, : new.size(2)] = _indexable(new)
+        length, capacity = k.size(2), self.keys.size(2)
+        for cache, new in zip(self, map(_indexable, (k, v)), strict=True):
+            kept = new[:, :, -capacity:].roll(length % capacity, dims=2) if length > capacity else new
+            _indexable(cache)[slots, :, :length] = kept
 
 
 class DeltaState(NamedTuple):
@@ -43,6 +49,7 @@ class NoCache(NamedTuple):
 
 Cache = KeyValues | DeltaState | NoCache
 _CACHE_OF: dict[type, Callable[..., Cache]] = {Attention: KeyValues, DeltaNet: DeltaState}
+_CACHE_OF[WindowedAttention] = KeyValues
 
 
 def allocate(spec: Spec, model: ModelSpec, layer: int, device: torch.device) -> Cache:
@@ -65,13 +72,19 @@ def _indexable(x: Tensor) -> Tensor:
     return x.view(torch.uint8) if x.dtype == E4M3 else x
 
 
-def attend_on_cpu(q: Tensor, k: Tensor, v: Tensor, keys: Tensor, values: Tensor, positions: Tensor) -> Tensor:
-    rows, places = torch.arange(len(q)), positions.tolist()
-    _indexable(keys)[rows, :, positions], _indexable(values)[rows, :, positions] = _indexable(k), _indexable(v)
-    length = max(places) + 1
-    mask = None if min(places) + 1 == length else (torch.arange(length) <= positions[:, None])[:, None, None]
+def attend_on_cpu(
+    q: Tensor, k: Tensor, v: Tensor, keys: Tensor, values: Tensor, positions: Tensor, sinks: Tensor | None = None
+) -> Tensor:
+    rows, places, cells = torch.arange(len(q)), positions.tolist(), positions % keys.size(2)
+    _indexable(keys)[rows, :, cells], _indexable(values)[rows, :, cells] = _indexable(k), _indexable(v)
+    length = min(max(places) + 1, keys.size(2))
+    mask = None if min(places) + 1 >= length else (torch.arange(length) <= positions[:, None])[:, None, None]
     grouped = q.unflatten(1, (keys.size(1), -1))  # heads that share keys take the place of positions
     keys, values = (cache[:, :, :length].to(q.dtype) for cache in (keys, values))
+    if sinks is not None:
+        scores = (grouped @ keys.mT).float() * q.size(-1) ** -0.5
+        scores = scores if mask is None else scores.masked_fill(~mask, -torch.inf)
+        return (softmax_with_sinks(scores[:, :, :, None], sinks)[:, :, :, 0].to(q.dtype) @ values).reshape(q.shape)
     return F.scaled_dot_product_attention(grouped, keys, values, attn_mask=mask).reshape(q.shape).contiguous()
 
 
@@ -85,7 +98,8 @@ def _attend_on_gpu(*operands: Tensor) -> Tensor:
 # torch.library.custom_op would add about 50 microseconds to each call.
 _library = torch.library.Library("harness", "FRAGMENT")
 _library.define(
-    "decode_attention(Tensor q, Tensor k, Tensor v, Tensor(a!) keys, Tensor(b!) values, Tensor positions) -> Tensor"
+    "decode_attention(Tensor q, Tensor k, Tensor v, Tensor(a!) keys, Tensor(b!) values, Tensor positions, "
+    "Tensor? sinks=None) -> Tensor"
 )
 _library.impl("decode_attention", attend_on_cpu, "CPU")
 _library.impl("decode_attention", _attend_on_gpu, "CUDA")

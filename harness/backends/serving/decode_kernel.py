@@ -1,6 +1,7 @@
 """One new token's attention over a cache, in Triton, split along the positions as in Flash-Decoding.
 
-Lengths are read on the device, so one captured launch serves every step and reads only what is filled.
+Lengths are read on the device, so one captured launch serves every step and reads only what is filled. The cache is
+a ring, and once it is full the new token takes the place of the one that has left the window.
 """
 
 import torch
@@ -23,7 +24,9 @@ def attend_to_part(
     """The query heads that share one key head, against one share of the positions before the new token."""
     row, split = tl.program_id(0), tl.program_id(2)
     key_head = (row * tl.num_programs(1) + tl.program_id(1)).to(tl.int64)
-    length = tl.load(positions + row).to(tl.int32)
+    position = tl.load(positions + row).to(tl.int32)
+    length = tl.minimum(position, capacity - 1)
+    oldest = (position - length) % capacity
     share = tl.cdiv(length, SPLITS * BLOCK) * BLOCK
     first = split * share
     last = tl.minimum(first + share, length)
@@ -36,7 +39,8 @@ def attend_to_part(
     total = tl.zeros([GROUP_TILE, DIM_TILE], tl.float32)
     for start in range(first, last, BLOCK):
         at = start + tl.arange(0, BLOCK)
-        cells = (key_head * capacity + at)[:, None] * DIM + features[None, :]
+        place = tl.where(oldest + at < capacity, oldest + at, oldest + at - capacity)
+        cells = (key_head * capacity + place)[:, None] * DIM + features[None, :]
         filled = (at < last)[:, None] & (features < DIM)[None, :]
         k = tl.load(keys + cells, mask=filled, other=0.0).to(queries.dtype)
         v = tl.load(values + cells, mask=filled, other=0.0).to(queries.dtype)
@@ -58,9 +62,9 @@ def attend_to_part(
 def join_parts(
     q: tl.tensor, k: tl.tensor, v: tl.tensor, keys: tl.tensor, values: tl.tensor, positions: tl.tensor,
     sums: tl.tensor, peaks: tl.tensor, weights: tl.tensor, out: tl.tensor, capacity: tl.tensor, scale: tl.tensor,
-    GROUP: tl.constexpr, DIM: tl.constexpr, DIM_TILE: tl.constexpr, SPLITS: tl.constexpr,
+    GROUP: tl.constexpr, DIM: tl.constexpr, DIM_TILE: tl.constexpr, SPLITS: tl.constexpr, sinks: tl.tensor = None,
 ) -> None:  # fmt: skip
-    """Joins one head's parts with the new token's own term, and appends that token to the cache."""
+    """Joins one head's parts with the new token's own term and its sink, and appends that token to the cache."""
     row = tl.program_id(0)
     head = (row * tl.num_programs(1) + tl.program_id(1)).to(tl.int64)
     key_head, features = head // GROUP, tl.arange(0, DIM_TILE)
@@ -68,7 +72,7 @@ def join_parts(
     query = tl.load(q + head * DIM + features, mask=real, other=0.0).to(tl.float32)
     key = tl.load(k + key_head * DIM + features, mask=real, other=0.0)
     value = tl.load(v + key_head * DIM + features, mask=real, other=0.0)
-    cells = (key_head * capacity + tl.load(positions + row)) * DIM + features
+    cells = (key_head * capacity + tl.load(positions + row) % capacity) * DIM + features
     if head % GROUP == 0:
         tl.store(keys + cells, key, mask=real)
         tl.store(values + cells, value, mask=real)
@@ -80,10 +84,14 @@ def join_parts(
     part_sums = tl.load(sums + parts[:, None] * DIM + features[None, :], mask=real[None, :], other=0.0)
     total = tl.sum(part_sums * kept[:, None], 0) + own * value.to(tl.float32)
     weight = tl.sum(tl.load(weights + parts) * kept, 0) + own
+    if sinks is not None:
+        weight += tl.exp(tl.load(sinks + tl.program_id(1)).to(tl.float32) - peak)
     tl.store(out + head * DIM + features, (total / weight).to(out.dtype.element_ty), mask=real)
 
 
-def append_and_attend(q: Tensor, k: Tensor, v: Tensor, keys: Tensor, values: Tensor, positions: Tensor) -> Tensor:
+def append_and_attend(
+    q: Tensor, k: Tensor, v: Tensor, keys: Tensor, values: Tensor, positions: Tensor, sinks: Tensor | None = None
+) -> Tensor:
     (rows, heads, dim), (_, key_heads, capacity, _) = q.shape, keys.shape
     q, k, v, positions = (x.contiguous() for x in (q, k, v, positions))
     wanted = min(triton.cdiv(_WANTED_PROGRAMS, rows * key_heads), triton.cdiv(capacity, _BLOCK), _MAX_SPLITS)
@@ -98,7 +106,9 @@ def append_and_attend(q: Tensor, k: Tensor, v: Tensor, keys: Tensor, values: Ten
         q, keys, values, positions, sums, peaks, weights, capacity, dim**-0.5,
         GROUP_TILE=_tile(group), BLOCK=block, **sizes,
     )  # fmt: skip
-    join_parts[rows, heads](q, k, v, keys, values, positions, sums, peaks, weights, out, capacity, dim**-0.5, **sizes)
+    join_parts[rows, heads](
+        q, k, v, keys, values, positions, sums, peaks, weights, out, capacity, dim**-0.5, sinks=sinks, **sizes
+    )
     return out
 
 

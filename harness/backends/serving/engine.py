@@ -16,6 +16,7 @@ from harness.backends.serving.passes import decode_block, prefill_block
 from harness.backends.serving.tensor_parallel import TensorParallel
 from harness.backends.trainer import Observation
 from harness.backends.transforms import Forward, compile_whole, separate_compile_cache
+from harness.backends.window_kernels import use_window_kernels
 from harness.config.spec import Spec
 from harness.measure.device import Device
 from harness.models.rope import rotation_table
@@ -44,6 +45,7 @@ class Engine:
         self.spec, self.device, self._layers = spec, device, layers
         self._ranks = TensorParallel(spec.gpus, device.torch)
         self.model = load_model(spec, device.torch, source, self._ranks, layers.convert)
+        self._window_kernel = use_window_kernels(self.model, spec.infer.input_len, device.torch)
         device.forget_peak_memory()  # loading holds copies that serving does not
         self.caches = [allocate(spec, self.model.spec, layer, device.torch) for layer in range(spec.model.layers)]
         # For each slot: the last token, the position that it takes, and how many tokens are still to come.
@@ -57,9 +59,10 @@ class Engine:
         self._graph_logits: dict[int, Tensor] = {}  # where each graph writes them
         self._prefill_block: Forward = prefill_block
         self._decode_block: Forward = decode_block
+        if spec.train.compile or (self._window_kernel and spec.device == "cuda"):  # FlexAttention is always compiled
+            torch._dynamo.config.recompile_limit = _MOST_COMPILED_SHAPES
         if spec.train.compile:
             separate_compile_cache(spec.train.attention)
-            torch._dynamo.config.recompile_limit = _MOST_COMPILED_SHAPES
             self._prefill_block, self._decode_block = layers.compiled(prefill_block), layers.compiled(decode_block)
             self._embed = compile_whole(self._embed)  # type: ignore[method-assign]
             self._advance = compile_whole(self._advance)  # type: ignore[method-assign]
@@ -120,7 +123,7 @@ class Engine:
         """Count the quantized products of a decode step. A replayed graph makes no calls, so this one is not."""
         counted, kernels = self._layers.watch(self._decode_step(rows))
         readings, method = prove(self.spec, counted, expected=self._layers.quantized_linears)
-        return readings, method | kernels | describe_cpu_kernels(self.spec, self.model)
+        return readings, method | kernels | self._window_kernel | describe_cpu_kernels(self.spec, self.model)
 
     @contextlib.contextmanager
     def _running(self) -> Iterator[None]:

@@ -52,7 +52,7 @@ def decode_block(
     else:
         q, k, v, gate = mixer.project(x, rotation)
         k, v = (in_cache_format(new[:, 0], cache.keys.dtype) for new in (k, v))
-        mixed = decode_attention(q[:, 0], k, v, cache.keys, cache.values, positions)
+        mixed = decode_attention(q[:, 0], k, v, cache.keys, cache.values, positions, getattr(mixer.core, "sinks", None))
         update = mixer.after_core(mixed.view(len(x), 1, -1), gate)
     return _feed_forward(block.feed_forward, x + join(update), join)
 

@@ -13,6 +13,7 @@ from harness.architecture.parts import attention, experts
 from harness.models.decoder import Block, Mixture
 from harness.models.linear import has_bias, sides
 from harness.models.moe import Experts
+from harness.models.windowed_attention import WindowedCore
 from harness.precision.grouped import bounds_on_host
 
 
@@ -28,6 +29,7 @@ _PLAIN_NAMES = {
     r"fused\.layer_norm_(weight|bias)$": r"norm.\1",
     r"fused\.fc1_(weight|bias)$": r"up.\1",
     r"fused\.fc2_(weight|bias)$": r"down.\1",
+    r"core\.softmax_offset$": "core.sinks",
 }
 
 
@@ -72,8 +74,16 @@ class GroupedExperts(Experts):
 
 def convert_block(block: Block, spec: ModelSpec, expert_alignment: int) -> None:
     convert_linears(block, spec, expert_alignment, _ON_META)
+    core = block.attention.core
+    window = core.part.window if isinstance(core, WindowedCore) else 0
     block.attention.core = te.DotProductAttention(
-        spec.heads, spec.head_dim, num_gqa_groups=spec.kv_heads, qkv_format="bshd", attn_mask_type="causal"
+        spec.heads,
+        spec.head_dim,
+        num_gqa_groups=spec.kv_heads,
+        qkv_format="bshd",
+        attn_mask_type="causal",
+        window_size=(window - 1, 0),  # -1 is its word for no limit
+        softmax_type="learnable" if spec.attention_sinks else "vanilla",
     )
 
 
