@@ -210,9 +210,16 @@ def get_fused_attn_backend(parameters):
     return extension.NVTE_Fused_Attn_Backend.NVTE_F16_arbitrary_seqlen, ""
 
 
-def _attend(q, k, v, scale):
+def _attend(scale, window, q, k, v, sinks=None):
+    """cuDNN's window counts the positions before a query. A sink is a key of zeros with a bias, and no value."""
     q, k, v = (x.transpose(1, 2).float() for x in (q, k, v))
-    return F.scaled_dot_product_attention(q, k, v, is_causal=True, scale=scale, enable_gqa=True).transpose(1, 2)
+    length = q.size(2)
+    visible = torch.ones(length, length, dtype=torch.bool).tril().triu(-length if window[0] < 0 else -window[0])
+    bias = torch.where(visible, 0.0, -torch.inf).expand(1, q.size(1), -1, -1)
+    if sinks is not None:
+        bias = torch.cat([bias, sinks.expand(-1, -1, length, -1)], dim=-1)
+        k, v = F.pad(k, (0, 0, 0, 1)), F.pad(v, (0, 0, 0, 1))
+    return F.scaled_dot_product_attention(q, k, v, bias, scale=scale, enable_gqa=True).transpose(1, 2)
 
 
 def _check_attention(layout, mask, dropout, tensors):
@@ -230,14 +237,17 @@ def fused_attn_fwd(*arguments):
     scale, dropout, layout, mask, qkv = arguments[3], arguments[4], arguments[6], arguments[10], arguments[16:19]
     _check_attention(layout, mask, dropout, qkv)
     statistics, random_state = torch.zeros(1), torch.zeros(2)
-    return [_attend(*qkv, scale).to(qkv[0].dtype).contiguous(), statistics, random_state]
+    window, sinks = arguments[12], [] if arguments[27] is None else [arguments[27]]
+    return [_attend(scale, window, *qkv, *sinks).to(qkv[0].dtype).contiguous(), statistics, random_state, *sinks]
 
 
 @kernel
 def fused_attn_bwd(*arguments):
     scale, dropout, layout, mask, qkv = arguments[2], arguments[3], arguments[5], arguments[12], arguments[19:22]
     _check_attention(layout, mask, dropout, qkv)
-    return [*_gradients(lambda *qkv: _attend(*qkv, scale), arguments[23], *qkv), None, None]
+    window, sinks = arguments[14], arguments[25][2:]
+    found = _gradients(lambda *inputs: _attend(scale, window, *inputs), arguments[23], *qkv, *sinks)
+    return [*found[:3], None, found[3] if sinks else None]
 
 
 @kernel

@@ -5,7 +5,7 @@ from harness.architecture.hf import HfConfig, Settings, UnsupportedConfig
 
 
 def read_window(config: HfConfig, default: int | None) -> Settings:
-    """`default` is transformers' for a config that leaves the field out. A null, or one past every position, is none."""
+    """`default` is transformers' for a config that leaves the field out. A null or one past every position is none."""
     if config.as_written.get("sliding_window", default) is None:
         return {}
     if (window := config.read("sliding_window", int, default)) < 1:

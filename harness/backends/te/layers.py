@@ -85,6 +85,8 @@ def convert_block(block: Block, spec: ModelSpec, expert_alignment: int) -> None:
         window_size=(window - 1, 0),  # -1 is its word for no limit
         softmax_type="learnable" if spec.attention_sinks else "vanilla",
     )
+    if spec.attention_sinks:  # it makes its own on the GPU, and ours wait on `meta`
+        block.attention.core.softmax_offset = core.sinks
 
 
 def convert_linears(block: Block, spec: ModelSpec, expert_alignment: int, placement: _Placement) -> None:

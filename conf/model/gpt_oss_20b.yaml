@@ -1,0 +1,23 @@
+# GPT-OSS-20B. Shape from Megatron-LM @d98e8a64dd.
+name: gpt_oss_20b
+family: gpt_oss
+layers: 24
+hidden: 2880
+heads: 64
+kv_heads: 8
+head_dim: 64
+vocab: 201088
+activation: clamped_quick_geglu
+bias: true
+sliding_window: 128
+attention_sinks: true
+rope_theta: 150000
+rope_scaling: yarn
+rope_scaling_factor: 32
+rope_original_positions: 4096
+yarn_truncate: false
+max_positions: 131072
+experts: 32
+top_k: 4
+expert_ffn: 2880
+norm_topk_prob: true
