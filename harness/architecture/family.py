@@ -38,6 +38,7 @@ class Family:
     read_config: Callable[[HfConfig], Settings] | None = None
     own_settings: tuple[str, ...] = ()  # a family that does not list one of these must leave it at its default
     checkpoint_names: Mapping[str, str] = field(default_factory=dict)  # other spellings of pieces of names
+    transposed_experts: bool = False  # its checkpoints stack them as [expert, input, output], gate and up by turns
     tiny: str | None = None  # its model for smoke runs, if not tiny or tiny_moe
 
 

@@ -1,5 +1,6 @@
 """The settings of a model. They are flat, as overrides spell them, and the family makes layers of them."""
 
+import math
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
@@ -42,11 +43,10 @@ class ModelSpec:
     norm_topk_prob: bool = False
     aux_loss_coeff: float = 0.0
     router_score: Literal["softmax", "sigmoid"] = "softmax"
-    router_expert_bias: bool = (
-        False  # added to the scores to choose experts, and moved after each step to even the load
-    )
+    router_expert_bias: bool = False  # added to the scores that choose, and moved each step to even the load
     router_groups: int = 1  # a token's experts come from the best `router_group_top_k` of these
     router_group_top_k: int = 1
+    router_group_scores: int | None = None  # a group ranks by the sum of so many; by default its share of top_k
     router_scale: float = 1.0  # on the experts' weights
     moe_latent: int = 0  # the width at which routed experts take and give tokens, if not `hidden`
     shared_expert_ffn: int = 0  # one more expert, which every token passes through
@@ -64,9 +64,10 @@ class ModelSpec:
     mtp_loss_scale: Annotated[float, OR_ZERO] = 0.1
 
     dense_first_layers: int = 0  # these have an MLP of `ffn`, and the others experts
-    q_lora_rank: int = 0  # latent attention's, with the four below; 0 leaves its queries uncompressed
+    q_lora_rank: int = 0  # latent attention's, with the five below; 0 leaves its queries uncompressed
     kv_lora_rank: int = 0
     qk_rope_dim: int = 0  # the part of `head_dim` that RoPE turns, whose key all heads share
+    qk_rope_interleaved: bool = True  # whether RoPE pairs neighbouring features, and not those of two halves
     v_head_dim: int = 0
     yarn_mscale: float = 0.0  # the scores grow by (1 + yarn_mscale x ln(rope_scaling_factor) / 10) squared
 
@@ -104,8 +105,27 @@ class ModelSpec:
         return self.activation in ("swiglu", "clamped_quick_geglu")
 
     @property
+    def routed_width(self) -> int:
+        """The features of a token on its way to and from the routed experts."""
+        return self.moe_latent or self.hidden
+
+    @property
+    def group_scores(self) -> int:
+        return self.router_group_scores or max(self.top_k // self.router_group_top_k, 1)
+
+    @property
+    def uses_yarn(self) -> bool:
+        return self.position == "rope" and self.rope_scaling_factor is not None and self.rope_scaling == "yarn"
+
+    @property
+    def rotation_gain(self) -> float:
+        """What YaRN multiplies the cosines and sines by."""
+        usual = 1 + math.log(max(self.rope_scaling_factor or 1, 1)) / 10
+        return self.yarn_attention_factor or usual if self.uses_yarn else 1.0
+
+    @property
     def rotary_dim(self) -> int:
-        return int(self.head_dim * self.rotary_fraction)
+        return self.qk_rope_dim or int(self.head_dim * self.rotary_fraction)
 
     @property
     def gdn_key_width(self) -> int:

@@ -80,11 +80,11 @@ def derived_environment(spec: Spec) -> dict[str, str]:
     settings, parallel = megatron_settings(spec), spec.parallel
     one_graph = settings.get("cuda_graph_impl") == "full_iteration"
     variables = {"TORCH_NCCL_AVOID_RECORD_STREAMS": "0" if one_graph else "1"}
-    if not parallel.fsdp:  # its buffers may be registered with NCCL, which expandable segments rule out
+    if not parallel.fsdp and not settings.get("nccl_ub"):  # expandable segments rule out buffers that NCCL registers
         reuse = ",graph_capture_record_stream_reuse:True" if one_graph else ""
         variables |= {"PYTORCH_CUDA_ALLOC_CONF": f"expandable_segments:True{reuse}", "NCCL_GRAPH_REGISTER": "0"}
-        if parallel.tp * parallel.cp > 1 and (spec.hardware.compute_capability or 0) < 10:
-            variables["CUDA_DEVICE_MAX_CONNECTIONS"] = "1"  # before Blackwell, overlap relies on the launch order
+    if not parallel.fsdp and parallel.tp * parallel.cp > 1 and (spec.hardware.compute_capability or 0) < 10:
+        variables["CUDA_DEVICE_MAX_CONNECTIONS"] = "1"  # before Blackwell, overlap relies on the launch order
     if spec.precision.scaling == "nvfp4":
         variables["NVTE_USE_FAST_MATH"] = "1"
     if settings.get("moe_flex_dispatcher_backend") == "hybridep" and (domain := spec.hardware.nvlink_gpus):

@@ -26,14 +26,17 @@ def _problems(model: ModelSpec) -> Iterator[str]:
         yield "model: position=learned needs max_positions."
     if model.rope_high_freq_factor <= model.rope_low_freq_factor:
         yield "model: rope_high_freq_factor must be above rope_low_freq_factor."
+    if model.uses_yarn and model.rope_theta <= 1:
+        yield "model: YaRN needs rope_theta above 1."
     if model.weights == "pretrained" and model.source is None:
         yield "model.weights=pretrained needs model=hf and model.source."
     own = known_families()[model.family]
-    for name, family in known_families().items():
+    for family in known_families().values():
         for setting in family.own_settings:
             if setting not in own.own_settings and getattr(model, setting) != getattr(ModelSpec, setting):
+                owners = " or ".join(key for key, each in known_families().items() if setting in each.own_settings)
                 way_out = f" Try model={family.tiny}." if family.tiny else ""
-                yield f"model.{setting} is for the {name} family, not {model.family}.{way_out}"
+                yield f"model.{setting} is for the {owners} family, not {model.family}.{way_out}"
     yield from own.problems(model)
     for part in architecture_of(model).parts:
         yield from part.problems()

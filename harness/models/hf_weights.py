@@ -23,6 +23,8 @@ class Part(NamedTuple):
     expert: int | None = None  # the index, where one tensor stacks all experts
     first: int = 0  # where these rows start in the tensor
     among: int | None = None  # the tensor's rows, where these are not all of them
+    step: int = 1  # from one of these rows to the next
+    transposed: bool = False  # the rows run along the tensor's last dimension
 
 
 def _section_parts(weight: Weight, prefix: str, expert: int) -> Iterator[Part]:
@@ -37,9 +39,16 @@ def _section_parts(weight: Weight, prefix: str, expert: int) -> Iterator[Part]:
             yield Part(name, section.size // groups, first=(group * among + before) // groups, among=among)
 
 
+def _transposed_parts(weight: Weight, name: str) -> Iterator[Part]:
+    """The sections take turns along the last dimension."""
+    for expert in range(weight.experts):
+        for place, section in enumerate(weight.sections):
+            yield Part(name, section.size, expert, place, weight.rows, len(weight.sections), bool(weight.columns))
+
+
 class CheckpointWeights:
     def __init__(self, spec: ModelSpec, files: Sequence[Path]) -> None:
-        self._spec, self._declared = spec, architecture_of(spec).weights()
+        self._spec, self._declared = spec, architecture_of(spec).weights() | architecture_of(spec).buffers()
         self._file_of: dict[str, Any] = {}
         safetensors = hf_library("safetensors")
         for path in files:
@@ -54,10 +63,13 @@ class CheckpointWeights:
         for part in self._parts(name):
             low, high = max(start, first_row), min(start + part.rows, first_row + len(rows))
             if low < high:
-                span = slice(part.first + low - start, part.first + high - start)
+                span = slice(part.first + (low - start) * part.step, part.first + (high - start - 1) * part.step + 1)
                 stored = self._stored(part, tuple(rows.shape[1:]))
-                values = stored[span if part.expert is None else (part.expert, span)]
-                rows[low - first_row : high - first_row] = values.reshape(-1, *rows.shape[1:])
+                if part.transposed:
+                    values = stored[part.expert, :, span].T
+                else:
+                    values = stored[span if part.expert is None else (part.expert, span)]
+                rows[low - first_row : high - first_row] = values[:: part.step].reshape(-1, *rows.shape[1:])
             start += part.rows
 
     def _stored(self, part: Part, row_shape: tuple[int, ...]) -> Any:
@@ -67,6 +79,8 @@ class CheckpointWeights:
         if part.name.endswith("conv1d.weight"):
             row_shape = (1, *row_shape)
         expected = [*([] if part.expert is None else [self._spec.experts]), part.among or part.rows, *row_shape]
+        if part.transposed:
+            expected[1:] = expected[:0:-1]
         if stored.get_shape() != expected:
             raise InputError(
                 f"model.source: {part.name} has shape {stored.get_shape()}, but the model needs {expected}. "
@@ -80,6 +94,8 @@ class CheckpointWeights:
             raise InputError(f"model.source: a checkpoint of this family has nothing for {name}.")
         prefix = f"model.layers.{layer[1]}." if layer else ""
         if weight.stacked_source and (stacked := self._spelled(prefix + weight.stacked_source)) in self._file_of:
+            if known_families()[self._spec.family].transposed_experts:
+                return list(_transposed_parts(weight, stacked))
             return [Part(stacked, weight.rows, expert) for expert in range(weight.experts)]
         parts = (part for expert in range(weight.experts or 1) for part in _section_parts(weight, prefix, expert))
         return [part._replace(name=self._spelled(part.name)) for part in parts]

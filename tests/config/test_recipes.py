@@ -28,7 +28,7 @@ def layers_per_stage(job):
 def test_every_recipe_is_what_its_name_says_fits_and_shrinks(name):
     job = compose_spec([f"recipe={name}"])
     assert f"_{job.gpus}gpu_{job.hardware.name}_{job.precision.name}" in name.replace("a3mega", "h100")
-    assert job.model.proxy == name.endswith("_proxy")
+    assert job.model.proxy == (name.endswith("_proxy") or name.startswith("gpt_oss_20b"))  # MLPerf's vocabulary
     refuse_if_state_cannot_fit(job)
     settings_for_version(megatron_settings(job), "0.18.0")
     for target in (["gpus=2"], ["gpus=4", "hardware=gb300"]):

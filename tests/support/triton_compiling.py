@@ -13,6 +13,8 @@ class Compiling:
         def launch(*arguments, **sizes):
             types = [triton.runtime.jit.mangle_type(argument) for argument in arguments]
             signature = dict(zip(self.kernel.arg_names, types, strict=False)) | dict.fromkeys(sizes, "constexpr")
+            for name in [name for name, value in sizes.items() if hasattr(value, "data_ptr")]:
+                signature[name] = triton.runtime.jit.mangle_type(sizes.pop(name))
             aligned = {
                 (n,): [["tt.divisibility", 16]]
                 for n, (kind, argument) in enumerate(zip(types, arguments, strict=True))

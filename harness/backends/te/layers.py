@@ -64,7 +64,7 @@ class GroupedExperts(Experts):
         bounds = bounds_on_host(ends, len(rows), self.alignment)
         sizes = [end - start for start, end in itertools.pairwise(bounds)]
         spare = len(rows) - bounds[-1]
-        wide = self.up(rows[: bounds[-1]] if spare else rows, sizes)
+        wide = self.add_up_bias(self.up(rows[: bounds[-1]] if spare else rows, sizes), ends)
         row_weights = row_weights[: bounds[-1]].clone()  # a view would be guarded by the size of its base
         for tensor in (wide, row_weights):  # the count changes with the routing, and must not recompile
             torch._dynamo.maybe_mark_dynamic(tensor, 0)
