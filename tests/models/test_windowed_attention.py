@@ -1,4 +1,4 @@
-"""Sliding windows and sinks: FlexAttention's form of them, the ring cache, what the plan counts, and GPT-OSS's config."""
+"""Sliding windows and sinks: their FlexAttention form, the ring cache, what the plan counts, and GPT-OSS's config."""
 
 import json
 

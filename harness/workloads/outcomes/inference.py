@@ -5,6 +5,7 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
+from harness.architecture.whole import architecture_of
 from harness.estimate.parameters import active_parameters, total_parameters
 from harness.estimate.serving import max_concurrency, serving_bytes
 from harness.launch.ranks import Ending
@@ -17,7 +18,8 @@ from harness.metrics.readings import Missing, Readings
 from harness.results.flags import Flag
 from harness.results.record import Result
 from harness.results.store import RunFolder
-from harness.workloads.outcome import NOT_COMPUTED, Outcome
+from harness.workloads.events import Answer, Event
+from harness.workloads.outcomes.base import NOT_COMPUTED, Outcome
 from harness.workloads.request_series import write_requests
 
 _DECODE_RATES = ("decode_step_ms", "decode_gb_per_s", "memory_bandwidth_share")
@@ -30,12 +32,12 @@ class InferenceOutcome(Outcome):
     samples: list[dict[str, list[int]]] = field(default_factory=list)
     digest: Any = field(default_factory=hashlib.sha256)
 
-    def take(self, event: dict[str, Any]) -> None:
-        if event["kind"] == "answer":
-            self.timings.append(Timing(**event["timing"]))
-            self.digest.update(json.dumps(event["tokens"]).encode())
-            if event["prompt"]:
-                self.samples.append({"prompt": event["prompt"], "output": event["tokens"]})
+    def take(self, event: Event) -> None:
+        if isinstance(event, Answer):
+            self.timings.append(event.timing)
+            self.digest.update(json.dumps(event.tokens).encode())
+            if event.prompt:
+                self.samples.append({"prompt": event.prompt, "output": event.tokens})
         super().take(event)
 
     def complete(self, result: Result, ending: Ending) -> None:
@@ -99,8 +101,7 @@ class InferenceOutcome(Outcome):
         read = decode["steps"] * held.always_read + decode["experts"] * held.an_expert
         read += decode["positions"] * held.a_position + 2 * decode["rows"] * held.a_state  # a state is also written
         rate, peak = read / decode["time_s"] / 1e9, spec.hardware.memory_gb_per_s
-        if spec.model.experts:
-            passes = decode["steps"] * spec.model.layers
+        if passes := decode["steps"] * architecture_of(spec.model).routed_layers:
             metrics["experts_read_mean"] = decode["experts"] / passes
             metrics["experts_read_if_uniform"] = decode["experts_if_uniform"] / passes
         return metrics | {
