@@ -54,6 +54,7 @@ def conditions(spec: Spec) -> dict[str, tuple[bool, str]]:
     return {
         "average_in_collective": (not sums_only, "no FSDP, no registered NCCL buffers and no per-token loss"),
         "fp8_dot_product_attention": fp8,
+        "fp8_output_proj": (precision.scaling == "mx", "precision=fp8mx"),
         "fp8_param_gather": (fp8[0] and sharded, f"{fp8[1]}, and the distributed optimizer"),
         "fp4_param_gather": (precision.scaling == "nvfp4" and sharded, "precision=nvfp4 and the distributed optimizer"),
         "use_precision_aware_optimizer": (

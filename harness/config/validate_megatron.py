@@ -78,7 +78,9 @@ _LISTS = (
 _MAY_BE_LISTS = (*_LISTS, "cp_comm_type", "moe_router_load_balancing_type")
 _KINDS = {"bool": ((bool,), "true or false"), "int": ((int,), "a whole number"), "float": ((int, float), "a number")}
 # Megatron takes these where `auto` would leave them off.
-_MAY_BE_FORCED = ("use_precision_aware_optimizer", "tp_comm_overlap", "fp8_param_gather", "average_in_collective")
+_MAY_BE_FORCED = (
+    "use_precision_aware_optimizer", "tp_comm_overlap", "fp8_param_gather", "average_in_collective", "fp8_output_proj",
+)  # fmt: skip
 
 
 def check_megatron_values(asked: Mapping[str, Any]) -> None:

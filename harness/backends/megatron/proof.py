@@ -7,6 +7,7 @@ from typing import Any
 from harness.backends.proof import PRODUCTS_PER_LINEAR, prove
 from harness.backends.trainer import Observation
 from harness.config.spec import Spec
+from harness.estimate.flops import FLOPS_PER_WEIGHT, flops_per_token
 from harness.metrics.readings import Missing
 
 # These run the experts in kernels that do not pass through the calls that are counted.
@@ -23,6 +24,10 @@ def prove_step(spec: Spec, config: Any, models: Sequence[Any], counted: int) -> 
     expected = PRODUCTS_PER_LINEAR * linears * spec.micro_batches
     readings, method = prove(spec, counted, expected) if quantized else prove(spec, counted=1, expected=0)
     readings["quantized_gemms"] = counted
+    if getattr(config, "fp8_output_proj", False):
+        del method["unquantized"]["head"]
+        head = FLOPS_PER_WEIGHT * spec.model.hidden * spec.model.vocab * (1 + spec.model.mtp_layers)
+        readings["quantized_flops_share"] += head / flops_per_token(spec.model, spec.train.seq_len)
     if fused_experts:
         readings["quantized_flops_share"] = Missing("the experts ran in fused kernels, whose products are not counted")
     if config.fp8_dot_product_attention:
