@@ -15,7 +15,6 @@ megatron:
   moe_flex_dispatcher_num_sms: 128
   cuda_graph_modules: [attn, moe_router, moe_preprocess]
   cuda_graph_warmup_steps: 2
-  bias_dropout_fusion: false
   apply_rope_fusion: false
   fused_single_qkv_rope: true
   tp_only_amax_red: true
