@@ -101,7 +101,10 @@ def convert_linears(block: Block, spec: ModelSpec, expert_alignment: int, placem
     )
     mixer.out = te.Linear(*sides(part, "out"), bias=has_bias(part, "out"), **placement)
     if isinstance(block.feed_forward, Mixture):
-        block.feed_forward.experts = GroupedExperts(spec, expert_alignment, placement)
+        plain, grouped = block.feed_forward.experts, GroupedExperts(spec, expert_alignment, placement)
+        for name, bias in plain.named_parameters(recurse=False):
+            setattr(grouped, name, bias)
+        block.feed_forward.experts = grouped
     else:
         block.feed_forward = FusedMlp(spec, block.feed_forward.down.in_features, placement)
 
