@@ -121,7 +121,8 @@ class Experts(nn.Module):
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
         part = ExpertsPart(spec)
-        self.count, self.activation = spec.experts, spec.activation
+        self.count = spec.experts
+        self.activation = spec.activation
         self.alignment = 1
         self.up: nn.Module = GroupedLinear(spec.experts, *sides(part, "experts.up"))
         self.down: nn.Module = GroupedLinear(spec.experts, *sides(part, "experts.down"))

@@ -5,7 +5,7 @@ defaults:
   - override /model: gpt_oss_20b
   - override /hardware: gb300
 
-model: {vocab: 128256, rope_scaling: llama3, rope_scaling_factor: null}
+model: {vocab: 128256, rope_scaling: llama3, rope_scaling_factor: 1, rope_original_positions: 8192}
 train: {seq_len: 8192, routing: learned}
 megatron:
   moe_router_load_balancing_type: none

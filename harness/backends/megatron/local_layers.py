@@ -40,6 +40,13 @@ def complete_local_layers() -> None:
     vars(multi_token_prediction)["is_inference_column_parallel_linear"] = lambda _: False
 
 
+def allow_expert_biases(chunk: nn.Module) -> None:
+    """An expert adds its bias in place, which autograd forbids on the view that a layer returns without EP."""
+    for name, module in chunk.named_modules():
+        if ".local_experts." in name and isinstance(module, RowParallelLinear) and module.bias is not None:
+            module.register_forward_hook(lambda _module, _inputs, outputs: (outputs[0].clone(), outputs[1]))
+
+
 def has_fla() -> bool:
     return torch.cuda.is_available() and importlib.util.find_spec("fla") is not None
 

@@ -15,7 +15,12 @@ from megatron.core.models.gpt.gpt_layer_specs import (
 )
 from megatron.core.transformer.transformer_layer import get_transformer_layer_offset
 
-from harness.backends.megatron.local_layers import allow_delta_net_without_fla, has_fla, with_local_delta_net
+from harness.backends.megatron.local_layers import (
+    allow_delta_net_without_fla,
+    allow_expert_biases,
+    has_fla,
+    with_local_delta_net,
+)
 from harness.config.errors import InputError
 from harness.config.spec import ModelSpec, Spec
 
@@ -107,6 +112,7 @@ def _build_chunk(spec: Spec, config: Any, stage: int | None) -> GPTModel:
         mtp_block_spec=mtp,  # type: ignore[arg-type]
         vp_stage=stage,
     )
+    allow_expert_biases(chunk)
     for name, parameter in chunk.named_parameters():
         tensor_parallel.set_defaults_if_not_set_tensor_model_parallel_attributes(parameter)
         if name.endswith(".softmax_offset"):  # 0.16 takes it for a copy, and puts one rank's in the gradient norm
