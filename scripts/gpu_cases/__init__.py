@@ -6,7 +6,7 @@ from dataclasses import replace
 from peers.rows import ROWS
 from peers.sides import MEGATRON_LM
 
-from gpu_cases import bench, goodput, inference, kernels, megatron, memory, peers, qwen3_next, runs, update
+from gpu_cases import bench, goodput, gpt_oss, inference, kernels, megatron, memory, peers, qwen3_next, runs, update
 from gpu_cases.framework import (
     Case,
     Figures,
@@ -121,6 +121,7 @@ _LATER = [
     Case("compiled_gradients", "compiling keeps every weight's gradient", kernels.compiled_gradients, 150),
     Case("sharded", "two ranks give the losses of one", runs.sharded, 150, (needs_gpus(2),), cores=2),
     _timed("qwen3_next", "a Qwen3-Next proxy, and the DeltaNet against the CPU's", qwen3_next.check, 300),
+    _timed("gpt_oss", "a GPT-OSS proxy, and windowed attention against the CPU's", gpt_oss.check, 240),
     _timed("goodput", "a kill, a hang and a preemption, with their energy", goodput.check, 330, (needs_gpu,)),
     _timed(
         "memory", "the memory estimate against the allocator's peak", memory.check, 200, (needs_gpu,), memory.WARMUPS
