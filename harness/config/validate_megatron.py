@@ -155,6 +155,10 @@ def _conflicts(spec: Spec, settings: dict[str, Any]) -> Iterator[tuple[Any, str]
         f"experts with parallel.tp={parallel.tp} need megatron.sequence_parallel=true.",
     )
     yield (
+        model.experts and model.bias and parallel.etp > 1,
+        f"backend=megatron cannot split experts that have a bias over parallel.etp={parallel.etp} ranks. Set it to 1.",
+    )
+    yield (
         on("transformer_impl") == "local" and (precision.quantized or parallel.cp > 1),
         "megatron.transformer_impl=local can neither quantize nor split the context. Drop it.",
     )

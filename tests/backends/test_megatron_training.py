@@ -49,7 +49,7 @@ def test_every_family_and_the_rarer_layouts_do_too():
         [
             (f"{MOE} {STEERED}", "parallel.ep=2"),
             (f"{MOE} {STEERED} model.activation=squared_relu model.position=none", "parallel.pp=2"),
-            *(("model=tiny_oss", layout) for layout in ("", "parallel.ep=2", "parallel.pp=2", "parallel.tp=2")),
+            *(("model=tiny_oss", f"parallel.{sizes}") for sizes in ("ep=1", "pp=2", "tp=2", "tp=2 parallel.ep=2")),
             (f"model=tiny model.family=mistral model.sliding_window=5 {YARN}", ""),
             ("model=tiny model.family=qwen2 model.qkv_bias=true", "parallel.tp=2"),
             (MOE, "parallel.tp=2 parallel.etp=2 train.recompute=selective"),

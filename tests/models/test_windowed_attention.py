@@ -95,10 +95,11 @@ def test_mlperfs_shape_and_what_its_recipe_derives():
         ("backend=te train.attention=flash", "in cuDNN alone"),
         ("backend=megatron parallel.cp=2 megatron.cp_comm_type=p2p", "p2p has no attention sinks"),
         ("backend=megatron parallel.cp=4 parallel.tp=4", "must divide model.kv_heads=8"),
+        ("backend=megatron parallel.etp=2", "cannot split experts that have a bias"),
         ("backend=megatron megatron.softmax_type=vanilla", "set through model.attention_sinks"),
     ],
 )
-def test_a_kernel_without_windows_or_sinks_is_refused(overrides, said):
+def test_what_no_kernel_computes_is_refused(overrides, said):
     assert said in refusal(*f"model=gpt_oss_20b hardware=h100 gpus=16 {overrides}".split())
 
 

@@ -120,6 +120,9 @@ def _build_chunk(spec: Spec, config: Any, stage: int | None) -> GPTModel:
         # With ep=1, 0.16 reduces experts like dense weights, and so leaves out the other tensor-parallel ranks' tokens.
         if ".experts." in name and config.expert_tensor_parallel_size != config.tensor_model_parallel_size:
             parameter.allreduce = False  # type: ignore[attr-defined]
+        # It takes an expert's bias for one that tensor-parallel ranks share: summed over them, and once in the norm.
+        if ".experts." in name and parameter.dim() == 1 and config.tensor_model_parallel_size > 1:
+            vars(parameter).update(tensor_model_parallel=True, partition_dim=0, sequence_parallel=False)
     return chunk
 
 
