@@ -10,9 +10,9 @@ from harness.architecture import families
 from harness.architecture.hf import HfConfig, Settings
 from harness.architecture.model import ModelSpec
 from harness.architecture.part import Layer, Part
-from harness.architecture.parts.attention import Attention
 from harness.architecture.parts.experts import Experts
 from harness.architecture.parts.mlp import Mlp
+from harness.architecture.parts.windowed_attention import attention_with
 
 
 def one_feed_forward(model: ModelSpec) -> Part:
@@ -28,7 +28,7 @@ def one_feed_forward_problems(model: ModelSpec) -> Iterator[str]:
 
 
 def uniform_layers(model: ModelSpec) -> list[Layer]:
-    return [Layer(Attention(model), one_feed_forward(model))] * model.layers
+    return [Layer(attention_with(model, model.sliding_window), one_feed_forward(model))] * model.layers
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +41,7 @@ class Family:
     checkpoint_names: Mapping[str, str] = field(default_factory=dict)  # other spellings of pieces of names
     # The tensor of each section of a weight, where its checkpoints fuse or split it otherwise than the part declares.
     checkpoint_sources: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    transposed_experts: bool = False  # its checkpoints stack them as [expert, input, output], gate and up by turns
     other_model_types: tuple[str, ...] = ()  # in a config.json that it reads
     tiny: str | None = None  # its model for smoke runs, if not tiny or tiny_moe
 

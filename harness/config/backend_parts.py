@@ -6,12 +6,11 @@ from harness.config.spec import Spec
 
 _EVERY_BACKEND = {
     "attention", "MLP", "routed experts", "swiglu activation", "gelu activation", "mix of feed-forwards",
-    "balancing bias",
+    "balancing bias", "sliding window", "attention sinks", "clamped_quick_geglu activation", "biased experts",
 }  # fmt: skip
 _TORCH_AND_MEGATRON = _EVERY_BACKEND | {
     "attention output gate", "gated DeltaNet", "shared expert", "multi-token prediction", "zero-centered norm",
-    "squared_relu activation", "clamped_quick_geglu activation", "biased experts", "latent experts",
-    "latent attention",
+    "squared_relu activation", "clamped activation in a dense MLP", "latent experts", "latent attention",
 }  # fmt: skip
 _NOT_ON_MEGATRON = {
     "LongRoPE", "layer of one part", "YaRN on a part of each head", "balancing bias on softmax scores",

@@ -44,6 +44,7 @@ _SET_THROUGH = {
     "model.qkv_bias": "add_qkv_bias",
     "model.qk_norm": "qk_layernorm",
     "model.attention_output_gate": "attention_output_gate",
+    "model.sliding_window": "window_size window_attn_skip_freq",
     "model.full_attention_interval": "experimental_attention_variant linear_attention_freq",
     "model.gdn_conv_kernel": "linear_conv_kernel_dim",
     "model.gdn_key_head_dim": "linear_key_head_dim",
@@ -64,8 +65,8 @@ _SET_THROUGH = {
 }
 # These would make a result untrue in the same way, and the harness has no setting in their place.
 _UNSUPPORTED = {
-    "the model, whose parameters and FLOPs would then be miscounted": "window_size window_attn_skip_freq "
-    "moe_layer_freq moe_latent_size multi_latent_attention moe_shared_expert_gate",
+    "the model, whose parameters and FLOPs would then be miscounted": "moe_layer_freq moe_latent_size "
+    "multi_latent_attention moe_shared_expert_gate",
     "the precision that the result states": "fp16 quant_recipe use_kitchen fp8_quantizer_factory "
     "fp4_quantizer_factory enable_autocast autocast_dtype fp8_wgrad",
 }
@@ -79,7 +80,9 @@ _MAY_BE_LISTS = (*_LISTS, "cp_comm_type", "moe_router_load_balancing_type")
 _MOE_GRAPHS = {"moe", "moe_router", "moe_preprocess"}
 _KINDS = {"bool": ((bool,), "true or false"), "int": ((int,), "a whole number"), "float": ((int, float), "a number")}
 # Megatron takes these where `auto` would leave them off.
-_MAY_BE_FORCED = ("use_precision_aware_optimizer", "tp_comm_overlap", "fp8_param_gather", "average_in_collective")
+_MAY_BE_FORCED = (
+    "use_precision_aware_optimizer", "tp_comm_overlap", "fp8_param_gather", "average_in_collective", "fp8_output_proj",
+)  # fmt: skip
 
 
 def check_megatron_values(asked: Mapping[str, Any]) -> None:
@@ -157,6 +160,10 @@ def _conflicts(spec: Spec, settings: dict[str, Any]) -> Iterator[tuple[Any, str]
     yield (
         model.kv_lora_rank and parallel.tp > 1 and not on("sequence_parallel"),  # the rotary key's gradient is wrong
         f"latent attention with parallel.tp={parallel.tp} needs megatron.sequence_parallel=true.",
+    )
+    yield (
+        model.experts and model.bias and parallel.etp > 1,
+        f"backend=megatron cannot split experts that have a bias over parallel.etp={parallel.etp} ranks. Set it to 1.",
     )
     yield (
         on("transformer_impl") == "local" and (precision.quantized or parallel.cp > 1),

@@ -36,11 +36,12 @@ def _problems(model: ModelSpec) -> Iterator[str]:
     if model.weights == "pretrained" and model.source is None:
         yield "model.weights=pretrained needs model=hf and model.source."
     own = known_families()[model.family]
-    for name, family in known_families().items():
+    for family in known_families().values():
         for setting in family.own_settings:
             if setting not in own.own_settings and getattr(model, setting) != getattr(ModelSpec, setting):
+                owners = " or ".join(key for key, each in known_families().items() if setting in each.own_settings)
                 way_out = f" Try model={family.tiny}." if family.tiny else ""
-                yield f"model.{setting} is for the {name} family, not {model.family}.{way_out}"
+                yield f"model.{setting} is for the {owners} family, not {model.family}.{way_out}"
     yield from own.problems(model)
     for part in architecture_of(model).parts:
         yield from part.problems()

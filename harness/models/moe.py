@@ -121,7 +121,8 @@ class Experts(nn.Module):
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
         part = ExpertsPart(spec)
-        self.count, self.activation = spec.experts, spec.activation
+        self.count = spec.experts
+        self.activation = spec.activation
         self.alignment = 1
         self.up: nn.Module = GroupedLinear(spec.experts, *sides(part, "experts.up"))
         self.down: nn.Module = GroupedLinear(spec.experts, *sides(part, "experts.down"))
@@ -144,14 +145,14 @@ class Experts(nn.Module):
         return _ToRows.apply(x, *places), _ToRows.apply(weights.reshape(-1, 1), *places), placement
 
     def transform(self, rows: Tensor, row_weights: Tensor, ends: Tensor) -> Tensor:
-        wide = self.up(rows, ends)
-        if self.up_bias is not None:
-            # Rows past the last expert's hold anything, so their gradient goes to a row of padding.
-            experts = torch.searchsorted(
-                ends, torch.arange(len(rows), device=rows.device, dtype=ends.dtype), right=True
-            )
-            wide = wide + F.embedding(experts, F.pad(self.up_bias.view(self.count, -1), (0, 0, 0, 1)))
-        return self.down(self.activate(wide, row_weights), ends)
+        return self.down(self.activate(self.add_up_bias(self.up(rows, ends), ends), row_weights), ends)
+
+    def add_up_bias(self, wide: Tensor, ends: Tensor) -> Tensor:
+        if self.up_bias is None:
+            return wide
+        # Rows past the last expert's hold anything, so their gradient goes to a row of padding.
+        experts = torch.searchsorted(ends, torch.arange(len(wide), device=wide.device, dtype=ends.dtype), right=True)
+        return wide + F.embedding(experts, F.pad(self.up_bias.view(self.count, -1), (0, 0, 0, 1)))
 
     def activate(self, wide: Tensor, row_weights: Tensor) -> Tensor:
         """A row is weighted here, where it is narrowest, so the experts' outputs need not be kept for the gradient."""

@@ -16,7 +16,7 @@ from tests.support.serving import GPT3, SHORT, LivelyWeights, engine_for, first_
 from tests.support.specs import spec
 from tests.support.te_process import on_stand_in
 
-MODELS = ["model=tiny", "model=tiny_moe", "model=tiny_next", "model=tiny_deepseek", GPT3]
+MODELS = ["model=tiny", "model=tiny_moe", "model=tiny_next", "model=tiny_deepseek", "model=tiny_oss", GPT3]
 RAGGED = f"{SHORT} infer.output_spread=0.9 infer.requests=7"
 ON_GPU = f"{SHORT} infer.concurrency=3 infer.cuda_graph=false train.compile=false"
 
@@ -60,6 +60,7 @@ def test_two_ranks_make_the_tokens_of_one():
         ("precision=bf16", 0),
         ("precision=fp8cs precision.last_layers_bf16=1 model.tied_embeddings=true", 4),
         ("model=tiny_next precision=fp8cs infer.kv_cache=fp8", 4 * (4 + 2 * 2)),  # a CPU loops over the two experts
+        ("model=tiny_oss precision=bf16", 0),
         (f"{GPT3} precision=fp32", 0),
         ("model=tiny_deepseek precision=fp8cs infer.kv_cache=fp8", 2 * 4 + 2 + (2 + 2 * 2)),  # kv_up is absorbed
     ],
@@ -134,6 +135,7 @@ def test_the_gpu_kernel_against_sdpa(mode):
         (f"{GPT3} precision=bf16", 0),
         ("model=tiny precision=fp8cs precision.first_layers_bf16=1", 4),
         ("model=tiny_moe precision=fp8mx", 8),
+        ("model=tiny_oss precision=bf16", 0),
         ("model=tiny precision=nvfp4", 8),
     ],
 )

@@ -36,7 +36,8 @@ ON_GPU = "backend=megatron hardware=gb300 model=tiny_moe gpus=2 parallel.ep=2"
         ({"optimizer": "adamw"}, "Did you mean adam?"),
         ({"recompute_modules": ["mlp", "attention"]}, "unknown value 'attention'"),
         ({"flash_attention_version": 5}, "Choose from: 2, 3, 4."),
-        ({"window_size": [128, 0]}, "is not supported: it changes the model"),
+        ({"window_size": [128, 0]}, "is set through model.sliding_window"),
+        ({"moe_layer_freq": 2}, "is not supported: it changes the model"),
         ({"qk_layernorm": True}, "set through model.qk_norm"),
     ],
 )

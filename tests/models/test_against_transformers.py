@@ -39,6 +39,9 @@ PEERS = {
     "qwen2": ("qwen2", {}),
     "mistral": ("mistral", {"sliding_window": None}),
     "mixtral": ("mixtral", {"num_local_experts": 6, "router_aux_loss_coef": 0.0}),
+    "mistral_with_window": ("mistral", {"sliding_window": 7}),
+    "mixtral_with_window": ("mixtral", {"num_local_experts": 6, "router_aux_loss_coef": 0.0, "sliding_window": 40}),
+    "gpt_oss": ("gpt_oss", {"num_local_experts": 6, "router_aux_loss_coef": 0.0, "sliding_window": 7}),
     "qwen3": ("qwen3", {}),
     "qwen3_yarn": ("qwen3", {"rope_parameters": YARN}),
     "qwen3_yarn_scaled": (

@@ -13,26 +13,27 @@ from harness.backends.serving.caches import attend_on_cpu
 from tests.support.triton_compiling import Compiling
 
 
-def interpret(heads, key_heads, dim, capacity, places, dtype):
+def interpret(heads, key_heads, dim, capacity, places, dtype, sinks=None):
     torch.manual_seed(0)
     positions, q = torch.tensor(places), torch.randn(len(places), heads, dim)
     k, v = torch.randn(2, len(places), key_heads, dim).to(dtype)
     exact = list(torch.randn(2, len(places), key_heads, capacity, dim).to(dtype))
     unfilled = (torch.arange(capacity) >= positions[:, None])[:, None, :, None]
     ours = [cache.float().masked_fill(unfilled, torch.nan).to(dtype) for cache in exact]  # reading one would show
-    mixed = decode_kernel.append_and_attend(q, k, v, *ours, positions)
-    torch.testing.assert_close(mixed, attend_on_cpu(q, k, v, *exact, positions), rtol=1e-4, atol=1e-5)
+    mixed = decode_kernel.append_and_attend(q, k, v, *ours, positions, sinks)
+    torch.testing.assert_close(mixed, attend_on_cpu(q, k, v, *exact, positions, sinks), rtol=1e-4, atol=1e-5)
     for cache, expected in zip(ours, exact, strict=True):
         for row, place in enumerate(places):
             assert torch.equal(cache[row, :, : place + 1].float(), expected[row, :, : place + 1].float())
             assert cache[row, :, place + 1 :].float().isnan().all()
 
 
-def compile_for(capability, heads, key_heads, dim, dtype, cache_dtype):
+def compile_for(capability, heads, key_heads, dim, dtype, cache_dtype, sinks=None):
     kernels = {name: getattr(decode_kernel, name) for name in ("attend_to_part", "join_parts")}
     vars(decode_kernel).update({name: Compiling(kernel, capability) for name, kernel in kernels.items()})
     new, cache = (torch.empty(2, key_heads, *shape, dtype=cache_dtype) for shape in ((dim,), (2500, dim)))
-    decode_kernel.append_and_attend(torch.empty(2, heads, dim, dtype=dtype), new, new, cache, cache, torch.arange(2))
+    q = torch.empty(2, heads, dim, dtype=dtype)
+    decode_kernel.append_and_attend(q, new, new, cache, cache, torch.arange(2), sinks)
     vars(decode_kernel).update(kernels)
 
 
@@ -64,6 +65,7 @@ if sys.argv[1] == "interpret":
     interpret(6, 2, 24, 200, [0, 1, 64, 199], torch.float32)
     interpret(2, 1, 32, 70, [65, 3], torch.float8_e4m3fn)
     interpret_latent(18, 24, 6, 200, [0, 64, 199], torch.float32)
+    interpret(4, 2, 16, 65, [3, 64, 65, 200], torch.float32, sinks=torch.arange(4.0))  # a window, which wraps
     decode_kernel._MAX_SPLITS = 1  # several blocks in one part
     interpret(1, 1, 16, 200, [150], torch.float32)
     interpret_latent(2, 32, 16, 200, [150], torch.float8_e4m3fn)
@@ -72,5 +74,6 @@ else:
     compile_latent_for(100, torch.bfloat16, torch.float8_e4m3fn)
     compile_for(90, 32, 8, 128, torch.bfloat16, torch.bfloat16)
     compile_for(100, 64, 4, 128, torch.bfloat16, torch.float8_e4m3fn)
+    compile_for(90, 64, 8, 64, torch.bfloat16, torch.bfloat16, torch.empty(64, dtype=torch.bfloat16))
     compile_for(89, 16, 2, 256, torch.bfloat16, torch.bfloat16)
     compile_for(80, 4, 2, 64, torch.float32, torch.float32)

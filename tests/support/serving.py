@@ -28,8 +28,10 @@ class LivelyWeights(RandomWeights):
         super().fill(name, rows, first_row)
         if name.endswith("a_log"):
             rows -= 4
-        elif name.endswith(".bias"):
+        elif name.endswith((".bias", "up_bias", "down_bias")):
             rows += torch.arange(len(rows)).sin() / 10
+        elif name.endswith(".sinks"):
+            rows += torch.arange(len(rows))
         elif rows.dim() == 2 and "conv" not in name:
             rows *= 6
 

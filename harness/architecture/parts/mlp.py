@@ -27,6 +27,7 @@ class Mlp(Part):
     def features(self) -> Iterator[str]:
         yield "MLP"
         yield f"{self.model.activation} activation"
+        yield from ["clamped activation in a dense MLP"] * (self.model.activation == "clamped_quick_geglu")
 
     @property
     def prefill_width(self) -> int:

@@ -116,6 +116,12 @@ def _model_settings(model: ModelSpec) -> dict[str, Any]:
     }
     settings |= latent_settings(model) if model.kv_lora_rank else {}
     settings |= _expert_settings(model) if model.experts else {}
+    if model.sliding_window:
+        mixers = [layer.mixer for layer in architecture_of(model).layers]
+        settings["window_size"] = (model.sliding_window - 1, 0)  # the positions before a query, and after it
+        settings["window_attn_skip_freq"] = [int(getattr(mixer, "window", 0) > 0) for mixer in mixers]
+    if model.attention_sinks:
+        settings["softmax_type"] = "learnable"
     if model.mtp_layers:
         settings |= {"mtp_num_layers": model.mtp_layers, "mtp_loss_scaling_factor": model.mtp_loss_scale}
     if model.full_attention_interval > 1:

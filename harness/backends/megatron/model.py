@@ -16,7 +16,12 @@ from megatron.core.models.gpt.gpt_layer_specs import (
 from megatron.core.transformer.transformer_layer import get_transformer_layer_offset
 
 from harness.backends.megatron.latent_attention import allow_local_latent_attention, complete_latent_attention
-from harness.backends.megatron.local_layers import allow_delta_net_without_fla, has_fla, with_local_delta_net
+from harness.backends.megatron.local_layers import (
+    allow_delta_net_without_fla,
+    allow_expert_biases,
+    has_fla,
+    with_local_delta_net,
+)
 from harness.config.errors import InputError
 from harness.config.spec import ModelSpec, Spec
 
@@ -111,11 +116,17 @@ def _build_chunk(spec: Spec, config: Any, stage: int | None) -> GPTModel:
         vp_stage=stage,
     )
     complete_latent_attention(chunk, config)
+    allow_expert_biases(chunk)
     for name, parameter in chunk.named_parameters():
         tensor_parallel.set_defaults_if_not_set_tensor_model_parallel_attributes(parameter)
+        if name.endswith(".softmax_offset"):  # 0.16 takes it for a copy, and puts one rank's in the gradient norm
+            vars(parameter).update(tensor_model_parallel=True, partition_dim=0)
         # With ep=1, 0.16 reduces experts like dense weights, and so leaves out the other tensor-parallel ranks' tokens.
         if ".experts." in name and config.expert_tensor_parallel_size != config.tensor_model_parallel_size:
             parameter.allreduce = False  # type: ignore[attr-defined]
+        # It takes an expert's bias for one that tensor-parallel ranks share: summed over them, and once in the norm.
+        if ".experts." in name and parameter.dim() == 1 and config.tensor_model_parallel_size > 1:
+            vars(parameter).update(tensor_model_parallel=True, partition_dim=0, sequence_parallel=False)
     return chunk
 
 

@@ -13,6 +13,7 @@ from harness.architecture.parts import attention, experts
 from harness.models.decoder import Block, Mixture
 from harness.models.linear import has_bias, sides
 from harness.models.moe import Experts
+from harness.models.windowed_attention import WindowedCore
 from harness.precision.grouped import bounds_on_host
 
 
@@ -28,6 +29,7 @@ _PLAIN_NAMES = {
     r"fused\.layer_norm_(weight|bias)$": r"norm.\1",
     r"fused\.fc1_(weight|bias)$": r"up.\1",
     r"fused\.fc2_(weight|bias)$": r"down.\1",
+    r"core\.softmax_offset$": "core.sinks",
 }
 
 
@@ -62,7 +64,7 @@ class GroupedExperts(Experts):
         bounds = bounds_on_host(ends, len(rows), self.alignment)
         sizes = [end - start for start, end in itertools.pairwise(bounds)]
         spare = len(rows) - bounds[-1]
-        wide = self.up(rows[: bounds[-1]] if spare else rows, sizes)
+        wide = self.add_up_bias(self.up(rows[: bounds[-1]] if spare else rows, sizes), ends)
         row_weights = row_weights[: bounds[-1]].clone()  # a view would be guarded by the size of its base
         for tensor in (wide, row_weights):  # the count changes with the routing, and must not recompile
             torch._dynamo.maybe_mark_dynamic(tensor, 0)
@@ -72,9 +74,19 @@ class GroupedExperts(Experts):
 
 def convert_block(block: Block, spec: ModelSpec, expert_alignment: int) -> None:
     convert_linears(block, spec, expert_alignment, _ON_META)
+    core = block.attention.core
+    window = core.part.window if isinstance(core, WindowedCore) else 0
     block.attention.core = te.DotProductAttention(
-        spec.heads, spec.head_dim, num_gqa_groups=spec.kv_heads, qkv_format="bshd", attn_mask_type="causal"
+        spec.heads,
+        spec.head_dim,
+        num_gqa_groups=spec.kv_heads,
+        qkv_format="bshd",
+        attn_mask_type="causal",
+        window_size=(window - 1, 0),  # -1 is its word for no limit
+        softmax_type="learnable" if spec.attention_sinks else "vanilla",
     )
+    if spec.attention_sinks:  # it makes its own on the GPU, and ours wait on `meta`
+        block.attention.core.softmax_offset = core.sinks
 
 
 def convert_linears(block: Block, spec: ModelSpec, expert_alignment: int, placement: _Placement) -> None:
@@ -89,7 +101,10 @@ def convert_linears(block: Block, spec: ModelSpec, expert_alignment: int, placem
     )
     mixer.out = te.Linear(*sides(part, "out"), bias=has_bias(part, "out"), **placement)
     if isinstance(block.feed_forward, Mixture):
-        block.feed_forward.experts = GroupedExperts(spec, expert_alignment, placement)
+        plain, grouped = block.feed_forward.experts, GroupedExperts(spec, expert_alignment, placement)
+        for name, bias in plain.named_parameters(recurse=False):
+            setattr(grouped, name, bias)
+        block.feed_forward.experts = grouped
     else:
         block.feed_forward = FusedMlp(spec, block.feed_forward.down.in_features, placement)
 
