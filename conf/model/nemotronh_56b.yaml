@@ -1,0 +1,19 @@
+# Nemotron-H-56B. Shape from Megatron-Bridge @067f987df.
+name: nemotronh_56b
+family: nemotron_h
+layers: 118
+layer_pattern: "M-M-M-M*-M-M-M-M-M*-M-M-M-M-M*-M-M-M-M-M*-M-M-M-M-M*-M-M-M-M-M*-M-M-M-M-M*-M-M-M-M-M*-M-M-M-M-M*-M-M-M-M-M*-M-M-M-M-M-"
+hidden: 8192
+heads: 64
+kv_heads: 8
+head_dim: 128
+vocab: 131072
+ffn: 32768
+activation: squared_relu
+position: none
+mamba_heads: 256
+mamba_head_dim: 64
+mamba_state: 256
+mamba_groups: 8
+mamba_conv_kernel: 4
+bench_seq_len: 8192
