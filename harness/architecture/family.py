@@ -35,6 +35,7 @@ def uniform_layers(model: ModelSpec) -> list[Layer]:
 class Family:
     layers: Callable[[ModelSpec], Sequence[Layer]]
     problems: Callable[[ModelSpec], Iterable[str]]  # beyond those that each part finds in itself
+    repeats_mtp: bool = False  # whether `model.mtp_layers` counts passes through one MTP layer
     read_config: Callable[[HfConfig], Settings] | None = None
     mtp_layer: Callable[[ModelSpec], Layer] | None = None  # by default attention, and the last layer's feed-forward
     own_settings: tuple[str, ...] = ()  # a family that does not list one of these must leave it at its default

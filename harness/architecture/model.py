@@ -138,5 +138,10 @@ class ModelSpec:
     def gdn_layers(self) -> int:
         return self.layers - self.layers // self.full_attention_interval
 
+    @property
+    def mamba_layers(self) -> int:
+        """With one for an MTP layer that has Mamba-2 for its mixer."""
+        return ((self.layer_pattern or "")[: self.layers] + (self.mtp_pattern or "") * bool(self.mtp_layers)).count("M")
+
     def has_attention(self, layer: int) -> bool:
         return (layer + 1) % self.full_attention_interval == 0

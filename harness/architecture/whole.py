@@ -21,6 +21,7 @@ class Architecture:
         self.counts = Counter(self.layers)  # of each kind of layer
         attending = Layer(Attention(model), self.layers[-1].feed_forward)
         self.mtp_layer = family.mtp_layer(model) if family.mtp_layer else attending
+        self.mtp_copies = min(model.mtp_layers, 1) if family.repeats_mtp else model.mtp_layers  # of its weights
 
     @functools.cached_property
     def kinds(self) -> list[Layer]:
@@ -61,7 +62,7 @@ class Architecture:
         found = dict(self.outer)
         for index, layer in enumerate(self.layers):
             found |= {f"blocks.{index}.{name}": weight for name, weight in layer.weights.items()}
-        for index in range(self.model.mtp_layers):
+        for index in range(self.mtp_copies):
             found |= {f"mtp.{index}.{name}": weight for name, weight in self.mtp_join.items()}
             found |= {f"mtp.{index}.block.{name}": weight for name, weight in self.mtp_layer.weights.items()}
         return found
@@ -86,7 +87,8 @@ class Architecture:
             "multi-token prediction": self.model.mtp_layers,
             "zero-centered norm": self.model.zero_centered_norm,
             "YaRN on a part of each head": self.model.uses_yarn and self.model.rotary_fraction < 1,
-            "layer of one part": any(len(layer.parts) < 2 for layer in self.counts),
+            "layer pattern": self.model.layer_pattern,
+            "layer of one part": not self.model.layer_pattern and any(len(layer.parts) < 2 for layer in self.counts),
             "mix of feed-forwards": len({layer.feed_forward for layer in self.counts} - {None}) > 1,
         }
         return list(dict.fromkeys([*found, *(name for name, present in others.items() if present)]))

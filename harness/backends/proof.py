@@ -21,11 +21,19 @@ NARROW_LINEARS = ("attention.ba", "feed_forward.shared.gate")  # a released name
 
 def quantized_modules(spec: Spec) -> list[str]:
     """The plain decoder's blocks and MTP layers whose linear layers are quantized."""
-    return [f"blocks.{n}" for n in spec.quantized_layers] + [f"mtp.{n}" for n in range(_quantized_mtp_layers(spec))]
+    copies = min(_quantized_mtp_layers(spec), architecture_of(spec.model).mtp_copies)
+    return [f"blocks.{n}" for n in spec.quantized_layers] + [f"mtp.{n}" for n in range(copies)]
+
+
+def passes_through(spec: Spec, name: str) -> int:
+    """How often a forward pass calls the decoder's module of that name."""
+    return spec.model.mtp_layers // architecture_of(spec.model).mtp_copies if name.startswith("mtp.") else 1
 
 
 def _quantized_mtp_layers(spec: Spec) -> int:
-    """They come after the last block, and take its precision."""
+    """They come after the last block, and take its precision. Megatron's hybrid model has a switch for them instead."""
+    if spec.backend.name == "megatron" and spec.model.layer_pattern:
+        return spec.model.mtp_layers if spec.quantized_layers and not spec.megatron.get("keep_mtp_in_bf16") else 0
     return spec.model.mtp_layers if spec.model.layers - 1 in spec.quantized_layers else 0
 
 
@@ -38,9 +46,10 @@ def quantized_linears(spec: Spec) -> set[str]:
 
 
 def _quantized_weights(spec: Spec) -> int:
-    """How many quantized weights a token meets."""
+    """How many quantized weights a token meets, of those that model FLOPs count."""
     weights = architecture_of(spec.model).weights()
-    return sum(weights[f"{name}.weight"].active for name in quantized_linears(spec))
+    counted = (name for name in quantized_linears(spec) if not (spec.model.layer_pattern and "projection" in name))
+    return sum(weights[f"{name}.weight"].active * passes_through(spec, name) for name in counted)
 
 
 def prove(spec: Spec, counted: int, expected: int) -> tuple[Readings, dict[str, Any]]:

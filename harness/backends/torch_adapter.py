@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from harness.backends.cpu_kernels import describe_cpu_kernels, use_cpu_kernels
-from harness.backends.proof import PRODUCTS_PER_LINEAR, quantized_linears, quantized_modules
+from harness.backends.proof import PRODUCTS_PER_LINEAR, passes_through, quantized_linears, quantized_modules
 from harness.backends.transforms import block_forward, compile_around_rule, compile_whole, torch_checkpoint
 from harness.config.spec import Spec
 from harness.config.support import torch_kernels
@@ -20,6 +20,8 @@ from harness.measure.trace import attention_kernel, count_operators
 from harness.models.decoder import Block, Decoder
 from harness.models.delta_net import DeltaNet
 from harness.models.delta_rule import fla_delta_rule
+from harness.models.mamba import Mamba
+from harness.models.mamba_scan import fused_scan
 from harness.models.moe import Experts, GroupedLinear
 from harness.precision.delayed import DelayedScales
 from harness.precision.grouped import grouped_linear
@@ -57,6 +59,8 @@ class TorchAdapter:
         if precision.scaling == "delayed":
             self.delayed = DelayedScales(list(self.layers.values()), precision.amax_history, device)
         self._fla_rule = fla_delta_rule(device, precision.dtype) if spec.model.gdn_layers else None
+        scan = fused_scan(device, precision.dtype) if spec.model.mamba_layers else None
+        self._scan_kernel, self._fused_scan = scan or ("torch", None)
         use_cpu_kernels(model, spec)
         self._cpu_kernels = describe_cpu_kernels(spec, model)
         self._bind_forwards([module for module in model.modules() if isinstance(module, Block)])
@@ -84,10 +88,11 @@ class TorchAdapter:
         train = self._spec.train
         eager = block_forward(train.recompute, torch_checkpoint)
         whole = compile_whole(eager) if train.compile else eager
+        fused: dict[type, Any] = {DeltaNet: self._fla_rule, Mamba: self._fused_scan}
         for block in blocks:
             forward = whole
-            if self._fla_rule and isinstance(block.attention, DeltaNet):
-                block.attention.rule, forward = self._fla_rule, eager
+            if rule := fused.get(type(block.attention)):
+                block.attention.rule, forward = rule, eager
                 if train.compile:
                     compile_around_rule(block)
             block.forward = functools.partial(forward, block)
@@ -96,6 +101,8 @@ class TorchAdapter:
         described = dict(self._cpu_kernels)
         if self._spec.model.gdn_layers:
             described["delta_rule_kernel"] = "fla" if self._fla_rule else "torch"
+        if self._spec.model.mamba_layers:
+            described["mamba_kernel"] = self._scan_kernel
         if not self.layers:
             return described
         described["dense_kernel"] = self._kernels.dense
@@ -107,7 +114,7 @@ class TorchAdapter:
     def _swap(self, model: Decoder, name: str, layer: QuantizedLinear, calls: int) -> None:
         model.set_submodule(name, layer)
         self.layers[name] = layer
-        self.products_per_pass += PRODUCTS_PER_LINEAR * calls
+        self.products_per_pass += PRODUCTS_PER_LINEAR * calls * passes_through(self._spec, name)
 
 
 def quantized_products(operators: Counter[str]) -> int:

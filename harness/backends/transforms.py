@@ -49,7 +49,7 @@ def block_forward(recompute: str, recomputed: Forward) -> Forward:
 
 
 def compile_around_rule(block: Any) -> None:
-    """fla keeps the compiler out of its kernels, so a block that calls them is compiled in three whole pieces."""
+    """The compiler cannot enter fla's or mamba-ssm's kernels, so a block is compiled in whole pieces around them."""
     pieces = (block.attention, "before_rule"), (block.attention, "after_rule"), (block.feed_forward, "forward")
     for module, method in pieces[: 2 if block.feed_forward is None else 3]:
         setattr(module, method, functools.partial(compile_whole(getattr(type(module), method)), module))

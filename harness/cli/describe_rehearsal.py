@@ -7,7 +7,7 @@ from harness.estimate.capacity import GIB
 from harness.results.record import Result
 from harness.results.table import number, text
 
-_KERNELS = ("attention_kernel", "dense_kernel", "grouped_kernel", "delta_rule_kernel", "megatron_layers")
+_KERNELS = ("attention_kernel", "dense_kernel", "grouped_kernel", "delta_rule_kernel", "mamba_kernel", "megatron_layers")
 _gib, _count, _seconds = number("{:.1f} GiB", GIB), number("{:,.0f}"), number("{:.2g} s")
 
 

@@ -11,12 +11,23 @@ _EVERY_BACKEND = {
 _TORCH_AND_MEGATRON = _EVERY_BACKEND | {
     "attention output gate", "gated DeltaNet", "shared expert", "multi-token prediction", "zero-centered norm",
     "squared_relu activation", "clamped_quick_geglu activation", "biased experts", "latent experts",
+    "Mamba-2", "layer pattern",
 }  # fmt: skip
 _TORCH_ALONE = {
     "layer of one part", "YaRN on a part of each head", "balancing bias on softmax scores",
     "free choice of norm_topk_prob on sigmoid scores", "free choice of router_group_scores",
 }  # fmt: skip
 PARTS = {"torch": _TORCH_AND_MEGATRON | _TORCH_ALONE, "te": _EVERY_BACKEND, "megatron": _TORCH_AND_MEGATRON}
+_NOT_SERVED = {"Mamba-2"}
+
+
+def check_servable(spec: Spec) -> None:
+    """For a job that is to run. A plan needs only the bytes that the parts declare."""
+    if spec.serves and (lacking := sorted(_NOT_SERVED.intersection(architecture_of(spec.model).features()))):
+        raise InputError(
+            f"inference in process has no {', '.join(lacking)}, which {spec.model.name} needs. Measure a server with "
+            "infer.endpoint=URL, or see its memory and bounds with `harness plan`."
+        )
 
 
 def check_backend_parts(spec: Spec) -> None:

@@ -25,6 +25,7 @@ def hybrid_conflicts(spec: Spec, settings: Mapping[str, Any]) -> Iterator[tuple[
     lacks = f"Megatron's hybrid model, which runs {model.name}, has no"
     yield on("cpu_offloading"), f"{lacks} CPU offload of whole layers. Set megatron.cpu_offloading_num_layers=0."
     yield on("moe_grouped_gemm") is False, f"{lacks} experts outside a grouped GEMM. Drop megatron.moe_grouped_gemm."
+    yield on("use_mamba_mem_eff_path") is False, f"{lacks} tested path without megatron.use_mamba_mem_eff_path."
     yield (
         on("tp_comm_overlap") and model.mtp_layers,
         f"{lacks} tensor-parallel overlap in its MTP block. Try megatron.tp_comm_overlap=auto.",

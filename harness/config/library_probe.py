@@ -47,6 +47,11 @@ LIBRARIES: dict[str, tuple[tuple[str, ...], Callable[[], str]]] = {
             "fla.ops.gated_delta_rule:chunk_gated_delta_rule",
         ),
     ),
+    "mamba_ssm": (
+        ("mamba-ssm",),
+        lambda: _imported("mamba_ssm.ops.triton.ssd_combined:mamba_split_conv1d_scan_combined"),
+    ),
+    "causal_conv1d": (("causal-conv1d",), lambda: _imported("causal_conv1d.cpp_functions:causal_conv1d_fwd_function")),
     "deepep": (("deep_ep",), lambda: _imported("deep_ep:Buffer")),
     "deepepv2": (("deep_ep",), lambda: _imported("deep_ep:ElasticBuffer")),
     "hybridep": (("deep_ep",), lambda: _imported("deep_ep:HybridEPBuffer")),

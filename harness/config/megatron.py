@@ -47,6 +47,8 @@ def conditions(spec: Spec) -> dict[str, tuple[bool, str]]:
     fp8 = precision.scaling in ("current", "delayed", "mx"), "precision fp8cs, fp8ds or fp8mx"
     overlap = parallel.ep > 1 and (parallel.pp == 1 or parallel.vp > 1) and precision.dtype == "bfloat16"
     tp_overlap = parallel.tp > 1 and asked.get("sequence_parallel", True)
+    hybrid = bool(spec.model.layer_pattern)  # it overlaps no all-to-all, and nothing in an MTP block
+    overlap, tp_overlap = overlap and not hybrid, tp_overlap and not (hybrid and spec.model.mtp_layers)
     sums_only = parallel.fsdp or asked.get("nccl_ub") or asked.get("calculate_per_token_loss")
     sharded = _shards_optimizer(spec)
     return {
@@ -58,12 +60,18 @@ def conditions(spec: Spec) -> dict[str, tuple[bool, str]]:
             precision.number_format == "bf16" and sharded and asked.get("optimizer", "adam") == "adam",
             "precision=bf16 and a distributed Adam",
         ),
-        "tp_comm_overlap": (tp_overlap and precision.scaling != "nvfp4", "parallel.tp above 1, and no NVFP4"),
+        "tp_comm_overlap": (
+            tp_overlap and precision.scaling != "nvfp4",
+            "parallel.tp above 1, no NVFP4, and no MTP in a hybrid model",
+        ),
         "overlap_param_gather_with_optimizer_step": (
             parallel.vp > 1 and sharded,
             "parallel.vp above 1 and the distributed optimizer",
         ),
-        "overlap_moe_expert_parallel_comm": (overlap, "parallel.ep above 1, vp above 1 in a pipeline, and no fp32"),
+        "overlap_moe_expert_parallel_comm": (
+            overlap,
+            "parallel.ep above 1, vp above 1 in a pipeline, no fp32 and no hybrid model",
+        ),
         "delay_wgrad_compute": (
             overlap and bool(asked.get("overlap_moe_expert_parallel_comm")),
             "megatron.overlap_moe_expert_parallel_comm",

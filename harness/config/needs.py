@@ -80,6 +80,11 @@ def _fused_mlp(library: str, title: str, oldest: str = "") -> Need:
     return Need("the fused grouped MLP", library, title, f"Run {way_out}", oldest)
 
 
+def _for_mamba(library: str, title: str) -> Need:
+    way_out = "Use a NeMo container, or run `pip install --no-build-isolation mamba-ssm causal-conv1d`."
+    return Need("Mamba-2 on Megatron", library, title, way_out)
+
+
 NEEDS = {
     "fp8_attention": _attention("FP8 attention", "9.14"),
     "deterministic_fp8_attention": _attention("deterministic FP8 attention", "9.18"),
@@ -90,6 +95,8 @@ NEEDS = {
         "an fla below 0.6",
         "Install the fla extra, or run `pip install fla-core==0.5.2`.",
     ),
+    "mamba_ssm": _for_mamba("mamba_ssm", "mamba-ssm"),
+    "causal_conv1d": _for_mamba("causal_conv1d", "causal-conv1d"),
     "deepep": _dispatcher("deepep", "DeepEP"),
     "deepepv2": _dispatcher("deepepv2", "DeepEP 2"),
     "hybridep": _dispatcher("hybridep", "DeepEP's hybrid-ep branch"),
@@ -107,7 +114,10 @@ _FUSED_MLP = (NEEDS["cute_dsl"], NEEDS["cudnn_frontend"])
 
 
 def check_needs(spec: Spec, standing_in: Collection[str] = ()) -> None:
-    """For a job that starts on this machine. With "deep_ep" in `standing_in`, that package is not looked for."""
+    """For a job that starts on this machine. With "deep_ep" in `standing_in`, that package is not looked for.
+
+    With "mamba_ssm" there, Mamba's two packages must be installed, but may lack their compiled extensions.
+    """
     _check_fla_on_hopper(spec)
     if spec.backend.name != "megatron" or spec.device != "cuda":
         return
@@ -115,6 +125,9 @@ def check_needs(spec: Spec, standing_in: Collection[str] = ()) -> None:
     needs = list(_attention_needs(spec, settings, env))
     if spec.model.gdn_layers and importlib.util.find_spec("fla"):  # with none at all the job runs, and is flagged
         needs.append(NEEDS["fla"])
+    for package in ("mamba_ssm", "causal_conv1d") if spec.model.mamba_layers else ():
+        if "mamba_ssm" not in standing_in or not importlib.util.find_spec(package):
+            needs.append(NEEDS[package])
     if spec.model.experts:
         if settings.get("moe_token_dispatcher_type") == "flex" and "deep_ep" not in standing_in:
             backend = settings.get("moe_flex_dispatcher_backend") or "deepep"
@@ -127,7 +140,8 @@ def check_needs(spec: Spec, standing_in: Collection[str] = ()) -> None:
 def _check_fla_on_hopper(spec: Spec) -> None:
     """fla would refuse in the first backward pass, on any backend."""
     on_hopper = int(spec.hardware.compute_capability or 0) == 9 and spec.precision.dtype == "bfloat16"
-    if not (on_hopper and spec.model.gdn_layers) or spec.serves or not importlib.util.find_spec("fla"):
+    scans = spec.model.mamba_layers and spec.backend.name == "torch" and not importlib.util.find_spec("mamba_ssm")
+    if not (on_hopper and (spec.model.gdn_layers or scans)) or spec.serves or not importlib.util.find_spec("fla"):
         return
     with contextlib.suppress(metadata.PackageNotFoundError):
         triton = metadata.version("triton")

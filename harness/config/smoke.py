@@ -11,8 +11,9 @@ from typing import Any
 
 from harness.architecture.family import known_families
 from harness.config.catalog import Catalog, Values
+from harness.config.hybrid import MTP_RELEASE
 from harness.config.megatron import conditions, megatron_settings
-from harness.config.megatron_versions import lacking_settings
+from harness.config.megatron_versions import lacking_settings, release_of
 from harness.config.pipeline import NAMED_SPLITS, uneven_layout
 from harness.config.spec import ModelSpec, PrecisionSpec, Spec, from_dict
 from harness.config.support import has_compiled_te, installed_version, working_precisions
@@ -57,6 +58,8 @@ def shrink(spec: Spec, asked: Values, catalog: Catalog, typed: Collection[str], 
     if needs_kernel and spec.precision.scaling not in working_precisions(spec):
         spec = take(replace(spec, precision=PrecisionSpec(name="bf16")), f"no kernel for {spec.hardware.name}")
     small = replace(spec, model=_tiny(spec, catalog, typed))
+    if small.model.layer_pattern and "model.mtp_layers" not in typed:
+        small = replace(small, model=replace(small.model, mtp_layers=_hybrid_mtp_layers(spec, here)))
     if first_time:
         small = _short(small, typed)
     spec = take(_batched(_fitted(small, typed, has_te, first_time), typed, first_time))
@@ -91,6 +94,12 @@ def _tiny(spec: Spec, catalog: Catalog, typed: Collection[str]) -> ModelSpec:
     if spec.data.path:
         kept["vocab"] = model.vocab  # the tokenizer's ids must still fit
     return replace(from_dict(ModelSpec, catalog.option("model", name)), proxy=bool(kept), **kept)
+
+
+def _hybrid_mtp_layers(spec: Spec, here: bool) -> int:
+    """The job's own, unless the Megatron that is installed has no MTP in a hybrid model."""
+    version = installed_version("megatron-core") if here and spec.backend.name == "megatron" else None
+    return 0 if version and release_of(version) < release_of(MTP_RELEASE) else spec.model.mtp_layers
 
 
 def _short(spec: Spec, typed: Collection[str]) -> Spec:
@@ -182,6 +191,8 @@ def _differences(before: Spec, after: Spec) -> Iterator[str]:
             yield f"{group}: {old} -> {new}"
     if before.model.layers != after.model.layers:
         yield f"model.layers: {before.model.layers} -> {after.model.layers}"
+    if before.model.mtp_layers > after.model.mtp_layers:
+        yield f"model.mtp_layers: {before.model.mtp_layers} -> {after.model.mtp_layers}"
     for section in ("parallel", "train"):
         for key, old in dataclasses.asdict(getattr(before, section)).items():
             if old != (new := getattr(getattr(after, section), key)):

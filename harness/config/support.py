@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from harness.architecture.whole import architecture_of
+from harness.config.backend_parts import check_servable
 from harness.config.errors import InputError
+from harness.config.hybrid import check_hybrid_release
 from harness.config.machine import has_null_gpu
 from harness.config.megatron import megatron_settings
 from harness.config.megatron_versions import release_of, settings_for_version
@@ -169,6 +171,7 @@ def has_compiled_te() -> bool:
 
 def check_installed(spec: Spec, standing_in: Collection[str] = ()) -> None:
     """For a job that starts on this machine. `standing_in` is as for `check_needs`."""
+    check_servable(spec)
     if spec.backend.name == "te":
         _check_te_installed("backend=te", "try backend=torch")
     elif spec.backend.name == "megatron":
@@ -181,9 +184,11 @@ def check_installed(spec: Spec, standing_in: Collection[str] = ()) -> None:
         asking = [_asks_megatron_for_te(spec), *(f"megatron.{name}" for name in needing_te(settings))]
         if asked := next(filter(None, asking), None):
             _check_te_installed(f"{asked} on backend=megatron", "add smoke=true", oldest=_OLDEST_TE_FOR_MEGATRON)
+        if spec.model.layer_pattern:
+            check_hybrid_release(spec, settings, version)
         settings_for_version(settings, version)
     stood_in = spec.backend.name == "megatron" and spec.device == "cuda" and has_null_gpu(spec.env)
-    check_needs(spec, [*standing_in, "deep_ep"] if stood_in else standing_in)
+    check_needs(spec, [*standing_in, "deep_ep", "mamba_ssm"] if stood_in else standing_in)
 
 
 def _check_te_installed(asker: str, otherwise: str, oldest: tuple[int, int] = _OLDEST_TE) -> None:

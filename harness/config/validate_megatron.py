@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from harness.config.errors import InputError, suggestion
+from harness.config.hybrid import hybrid_conflicts
 from harness.config.megatron import AUTO, conditions, megatron_settings
 from harness.config.megatron_versions import known_choices, known_fields
 from harness.config.spec import Spec
@@ -49,6 +50,12 @@ _SET_THROUGH = {
     "model.gdn_value_head_dim": "linear_value_head_dim",
     "model.gdn_key_heads": "linear_num_key_heads",
     "model.gdn_value_heads": "linear_num_value_heads",
+    "model.layer_pattern": "is_hybrid_model",
+    "model.mtp_pattern": "mtp_hybrid_override_pattern mtp_use_repeated_layer",
+    "model.mamba_heads": "mamba_num_heads",
+    "model.mamba_head_dim": "mamba_head_dim",
+    "model.mamba_state": "mamba_state_dim",
+    "model.mamba_groups": "mamba_num_groups",
     "train.recompute": "recompute_granularity",
     "train.routing": "moe_router_force_load_balancing",
     "train.attention": "attention_backend",
@@ -142,6 +149,7 @@ def _conflicts(spec: Spec, settings: dict[str, Any]) -> Iterator[tuple[Any, str]
         f"megatron.fp8_param_gather=true needs an FP8 precision, not {precision.name}. Try auto.",
     )
     yield from _optimizer_conflicts(spec, settings)
+    yield from hybrid_conflicts(spec, settings) if model.layer_pattern else ()
     yield (
         on("tp_comm_overlap") and not on("sequence_parallel"),
         "megatron.tp_comm_overlap=true needs parallel.tp above 1 with sequence parallelism. Try auto.",

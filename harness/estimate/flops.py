@@ -11,6 +11,7 @@ def flops_per_token(model: ModelSpec, seq_len: int, causal: bool = True) -> int:
     """With `causal` the mask halves attention; without it the count is torchtitan's."""
     whole, head = architecture_of(model), model.hidden * model.vocab
     layers = sum(count * layer.multiply_adds(seq_len, causal) for layer, count in whole.counts.items())
-    # Bridge counts an MTP layer's three norms too.
-    mtp = whole.mtp_layer.multiply_adds(seq_len, causal) + sum(weight.size for weight in whole.mtp_join.values()) + head
+    # Bridge counts an MTP layer's projection and its three norms, but in a hybrid model neither.
+    join = 0 if model.layer_pattern else sum(weight.size for weight in whole.mtp_join.values())
+    mtp = whole.mtp_layer.multiply_adds(seq_len, causal) + join + head
     return FLOPS_PER_WEIGHT * (layers + head + model.mtp_layers * mtp)

@@ -26,7 +26,7 @@ def held_parameters(spec: Spec, letters: str, indexes: Sequence[int] | None = No
     tables = table * (min(count, 1) if model.tied_embeddings else count)
     layers = sum(layer.parameters for layer in blocks) + small_outer_parameters(model) * len(blocks) / model.layers
     layers += mtp_parameters(model) if "m" in letters else 0
-    routed = sum(layer.routed_parameters for layer in (*blocks, *[whole.mtp_layer] * letters.count("m")))
+    routed = sum(layer.routed_parameters for layer in (*blocks, *[whole.mtp_layer] * min(letters.count("m"), whole.mtp_copies)))
     own = routed / (parallel.ep * parallel.etp) + (layers - routed) / parallel.tp
     # The ranks that hold the same weights share out their optimizer state.
     return Held(own, tables / parallel.tp, (layers + tables) * parallel.pp / spec.gpus)

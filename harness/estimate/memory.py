@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
+from harness.config.backend_parts import check_servable
 from harness.config.errors import InputError
 from harness.config.megatron import megatron_settings
 from harness.config.pipeline import layers_of_rank, stages
@@ -104,6 +105,7 @@ def state_bytes_per_gpu(spec: Spec) -> int:
 
 def refuse_if_state_cannot_fit(spec: Spec) -> None:
     if spec.serves:
+        check_servable(spec)  # before a job is queued, too
         return refuse_if_cache_cannot_fit(spec)
     state, capacity = state_bytes_per_gpu(spec), capacity_bytes(spec)
     if capacity is not None and state > capacity:

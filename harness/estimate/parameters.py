@@ -24,7 +24,7 @@ def active_parameters(model: ModelSpec) -> int:
 def mtp_parameters(model: ModelSpec) -> int:
     """What the multi-token prediction layers add in training."""
     whole = architecture_of(model)
-    return model.mtp_layers * (whole.mtp_layer.parameters + sum(weight.size for weight in whole.mtp_join.values()))
+    return whole.mtp_copies * (whole.mtp_layer.parameters + sum(weight.size for weight in whole.mtp_join.values()))
 
 
 def small_outer_parameters(model: ModelSpec) -> int:

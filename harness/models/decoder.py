@@ -10,12 +10,13 @@ from torch import Tensor, nn
 from harness.architecture.family import one_feed_forward
 from harness.architecture.model import ModelSpec
 from harness.architecture.part import Layer, Part
-from harness.architecture.parts import attention, delta_net, experts, mlp
+from harness.architecture.parts import attention, delta_net, experts, mamba, mlp
 from harness.architecture.whole import architecture_of
 from harness.models.activation import activate
 from harness.models.delta_net import DeltaNet
 from harness.models.linear import make_linear, section_rows
 from harness.models.loss import chunked_cross_entropy
+from harness.models.mamba import Mamba
 from harness.models.moe import Experts, SharedExpert
 from harness.models.norm import make_norm
 from harness.models.rope import Rotation, rotate, rotation_table
@@ -110,6 +111,8 @@ def _module_of(part: Part | None, balanced_routing: bool) -> Any:
             return Attention(part.model)
         case delta_net.DeltaNet():
             return DeltaNet(part.model)
+        case mamba.Mamba():
+            return Mamba(part.model)
         case mlp.Mlp():
             return Mlp(part.model, part.width)
         case experts.Experts():
@@ -190,13 +193,13 @@ class Decoder(nn.Module):
         self.positions = nn.Embedding(spec.max_positions or 0, spec.hidden) if spec.position == "learned" else None
         self.blocks = nn.ModuleList(Block(spec, balanced_routing, layer=each) for each in architecture_of(spec).layers)
         self.norm = make_norm(spec, spec.hidden)
-        self.mtp = nn.ModuleList(MtpLayer(spec, balanced_routing) for _ in range(spec.mtp_layers))
+        self.mtp = nn.ModuleList(MtpLayer(spec, balanced_routing) for _ in range(architecture_of(spec).mtp_copies))
         self.head = Head(spec)
         self._rotations: dict[tuple[int, torch.device], Rotation] = {}
 
     def forward(self, tokens: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         """The loss to minimise, and the cross-entropy within it. They differ by the balancing and MTP losses."""
-        states, imbalances = self._final_states(tokens, len(self.mtp))
+        states, imbalances = self._final_states(tokens, self.spec.mtp_layers)
         tied_weight = self.embedding.weight if self.spec.tied_embeddings else None
         cross_entropy, *mtp_losses = self.head(states, targets, tied_weight)
         loss = cross_entropy
@@ -230,7 +233,9 @@ class Decoder(nn.Module):
             imbalances.append(imbalance)
         states = [self.norm(x)]
         for ahead in range(1, mtp_layers + 1):
-            x, imbalance = self.mtp[ahead - 1](states[-1], embedded[:, ahead : ahead + length], rotation)
+            layer = self.mtp[(ahead - 1) % len(self.mtp)]
+            x, imbalance = layer(states[-1], embedded[:, ahead : ahead + length], rotation)
             states.append(x)
-            imbalances.append(imbalance)
+            if imbalance is not None:  # as in Megatron, a repeated layer's passes share one layer's weight
+                imbalances.append(imbalance * (len(self.mtp) / mtp_layers))
         return states, [imbalance for imbalance in imbalances if imbalance is not None]

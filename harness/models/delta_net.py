@@ -17,17 +17,22 @@ _UNIT_LENGTH_EPS = 1e-6  # as in fla and transformers
 class CausalConvolution(nn.Module):
     """Each channel by itself, over [batch, position, channel], in fp32. Shifted sums need no transposed copy."""
 
-    def __init__(self, channels: int, kernel: int) -> None:
+    def __init__(self, channels: int, kernel: int, bias: bool = False) -> None:
         super().__init__()
         self.weight = nn.Parameter(torch.empty(channels, kernel))
+        self.bias = nn.Parameter(torch.empty(channels)) if bias else None
 
     def forward(self, x: Tensor) -> Tensor:
-        length, taps = x.size(1), self.weight.float().unbind(1)
-        padded = F.pad(x.float(), (0, 0, len(taps) - 1, 0))
-        total = padded[:, :length] * taps[0]
-        for shift in range(1, len(taps)):
-            total = total + padded[:, shift : shift + length] * taps[shift]
-        return total
+        return causal_convolution(x, self.weight, self.bias)
+
+
+def causal_convolution(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    length, taps = x.size(1), weight.float().unbind(1)
+    padded = F.pad(x.float(), (0, 0, len(taps) - 1, 0))
+    total = padded[:, :length] * taps[0]
+    for shift in range(1, len(taps)):
+        total = total + padded[:, shift : shift + length] * taps[shift]
+    return total if bias is None else total + bias
 
 
 class DeltaNet(nn.Module):

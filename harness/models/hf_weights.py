@@ -86,7 +86,6 @@ class CheckpointWeights:
 
     def _spelled(self, name: str) -> str:
         """As this checkpoint has it: a family's files may use older names than transformers' modules."""
-        other = name
         for usual, own in known_families()[self._spec.family].checkpoint_names.items():
-            other = other.replace(usual, own)
-        return name if name in self._file_of else other
+            name = name if name in self._file_of else name.replace(usual, own)
+        return name

@@ -8,11 +8,13 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
+from harness.architecture.whole import architecture_of
 from harness.config.spec import ModelSpec
 from harness.metrics.first_loss import INIT_STD as INIT_STD
 
 _BLOCK_ELEMENTS = 2**22
-_DECAY_RATES = (1, 16)  # a DeltaNet head's exp(a_log) is drawn evenly from this range
+_DECAY_RATES = (1, 16)  # a DeltaNet or Mamba head's exp(a_log) is drawn evenly from this range
+_LOG_STEPS = (math.log(0.001), math.log(0.1))  # and the logarithm of a Mamba head's step from this one
 
 
 class WeightSource(Protocol):
@@ -20,12 +22,17 @@ class WeightSource(Protocol):
         """Write into `rows` the decoder's parameter of that name, from `first_row` on."""
 
 
+def _step_biases(block: Tensor, rng: torch.Generator) -> Tensor:
+    """What softplus turns into the steps that were drawn."""
+    return block.uniform_(*_LOG_STEPS, generator=rng).exp().expm1().log()
+
+
 class RandomWeights:
     """Megatron's initialisation. Each block of rows has a seed of its own."""
 
     def __init__(self, spec: ModelSpec, seed: int) -> None:
         self._seed = seed
-        self._residual_std = INIT_STD / math.sqrt(2 * spec.layers)
+        self._residual_std = INIT_STD / math.sqrt(sum(len(layer.parts) for layer in architecture_of(spec).layers))
         self._zero_centered = spec.zero_centered_norm
 
     def fill(self, name: str, rows: Tensor, first_row: int) -> None:
@@ -33,6 +40,8 @@ class RandomWeights:
             self._draw(
                 name, rows[:, None], first_row, lambda block, rng: block.uniform_(*_DECAY_RATES, generator=rng).log()
             )
+        elif name.endswith(".step_bias"):
+            self._draw(name, rows[:, None], first_row, _step_biases)
         elif name.endswith(".conv.weight"):
             bound = rows.size(1) ** -0.5  # Megatron keeps torch's default
             self._draw(name, rows, first_row, lambda block, rng: block.uniform_(-bound, bound, generator=rng))

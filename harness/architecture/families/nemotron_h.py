@@ -89,6 +89,7 @@ def read_config(config: HfConfig) -> Settings:
 
 
 def _experts(config: HfConfig) -> Settings:
+    groups = config.read("n_group", int, 1)
     return {
         "experts": config.read("n_routed_experts", int, config.stated.get("num_local_experts")),
         "top_k": config.read("num_experts_per_tok", int),
@@ -100,7 +101,8 @@ def _experts(config: HfConfig) -> Settings:
         "aux_loss_coeff": 1e-4,  # Megatron-Bridge's. The config has none
         "router_score": "sigmoid",
         "router_expert_bias": True,
-        "router_groups": config.read("n_group", int, 1),
+        "router_groups": groups,
+        "router_group_scores": 2 if groups > 1 else None,
         "router_group_top_k": config.read("topk_group", int, 1),
         "router_scale": config.read("routed_scaling_factor", float, 1),
     }
@@ -125,13 +127,11 @@ FAMILY = Family(
     read_config=read_config,
     mtp_layer=lambda model: _layer(model, model.mtp_pattern or ""),
     repeats_mtp=True,
-    own_settings=(
-        "layer_pattern", "mtp_pattern", "mtp_layers", "shared_expert_ffn", *SIZES,
-    ),
+    own_settings=("layer_pattern", "mtp_pattern", "mtp_layers", "shared_expert_ffn", *SIZES),
     checkpoint_names={
         ".embed_tokens.": ".embeddings.", "model.norm.": "model.norm_f.", ".input_layernorm.": ".norm.",
         ".post_attention_layernorm.": ".norm.", ".self_attn.": ".mixer.", ".mlp.": ".mixer.",
-        ".shared_expert.": ".shared_experts.", "model.": "backbone.",
+        "model.": "backbone.",
     },
     tiny="tiny_nemotron",
 )  # fmt: skip

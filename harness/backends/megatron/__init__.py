@@ -21,8 +21,10 @@ def load_megatron(on_gpu: bool) -> bool:
         sys.modules["transformer_engine"] = None  # type: ignore[assignment]  # without a driver it fails in other ways
     if not on_gpu:
         from harness.backends.megatron.cpu import point_cuda_at_the_cpu
+        from harness.backends.megatron.plain_mamba import provide_plain_mamba
 
         point_cuda_at_the_cpu()
+        provide_plain_mamba()
     _load("megatron.core", "Megatron-Core")
     logging.getLogger("megatron.core.transformer.moe.token_dispatcher").addFilter(_first_of_its_kind)
     if not with_te:

@@ -110,6 +110,7 @@ def _model_settings(model: ModelSpec) -> dict[str, Any]:
     settings |= _expert_settings(model) if model.experts else {}
     if model.mtp_layers:
         settings |= {"mtp_num_layers": model.mtp_layers, "mtp_loss_scaling_factor": model.mtp_loss_scale}
+    settings |= _hybrid_settings(model) if model.layer_pattern else {}
     if model.full_attention_interval > 1:
         settings |= {
             "experimental_attention_variant": "gated_delta_net",
@@ -121,6 +122,16 @@ def _model_settings(model: ModelSpec) -> dict[str, Any]:
             "linear_num_value_heads": model.gdn_value_heads,
         }
     return settings
+
+
+def _hybrid_settings(model: ModelSpec) -> dict[str, Any]:
+    mixer = {
+        "mamba_num_heads": model.mamba_heads,
+        "mamba_head_dim": model.mamba_head_dim,
+        "mamba_state_dim": model.mamba_state,
+        "mamba_num_groups": model.mamba_groups,
+    }
+    return {"is_hybrid_model": True} | mixer | ({"mtp_use_repeated_layer": True} if model.mtp_layers else {})
 
 
 def _expert_settings(model: ModelSpec) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""This rank's part of Megatron's GPT model: one chunk for each virtual pipeline stage."""
+"""This rank's part of Megatron's GPT or hybrid model: one chunk for each virtual pipeline stage."""
 
 import copy
 import math
@@ -85,20 +85,39 @@ def _set_yarn(model: ModelSpec, config: Any) -> None:
 
 
 def _build_chunk(spec: Spec, config: Any, stage: int | None) -> GPTModel:
+    model = spec.model
+    shared = {
+        "vocab_size": model.vocab,
+        "max_sequence_length": (model.max_positions or 0) if model.position == "learned" else spec.train.seq_len,
+        "pre_process": parallel_state.is_pipeline_first_stage(ignore_virtual=False, vp_stage=stage),
+        "post_process": parallel_state.is_pipeline_last_stage(ignore_virtual=False, vp_stage=stage),
+        "share_embeddings_and_output_weights": model.tied_embeddings,
+    }
+    if model.layer_pattern:
+        from harness.backends.megatron.hybrid import hybrid_chunk
+
+        chunk = hybrid_chunk(spec, config, stage, **shared)
+    else:
+        chunk = _gpt_chunk(spec, config, stage, **shared)
+    for name, parameter in chunk.named_parameters():
+        tensor_parallel.set_defaults_if_not_set_tensor_model_parallel_attributes(parameter)
+        # With ep=1, 0.16 reduces experts like dense weights, and so leaves out the other tensor-parallel ranks' tokens.
+        if ".experts." in name and config.expert_tensor_parallel_size != config.tensor_model_parallel_size:
+            parameter.allreduce = False
+    return chunk
+
+
+def _gpt_chunk(spec: Spec, config: Any, stage: int | None, **shared: Any) -> GPTModel:
     model, with_te = spec.model, config.transformer_impl == "transformer_engine"
     layers, mtp = _layer_specs(config, with_te, stage), None
     if model.mtp_layers:
         # Its layer always has full attention, whatever this stage's last layer is, and if the stage has none.
         layer = get_gpt_decoder_layer_specs(_without_delta_net(config), with_te, config.normalization)[-1]  # type: ignore[index]
         mtp = get_gpt_mtp_block_spec(config, layer, with_te, vp_stage=stage)
-    chunk = GPTModel(
+    return GPTModel(
         config,
         layers,
-        vocab_size=model.vocab,
-        max_sequence_length=(model.max_positions or 0) if model.position == "learned" else spec.train.seq_len,
-        pre_process=parallel_state.is_pipeline_first_stage(ignore_virtual=False, vp_stage=stage),
-        post_process=parallel_state.is_pipeline_last_stage(ignore_virtual=False, vp_stage=stage),
-        share_embeddings_and_output_weights=model.tied_embeddings,
+        **shared,
         position_embedding_type="yarn" if model.uses_yarn else _POSITIONS[model.position],
         rotary_percent=model.rotary_fraction,
         rotary_base=model.rope_theta,  # type: ignore[arg-type]
@@ -107,12 +126,6 @@ def _build_chunk(spec: Spec, config: Any, stage: int | None) -> GPTModel:
         mtp_block_spec=mtp,  # type: ignore[arg-type]
         vp_stage=stage,
     )
-    for name, parameter in chunk.named_parameters():
-        tensor_parallel.set_defaults_if_not_set_tensor_model_parallel_attributes(parameter)
-        # With ep=1, 0.16 reduces experts like dense weights, and so leaves out the other tensor-parallel ranks' tokens.
-        if ".experts." in name and config.expert_tensor_parallel_size != config.tensor_model_parallel_size:
-            parameter.allreduce = False  # type: ignore[attr-defined]
-    return chunk
 
 
 def _without_delta_net(config: Any) -> Any:

@@ -94,6 +94,9 @@ class MegatronTrainer:
             method["starting_weights"] = "megatron"
         if self.spec.model.full_attention_interval > 1:
             method["delta_rule_kernel"] = "fla" if has_fla() else "torch"
+        if self.spec.model.mamba_layers:
+            on_gpu = "cudnn" if self.spec.megatron.get("mamba_kernel_backend") == "cudnn" else "mamba_ssm"
+            method["mamba_kernel"] = on_gpu if self.device.torch.type == "cuda" else "torch"
         return method | describe_cpu_kernels(self.spec)
 
     def _build_models(self, source: WeightSource) -> list[Any]:

@@ -12,6 +12,7 @@ from harness.architecture.model import ModelSpec
 from harness.architecture.parts.attention import Attention
 from harness.architecture.parts.delta_net import DeltaNet
 from harness.architecture.parts.experts import Experts
+from harness.architecture.parts.mamba import Mamba
 from harness.config.errors import InputError
 from harness.models.linear import section_rows
 from harness.models.weights import WeightSource
@@ -32,6 +33,9 @@ _WHOLE = {
     "mlp.fc1_latent_proj": "feed_forward.to_latent",
     "mlp.fc2_latent_proj": "feed_forward.latent_out",
     "mlp.shared_experts.gate": "feed_forward.shared.gate",
+    "decoder.final_norm": "norm",
+    "norm": "attention.norm",
+    "mixer.in_proj.layer_norm": "attention.norm",
     "enorm": "embedding_norm",
     "hnorm": "hidden_norm",
     "final_layernorm": "norm",
@@ -40,10 +44,15 @@ _SPLIT_BY_ROWS = {"embedding.word_embeddings": "embedding", "output_layer": "hea
 _SPLIT_BY_COLUMNS = {
     "self_attention.linear_proj": "attention.out",
     "self_attention.out_proj": "attention.out",
+    "mixer.out_proj": "attention.out",
     "mlp.linear_fc2": "feed_forward.down",
     "mlp.shared_experts.linear_fc2": "feed_forward.shared.down",
 }
 _GATE_AND_UP = {"mlp.linear_fc1": "feed_forward.up", "mlp.shared_experts.linear_fc1": "feed_forward.shared.up"}
+_MAMBA = {  # tensor parallelism splits each of their sections
+    "mixer.in_proj": "zxbcdt", "mixer.conv1d": "conv", "mixer.norm": "out_norm", "mixer.dt_bias": "step_bias",
+    "mixer.A_log": "a_log", "mixer.D": "skip",
+}  # fmt: skip
 _EXPERT = re.compile(r"mlp\.experts\.(?:local_experts\.(\d+)\.)?linear_fc([12])\.(?:weight|bias)(\d+)?")
 
 
@@ -93,6 +102,10 @@ class Filler:
         if name in ("self_attention.dt_bias", "self_attention.A_log"):
             plain = f"{prefix}attention.{name.partition('.')[2].lower()}"
             return self._read([tp.of(Rows(plain, 0, size * tp.ranks))], like)
+        if name in _MAMBA or module in _MAMBA:
+            own = _MAMBA.get(name) or f"{_MAMBA[module]}.{kind}"
+            sizes = [section.size for section in Mamba(self._model).weights[own].sections]
+            return self._read([tp.of(rows) for rows in _consecutive(f"{prefix}attention.{own}", sizes)], like)
         if module in _WHOLE:
             values = self._read([Rows(f"{prefix}{_WHOLE[module]}.{kind}", 0, size)], like)
             # Qwen3-Next centres every norm on zero but this one. Megatron makes no exception.
@@ -120,7 +133,7 @@ class Filler:
             self._gate_and_up(rows, self._etp, like),
             getattr(self._config, "moe_mlp_glu_interleave_size", None),
         )
-        return values.unflatten(0, (2, -1, run)).transpose(0, 1) if run else values
+        return values.unflatten(0, (2, -1, run)).transpose(0, 1) if run and self._model.gated else values
 
     def _gate_and_up(self, rows: Rows, share: Share, like: Tensor) -> Tensor:
         halves = 2 if self._model.gated else 1
@@ -157,6 +170,6 @@ def _split_name(chunk: Any, name: str) -> tuple[str, str]:
     """The plain decoder's prefix for the layer that a parameter is in, and the parameter's name within that layer."""
     if layer := re.fullmatch(r"decoder\.layers\.(\d+)\.(.+)", name):
         return f"blocks.{chunk.decoder.layers[int(layer[1])].layer_number - 1}.", layer[2]
-    if layer := re.fullmatch(r"mtp\.layers\.(\d+)\.((?:transformer_layer|mtp_model_layer)\.)?(.+)", name):
+    if layer := re.fullmatch(r"mtp\.layers\.(\d+)\.((?:transformer_layer|mtp_model_layer)\.(?:layers\.\d+\.)?)?(.+)", name):
         return f"mtp.{layer[1]}.{'block.' if layer[2] else ''}", layer[3]
     return "", name

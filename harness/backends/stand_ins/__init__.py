@@ -8,6 +8,7 @@ import torch.distributed as dist
 from harness.backends.megatron import load_megatron
 from harness.backends.stand_ins import hybrid_ep
 from harness.backends.stand_ins.autotuning import take_first_triton_config
+from harness.backends.stand_ins.mamba_extensions import stand_in_for_mamba_extensions
 from harness.config.megatron import megatron_settings
 from harness.config.rehearsal import stood_in_dispatcher
 from harness.config.spec import Spec
@@ -23,6 +24,8 @@ def install_stand_ins(spec: Spec) -> dict[str, str]:
     }
     if spec.model.experts:
         replaced["the router's choices"] = "even routing"
+    if spec.model.mamba_layers:
+        replaced |= stand_in_for_mamba_extensions()
     return replaced | (_for_megatron(spec) if spec.backend.name == "megatron" else {})
 
 
