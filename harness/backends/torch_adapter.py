@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from harness.backends.cpu_kernels import describe_cpu_kernels, use_cpu_kernels
+from harness.backends.latent_kernels import choose_latent_kernel
 from harness.backends.proof import PRODUCTS_PER_LINEAR, passes_through, quantized_linears, quantized_modules
 from harness.backends.transforms import block_forward, compile_around_rule, compile_whole, torch_checkpoint
 from harness.config.spec import Spec
@@ -61,6 +62,7 @@ class TorchAdapter:
         self._fla_rule = fla_delta_rule(device, precision.dtype) if spec.model.gdn_layers else None
         scan = fused_scan(device, precision.dtype) if spec.model.mamba_layers else None
         self._scan_kernel, self._fused_scan = scan or ("torch", None)
+        self._latent_kernel = choose_latent_kernel(model, spec, device)
         use_cpu_kernels(model, spec)
         self._cpu_kernels = describe_cpu_kernels(spec, model)
         self._bind_forwards([module for module in model.modules() if isinstance(module, Block)])
@@ -98,7 +100,7 @@ class TorchAdapter:
             block.forward = functools.partial(forward, block)
 
     def _describe_kernels(self) -> dict[str, Any]:
-        described = dict(self._cpu_kernels)
+        described = self._cpu_kernels | self._latent_kernel
         if self._spec.model.gdn_layers:
             described["delta_rule_kernel"] = "fla" if self._fla_rule else "torch"
         if self._spec.model.mamba_layers:

@@ -10,10 +10,11 @@ from torch import Tensor, nn
 from harness.architecture.family import one_feed_forward
 from harness.architecture.model import ModelSpec
 from harness.architecture.part import Layer, Part
-from harness.architecture.parts import attention, delta_net, experts, mamba, mlp
+from harness.architecture.parts import attention, delta_net, experts, latent_attention, mamba, mlp
 from harness.architecture.whole import architecture_of
 from harness.models.activation import activate
 from harness.models.delta_net import DeltaNet
+from harness.models.latent_attention import LatentAttention
 from harness.models.linear import make_linear, section_rows
 from harness.models.loss import chunked_cross_entropy
 from harness.models.mamba import Mamba
@@ -113,6 +114,8 @@ def _module_of(part: Part | None, balanced_routing: bool) -> Any:
             return DeltaNet(part.model)
         case mamba.Mamba():
             return Mamba(part.model)
+        case latent_attention.LatentAttention():
+            return LatentAttention(part.model)
         case mlp.Mlp():
             return Mlp(part.model, part.width)
         case experts.Experts():

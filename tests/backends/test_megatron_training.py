@@ -55,6 +55,8 @@ def test_every_family_and_the_rarer_layouts_do_too():
             (MOE, "parallel.pp=2 parallel.split='Et|tttL' train.recompute=full"),
             ("model=tiny model.tied_embeddings=true model.rope_scaling_factor=8", "parallel.pp=2 parallel.split=ends"),
             (GPT3, "parallel.tp=2"),
+            *(("model=tiny_nemotron", f"parallel.{kind}=2") for kind in ("tp", "ep", "pp")),
+            ("model=tiny_nemotron model.mamba_conv_kernel=3 model.norm_eps=0.001", ""),
             ("model=tiny_next", "parallel.tp=2"),
             ("model=tiny_next", "parallel.pp=2"),
         ]

@@ -28,7 +28,14 @@ NEXT = EXPERTS | {
     "shared_expert_intermediate_size": 24, "linear_num_key_heads": 2, "linear_num_value_heads": 6,
     "linear_key_head_dim": 16, "linear_value_head_dim": 8, "linear_conv_kernel_dim": 3,
 }  # fmt: skip
+NEMOTRON = {
+    "hybrid_override_pattern": "ME*-M", "mamba_num_heads": 6, "mamba_head_dim": 8, "ssm_state_size": 12, "n_groups": 2,
+    "conv_kernel": 3, "n_routed_experts": 8, "num_experts_per_tok": 3, "moe_intermediate_size": 16,
+    "moe_shared_expert_intermediate_size": 24, "routed_scaling_factor": 2.5, "pad_token_id": None,
+}  # fmt: skip
 PEERS = {
+    "nemotron": ("nemotron_h", NEMOTRON),
+    "nemotron_latent": ("nemotron_h", NEMOTRON | {"moe_latent_size": 32, "n_group": 2, "chunk_size": 16}),
     "llama3": ("llama", {"rope_parameters": LLAMA3_ROPE}),
     "llama_tied_with_bias": ("llama", {"tie_word_embeddings": True, "attention_bias": True, "mlp_bias": True}),
     "qwen2": ("qwen2", {}),
@@ -82,7 +89,9 @@ def assert_same(model, tokens, logits, loss, gradients):
 
 
 @pytest.mark.parametrize(
-    ("name", "length"), [*((name, 41) for name in PEERS), ("qwen3_next", 3 * CHUNK), ("qwen3_next", 2 * CHUNK + 5)]
+    ("name", "length"),
+    [*((name, 41) for name in PEERS), ("qwen3_next", 3 * CHUNK), ("qwen3_next", 2 * CHUNK + 5)]
+    + [("nemotron", 3 * CHUNK)],
 )
 def test_logits_and_gradients_match(tmp_path, name, length):
     (family, settings), tokens = PEERS[name], TOKENS[:, : length + 1]

@@ -69,9 +69,7 @@ def read_config(config: HfConfig) -> Settings:
         "layer_pattern": pattern,
         "hidden": config.read("hidden_size", int),
         "heads": heads,
-        "kv_heads": config.read(
-            "num_key_value_heads", int, heads if "num_key_value_heads" in config.as_written else 8
-        ),
+        "kv_heads": config.read("num_key_value_heads", int, heads if "num_key_value_heads" in config.as_written else 8),
         "head_dim": config.read("head_dim", int, config.stated.get("attention_head_dim", 128)),
         "vocab": config.read("vocab_size", int),
         "tied_embeddings": config.read("tie_word_embeddings", bool, False),

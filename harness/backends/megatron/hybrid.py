@@ -71,7 +71,9 @@ def _local_stack(config: Any) -> Any:
     norm: Any = WrappedTorchNorm
     mixer = ModuleSpec(MambaMixer, submodules=MambaMixerSubmodules(ColumnParallelLinear, RowParallelLinear))
     mamba = MambaLayerSubmodules(norm, mixer, attention.submodules.self_attn_bda)  # type: ignore[union-attr]
-    join = mtp.MultiTokenPredictionLayerSubmodules(enorm=norm, hnorm=norm, eh_proj=ColumnParallelLinear, layer_norm=norm)
+    join = mtp.MultiTokenPredictionLayerSubmodules(
+        enorm=norm, hnorm=norm, eh_proj=ColumnParallelLinear, layer_norm=norm
+    )
     joins = mtp.MultiTokenPredictionBlockSubmodules([ModuleSpec(mtp.MultiTokenPredictionLayer, submodules=join)])
     parts = {
         "mamba_layer": ModuleSpec(MambaLayer, submodules=mamba),

@@ -24,7 +24,7 @@ _POSITIONS: dict[str, Any] = {"rope": "rope", "learned": "learned_absolute", "no
 _FIXED_ROPE_SCALING = (1.0, 4.0, 8192)  # low and high frequency factors and original positions
 
 
-def start_parallelism(spec: Spec, config: Any, collectives: str) -> None:
+def start_parallelism(spec: Spec, config: Any, collectives: str, optimizer_instances: int = 1) -> None:
     if not dist.is_initialized():  # Megatron needs its groups on one rank too
         dist.init_process_group(collectives, store=dist.HashStore(), rank=0, world_size=1)
     parallel_state.initialize_model_parallel(
@@ -34,6 +34,7 @@ def start_parallelism(spec: Spec, config: Any, collectives: str) -> None:
         context_parallel_size=config.context_parallel_size,
         expert_model_parallel_size=config.expert_model_parallel_size,
         expert_tensor_parallel_size=config.expert_tensor_parallel_size,
+        num_distributed_optimizer_instances=optimizer_instances,
         distributed_timeout_minutes=_GROUP_TIMEOUT // timedelta(minutes=1),
         create_gloo_process_groups=False,
     )

@@ -34,7 +34,7 @@ class MegatronTrainer:
         self.configs = configs = build_configs(spec, with_te)
         if configs.model.cuda_graph_impl == "transformer_engine":
             _leave_default_stream()
-        start_parallelism(spec, configs.model, device.collectives)
+        start_parallelism(spec, configs.model, device.collectives, configs.ddp.num_distributed_optimizer_instances)
         if configs.model.tp_comm_overlap:
             start_tp_overlap(spec, configs.model)
         reconfigure_num_microbatches_calculator(  # graph capture reads the count from it

@@ -170,6 +170,8 @@ def _split_name(chunk: Any, name: str) -> tuple[str, str]:
     """The plain decoder's prefix for the layer that a parameter is in, and the parameter's name within that layer."""
     if layer := re.fullmatch(r"decoder\.layers\.(\d+)\.(.+)", name):
         return f"blocks.{chunk.decoder.layers[int(layer[1])].layer_number - 1}.", layer[2]
-    if layer := re.fullmatch(r"mtp\.layers\.(\d+)\.((?:transformer_layer|mtp_model_layer)\.(?:layers\.\d+\.)?)?(.+)", name):
+    if layer := re.fullmatch(
+        r"mtp\.layers\.(\d+)\.((?:transformer_layer|mtp_model_layer)\.(?:layers\.\d+\.)?)?(.+)", name
+    ):
         return f"mtp.{layer[1]}.{'block.' if layer[2] else ''}", layer[3]
     return "", name

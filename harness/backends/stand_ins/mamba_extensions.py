@@ -21,5 +21,7 @@ def stand_in_for_mamba_extensions() -> dict[str, str]:
         if importlib.util.find_spec(package) and not importlib.util.find_spec(name):
             sys.modules[name] = module = types.ModuleType(name)
             vars(module).update(dict.fromkeys(functions, lambda *_: None))
-            replaced[f"{package.replace('_', '-')}'s compiled extension"] = f"{by}. The job needs it, and it is not here"
+            replaced[f"{package.replace('_', '-')}'s compiled extension"] = (
+                f"{by}. The job needs it, and it is not here"
+            )
     return replaced
