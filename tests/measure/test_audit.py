@@ -140,8 +140,8 @@ def test_interrupted_inference_is_partial(finished, stop_signal):
     assert ("2 of 6 requests" in result.findings.get("partial", "")) == bool(stop_signal)
 
 
-@pytest.mark.parametrize(("kernel", "flags"), [("torch", ["plain_delta_rule"]), ("fla", [])])
-def test_the_slow_delta_rule_is_flagged_on_a_gpu(kernel, flags):
-    outcome = TrainingOutcome(JOB, method={"delta_rule_kernel": kernel})
+@pytest.mark.parametrize(("kernel", "flags"), [("torch", ["plain_delta_rule", "plain_scan"]), ("fla", [])])
+def test_slow_recurrent_kernels_are_flagged_on_a_gpu(kernel, flags):
+    outcome = TrainingOutcome(JOB, method={"delta_rule_kernel": kernel, "mamba_kernel": kernel})
     outcome.complete(result := Result.begin(JOB.to_dict()), Ending())
     assert result.flags == flags

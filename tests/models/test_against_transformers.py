@@ -32,6 +32,7 @@ NEMOTRON = {
     "hybrid_override_pattern": "ME*-M", "mamba_num_heads": 6, "mamba_head_dim": 8, "ssm_state_size": 12, "n_groups": 2,
     "conv_kernel": 3, "n_routed_experts": 8, "num_experts_per_tok": 3, "moe_intermediate_size": 16,
     "moe_shared_expert_intermediate_size": 24, "routed_scaling_factor": 2.5, "pad_token_id": None,
+    "router_aux_loss_coef": 0.0,
 }  # fmt: skip
 PEERS = {
     "nemotron": ("nemotron_h", NEMOTRON),

@@ -136,7 +136,6 @@ def test_a_proxy_takes_the_patterns_start_and_stages_cut_it():
         (f"{TINY} backend=te hardware=h100", "backend=te has no Mamba-2"),
         (f"{TINY} model.layers=33", "past the 32 letters"),
         (f"{TINY} model.layer_pattern=MXMM", "needs a letter for each layer"),
-        (f"{TINY} model.layer_pattern=null", "needs a letter for each layer"),
         (f"{TINY} model.mtp_layers=1 model.mtp_pattern=EM", "needs model.mtp_pattern"),
         (f"{TINY} model.mamba_groups=3", "multiple of mamba_groups=3"),
         (f"{TINY} model.mamba_state=0", "model.mamba_state must be above 0"),

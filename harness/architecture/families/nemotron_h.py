@@ -96,7 +96,7 @@ def _experts(config: HfConfig) -> Settings:
         "shared_expert_gate": False,
         "moe_latent": config.read("moe_latent_size", int, 0),
         "norm_topk_prob": config.read("norm_topk_prob", bool, True),
-        "aux_loss_coeff": 1e-4,  # Megatron-Bridge's. The config has none
+        "aux_loss_coeff": config.read("router_aux_loss_coef", float, 1e-4),  # Megatron-Bridge's
         "router_score": "sigmoid",
         "router_expert_bias": True,
         "router_groups": groups,
