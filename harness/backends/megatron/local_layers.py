@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from megatron.core.models.backends import WrappedTorchNorm
 from megatron.core.tensor_parallel import ColumnParallelLinear, RowParallelLinear
 from megatron.core.transformer import multi_token_prediction
-from megatron.core.transformer.moe import moe_utils
+from megatron.core.transformer.moe import moe_layer, moe_utils
 from megatron.core.transformer.spec_utils import ModuleSpec
 from torch import Tensor, nn
 
@@ -32,10 +32,23 @@ def _norm(_: type, config: Any, hidden_size: int, eps: float = 1e-5, **__: Any) 
     return norm
 
 
+class _UnsplitLinear(nn.Linear):
+    """The experts' latent projections, which every tensor-parallel rank holds whole."""
+
+    def __init__(self, inputs: int, outputs: int, config: Any, bias: bool, **_: Any) -> None:
+        super().__init__(inputs, outputs, bias, dtype=config.params_dtype)
+        for parameter in self.parameters():
+            parameter.sequence_parallel = config.sequence_parallel  # type: ignore[attr-defined]
+
+    def forward(self, x: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
+        return super().forward(x), None
+
+
 @functools.cache
 def complete_local_layers() -> None:
     WrappedTorchNorm.__new__ = _norm  # type: ignore[assignment, method-assign]
     vars(moe_utils).setdefault("te_general_gemm", None)  # 0.16 leaves the name undefined
+    vars(moe_layer).update(HAVE_TE=True, TELinear=_UnsplitLinear)  # it asks only before the latent projections
     # 0.21 asks isinstance of classes that are mocks without Transformer Engine.
     vars(multi_token_prediction)["is_inference_column_parallel_linear"] = lambda _: False
 
