@@ -80,6 +80,11 @@ def _fused_mlp(library: str, title: str, oldest: str = "") -> Need:
     return Need("the fused grouped MLP", library, title, f"Run {way_out}", oldest)
 
 
+def _for_mamba(library: str, title: str) -> Need:
+    way_out = "Use a NeMo container, or run `pip install --no-build-isolation mamba-ssm causal-conv1d`."
+    return Need("Mamba-2 on Megatron", library, title, way_out)
+
+
 NEEDS = {
     "fp8_attention": _attention("FP8 attention", "9.14"),
     "deterministic_fp8_attention": _attention("deterministic FP8 attention", "9.18"),
@@ -97,6 +102,8 @@ NEEDS = {
         "Use a NeMo container, or set megatron.optimizer=adam. megatron-core 0.18 to 0.20 take PyPI's package, and "
         "0.21 the main branch of github.com/NVIDIA-NeMo/Emerging-Optimizers.",
     ),
+    "mamba_ssm": _for_mamba("mamba_ssm", "mamba-ssm"),
+    "causal_conv1d": _for_mamba("causal_conv1d", "causal-conv1d"),
     "deepep": _dispatcher("deepep", "DeepEP"),
     "deepepv2": _dispatcher("deepepv2", "DeepEP 2"),
     "hybridep": _dispatcher("hybridep", "DeepEP's hybrid-ep branch"),
@@ -114,7 +121,10 @@ _FUSED_MLP = (NEEDS["cute_dsl"], NEEDS["cudnn_frontend"])
 
 
 def check_needs(spec: Spec, standing_in: Collection[str] = ()) -> None:
-    """For a job that starts on this machine. With "deep_ep" in `standing_in`, that package is not looked for."""
+    """For a job that starts on this machine. With "deep_ep" in `standing_in`, that package is not looked for.
+
+    With "mamba_ssm" there, Mamba's two packages must be installed, but may lack their compiled extensions.
+    """
     _check_fla_on_hopper(spec)
     if spec.backend.name != "megatron":
         return
@@ -131,6 +141,9 @@ def _gpu_needs(
     needs = list(_attention_needs(spec, settings, env))
     if spec.model.gdn_layers and importlib.util.find_spec("fla"):  # with none at all the job runs, and is flagged
         needs.append(NEEDS["fla"])
+    for package in ("mamba_ssm", "causal_conv1d") if spec.model.mamba_layers else ():
+        if "mamba_ssm" not in standing_in or not importlib.util.find_spec(package):
+            needs.append(NEEDS[package])
     if spec.model.experts:
         if settings.get("moe_token_dispatcher_type") == "flex" and "deep_ep" not in standing_in:
             backend = settings.get("moe_flex_dispatcher_backend") or "deepep"
@@ -142,7 +155,8 @@ def _gpu_needs(
 def _check_fla_on_hopper(spec: Spec) -> None:
     """fla would refuse in the first backward pass, on any backend."""
     on_hopper = int(spec.hardware.compute_capability or 0) == 9 and spec.precision.dtype == "bfloat16"
-    if not (on_hopper and spec.model.gdn_layers) or spec.serves or not importlib.util.find_spec("fla"):
+    scans = spec.model.mamba_layers and spec.backend.name == "torch" and not importlib.util.find_spec("mamba_ssm")
+    if not (on_hopper and (spec.model.gdn_layers or scans)) or spec.serves or not importlib.util.find_spec("fla"):
         return
     with contextlib.suppress(metadata.PackageNotFoundError):
         triton = metadata.version("triton")

@@ -31,8 +31,9 @@ def held_parameters(spec: Spec, letters: str, indexes: Sequence[int] | None = No
     tables = table * (min(count, 1) if model.tied_embeddings else count)
     layers = sum(layer.parameters for layer in blocks) + small_outer_parameters(model) * len(blocks) / model.layers
     layers += mtp_parameters(model) if "m" in letters else 0
-    routed = sum(layer.routed_parameters for layer in (*blocks, *[whole.mtp_layer] * letters.count("m")))
-    gemms = [weight for layer in (*blocks, *[whole.mtp_layer] * letters.count("m")) for weight in layer.gemms]
+    held = (*blocks, *[whole.mtp_layer] * min(letters.count("m"), whole.mtp_copies))
+    routed = sum(layer.routed_parameters for layer in held)
+    gemms = [weight for layer in held for weight in layer.gemms]
     layers += (parallel.tp - 1) * sum(weight.size for weight in gemms if weight.split is None)  # each rank has a copy
     own = routed / (parallel.ep * parallel.etp) + (layers - routed) / parallel.tp
     largest = max((math.prod(w.gemm_sides(parallel.etp if w.experts else parallel.tp)) for w in gemms), default=0)

@@ -108,9 +108,8 @@ class CheckpointWeights:
 
     def _spelled(self, name: str) -> str:
         """As this checkpoint has it: a family's files may use older names than transformers' modules."""
-        other = name
         for usual, own in known_families()[self._spec.family].checkpoint_names.items():
-            other = other.replace(usual, own)
+            name = name if name in self._file_of else name.replace(usual, own)
         # A multimodal checkpoint has the text model under a prefix.
-        nested = (other.replace("model.", "model.language_model.", 1), f"language_model.{other}")
-        return next((each for each in (name, other, *nested) if each in self._file_of), other)
+        nested = (name.replace("model.", "model.language_model.", 1), f"language_model.{name}")
+        return next((each for each in (name, *nested) if each in self._file_of), name)

@@ -1,4 +1,4 @@
-"""This rank's part of Megatron's GPT model: one chunk for each virtual pipeline stage."""
+"""This rank's part of Megatron's GPT or hybrid model: one chunk for each virtual pipeline stage."""
 
 import copy
 import math
@@ -30,7 +30,7 @@ _POSITIONS: dict[str, Any] = {"rope": "rope", "learned": "learned_absolute", "no
 _FIXED_ROPE_SCALING = (1.0, 4.0, 8192)  # low and high frequency factors and original positions
 
 
-def start_parallelism(spec: Spec, config: Any, collectives: str) -> None:
+def start_parallelism(spec: Spec, config: Any, collectives: str, optimizer_instances: int = 1) -> None:
     if not dist.is_initialized():  # Megatron needs its groups on one rank too
         dist.init_process_group(collectives, store=dist.HashStore(), rank=0, world_size=1)
     parallel_state.initialize_model_parallel(
@@ -40,6 +40,7 @@ def start_parallelism(spec: Spec, config: Any, collectives: str) -> None:
         context_parallel_size=config.context_parallel_size,
         expert_model_parallel_size=config.expert_model_parallel_size,
         expert_tensor_parallel_size=config.expert_tensor_parallel_size,
+        num_distributed_optimizer_instances=optimizer_instances,
         distributed_timeout_minutes=_GROUP_TIMEOUT // timedelta(minutes=1),
         create_gloo_process_groups=False,
     )
@@ -93,28 +94,20 @@ def _set_yarn(model: ModelSpec, config: Any) -> None:
 
 
 def _build_chunk(spec: Spec, config: Any, stage: int | None) -> GPTModel:
-    model, with_te = spec.model, config.transformer_impl == "transformer_engine"
-    layers, mtp = _layer_specs(config, with_te, stage), None
-    if model.mtp_layers:
-        # Its layer always has full attention, whatever this stage's last layer is, and if the stage has none.
-        layer = get_gpt_decoder_layer_specs(_without_delta_net(config), with_te, config.normalization)[-1]  # type: ignore[index]
-        mtp = get_gpt_mtp_block_spec(config, layer, with_te, vp_stage=stage)
-    chunk = GPTModel(
-        config,
-        layers,
-        vocab_size=model.vocab,
-        max_sequence_length=(model.max_positions or 0) if model.position == "learned" else spec.train.seq_len,
-        pre_process=parallel_state.is_pipeline_first_stage(ignore_virtual=False, vp_stage=stage),
-        post_process=parallel_state.is_pipeline_last_stage(ignore_virtual=False, vp_stage=stage),
-        share_embeddings_and_output_weights=model.tied_embeddings,
-        position_embedding_type="yarn" if model.uses_yarn and not model.kv_lora_rank else _POSITIONS[model.position],
-        rotary_percent=model.rotary_fraction,
-        rotary_base=model.rope_theta,  # type: ignore[arg-type]
-        rope_scaling=model.rope_scaling_factor is not None and not model.uses_yarn,
-        rope_scaling_factor=model.rope_scaling_factor or 1.0,
-        mtp_block_spec=mtp,  # type: ignore[arg-type]
-        vp_stage=stage,
-    )
+    model = spec.model
+    shared = {
+        "vocab_size": model.vocab,
+        "max_sequence_length": (model.max_positions or 0) if model.position == "learned" else spec.train.seq_len,
+        "pre_process": parallel_state.is_pipeline_first_stage(ignore_virtual=False, vp_stage=stage),
+        "post_process": parallel_state.is_pipeline_last_stage(ignore_virtual=False, vp_stage=stage),
+        "share_embeddings_and_output_weights": model.tied_embeddings,
+    }
+    if model.layer_pattern:
+        from harness.backends.megatron.hybrid import hybrid_chunk
+
+        chunk = hybrid_chunk(spec, config, stage, **shared)
+    else:
+        chunk = _gpt_chunk(spec, config, stage, **shared)
     complete_latent_attention(chunk, config)
     allow_expert_biases(chunk)
     for name, parameter in chunk.named_parameters():
@@ -123,11 +116,32 @@ def _build_chunk(spec: Spec, config: Any, stage: int | None) -> GPTModel:
             vars(parameter).update(tensor_model_parallel=True, partition_dim=0)
         # With ep=1, 0.16 reduces experts like dense weights, and so leaves out the other tensor-parallel ranks' tokens.
         if ".experts." in name and config.expert_tensor_parallel_size != config.tensor_model_parallel_size:
-            parameter.allreduce = False  # type: ignore[attr-defined]
+            parameter.allreduce = False
         # It takes an expert's bias for one that tensor-parallel ranks share: summed over them, and once in the norm.
         if ".experts." in name and parameter.dim() == 1 and config.tensor_model_parallel_size > 1:
             vars(parameter).update(tensor_model_parallel=True, partition_dim=0, sequence_parallel=False)
     return chunk
+
+
+def _gpt_chunk(spec: Spec, config: Any, stage: int | None, **shared: Any) -> GPTModel:
+    model, with_te = spec.model, config.transformer_impl == "transformer_engine"
+    layers, mtp = _layer_specs(config, with_te, stage), None
+    if model.mtp_layers:
+        # Its layer always has full attention, whatever this stage's last layer is, and if the stage has none.
+        layer = get_gpt_decoder_layer_specs(_without_delta_net(config), with_te, config.normalization)[-1]  # type: ignore[index]
+        mtp = get_gpt_mtp_block_spec(config, layer, with_te, vp_stage=stage)
+    return GPTModel(
+        config,
+        layers,
+        **shared,
+        position_embedding_type="yarn" if model.uses_yarn and not model.kv_lora_rank else _POSITIONS[model.position],
+        rotary_percent=model.rotary_fraction,
+        rotary_base=model.rope_theta,  # type: ignore[arg-type]
+        rope_scaling=model.rope_scaling_factor is not None and not model.uses_yarn,
+        rope_scaling_factor=model.rope_scaling_factor or 1.0,
+        mtp_block_spec=mtp,  # type: ignore[arg-type]
+        vp_stage=stage,
+    )
 
 
 def _without_delta_net(config: Any) -> Any:

@@ -35,7 +35,7 @@ class MegatronTrainer:
         self.configs = configs = build_configs(spec, with_te)
         if configs.model.cuda_graph_impl == "transformer_engine":
             _leave_default_stream()
-        start_parallelism(spec, configs.model, device.collectives)
+        start_parallelism(spec, configs.model, device.collectives, configs.ddp.num_distributed_optimizer_instances)
         if configs.model.tp_comm_overlap:
             start_tp_overlap(spec, configs.model)
         reconfigure_num_microbatches_calculator(  # graph capture reads the count from it
@@ -95,6 +95,9 @@ class MegatronTrainer:
             method["starting_weights"] = "megatron"
         if self.spec.model.full_attention_interval > 1:
             method["delta_rule_kernel"] = "fla" if has_fla() else "torch"
+        if self.spec.model.mamba_layers:
+            on_gpu = "cudnn" if self.spec.megatron.get("mamba_kernel_backend") == "cudnn" else "mamba_ssm"
+            method["mamba_kernel"] = on_gpu if self.device.torch.type == "cuda" else "torch"
         return method | describe_cpu_kernels(self.spec)
 
     def _build_models(self, source: WeightSource) -> list[Any]:

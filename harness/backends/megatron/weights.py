@@ -13,6 +13,7 @@ from harness.architecture.parts.attention import Attention
 from harness.architecture.parts.delta_net import DeltaNet
 from harness.architecture.parts.experts import Experts
 from harness.architecture.parts.latent_attention import LatentAttention
+from harness.architecture.parts.mamba import Mamba
 from harness.backends.megatron.latent_attention import with_interleaved_rope
 from harness.config.errors import InputError
 from harness.models.linear import section_rows
@@ -37,6 +38,9 @@ _WHOLE = {
     "mlp.fc1_latent_proj": "feed_forward.to_latent",
     "mlp.fc2_latent_proj": "feed_forward.latent_out",
     "mlp.shared_experts.gate": "feed_forward.shared.gate",
+    "decoder.final_norm": "norm",
+    "norm": "attention.norm",
+    "mixer.in_proj.layer_norm": "attention.norm",
     "enorm": "embedding_norm",
     "hnorm": "hidden_norm",
     "final_layernorm": "norm",
@@ -45,11 +49,16 @@ _SPLIT_BY_ROWS = {"embedding.word_embeddings": "embedding", "output_layer": "hea
 _SPLIT_BY_COLUMNS = {
     "self_attention.linear_proj": "attention.out",
     "self_attention.out_proj": "attention.out",
+    "mixer.out_proj": "attention.out",
     "mlp.linear_fc2": "feed_forward.down",
     "mlp.shared_experts.linear_fc2": "feed_forward.shared.down",
 }
 _GATE_AND_UP = {"mlp.linear_fc1": "feed_forward.up", "mlp.shared_experts.linear_fc1": "feed_forward.shared.up"}
 _LATENT_PROJECTION = re.compile(r"self_attention\.linear_(q|q_down|q_up|kv_down|kv_up)_proj")
+_MAMBA = {  # tensor parallelism splits each of their sections
+    "mixer.in_proj": "zxbcdt", "mixer.conv1d": "conv", "mixer.norm": "out_norm", "mixer.dt_bias": "step_bias",
+    "mixer.A_log": "a_log", "mixer.D": "skip",
+}  # fmt: skip
 _EXPERT = re.compile(r"mlp\.experts\.(?:local_experts\.(\d+)\.)?linear_fc([12])\.(?:weight|bias)(\d+)?")
 
 
@@ -101,6 +110,10 @@ class Filler:
             return self._read([tp.of(Rows(plain, 0, size * tp.ranks))], like)
         if name == "self_attention.core_attention.softmax_offset":
             return self._read([tp.of(Rows(f"{prefix}attention.core.sinks", 0, size * tp.ranks))], like)
+        if name in _MAMBA or module in _MAMBA:
+            own = _MAMBA.get(name) or f"{_MAMBA[module]}.{kind}"
+            sizes = [section.size for section in Mamba(self._model).weights[own].sections]
+            return self._read([tp.of(rows) for rows in _consecutive(f"{prefix}attention.{own}", sizes)], like)
         if module in _WHOLE:
             values = self._read([Rows(f"{prefix}{_WHOLE[module]}.{kind}", 0, size)], like)
             # Qwen3-Next centres every norm on zero but this one. Megatron makes no exception.
@@ -130,7 +143,7 @@ class Filler:
             self._gate_and_up(rows, self._etp, like),
             getattr(self._config, "moe_mlp_glu_interleave_size", None),
         )
-        return values.unflatten(0, (2, -1, run)).transpose(0, 1) if run else values
+        return values.unflatten(0, (2, -1, run)).transpose(0, 1) if run and self._model.gated else values
 
     def _latent_projection(self, prefix: str, name: str, like: Tensor) -> Tensor:
         """Local layers split a down-projection over the ranks, and Transformer Engine's keep it whole."""
@@ -175,6 +188,8 @@ def _split_name(chunk: Any, name: str) -> tuple[str, str]:
     """The plain decoder's prefix for the layer that a parameter is in, and the parameter's name within that layer."""
     if layer := re.fullmatch(r"decoder\.layers\.(\d+)\.(.+)", name):
         return f"blocks.{chunk.decoder.layers[int(layer[1])].layer_number - 1}.", layer[2]
-    if layer := re.fullmatch(r"mtp\.layers\.(\d+)\.((?:transformer_layer|mtp_model_layer)\.)?(.+)", name):
+    if layer := re.fullmatch(
+        r"mtp\.layers\.(\d+)\.((?:transformer_layer|mtp_model_layer)\.(?:layers\.\d+\.)?)?(.+)", name
+    ):
         return f"mtp.{layer[1]}.{'block.' if layer[2] else ''}", layer[3]
     return "", name

@@ -88,6 +88,10 @@ class Outcome(ABC):
             result.flag([(Flag.LOCAL_LAYERS, "Megatron ran on its own layers, without Transformer Engine")])
         if self.method.get("delta_rule_kernel") == "torch" and self.spec.device == "cuda":
             result.flag([(Flag.PLAIN_DELTA_RULE, "the DeltaNet layers ran in plain torch, without fla's kernels")])
+        if self.method.get("mamba_kernel") == "torch" and self.spec.device == "cuda":
+            result.flag(
+                [(Flag.PLAIN_SCAN, "the Mamba-2 layers ran in plain torch, without mamba-ssm's or fla's kernels")]
+            )
         if mixture := mixed_gpus(self.ranks):
             metrics = metrics | {name: Missing(mixture) for name in _SHARES_OF_A_PEAK if name in metrics}
             result.flag([(Flag.MIXED_GPUS, mixture)])

@@ -1,0 +1,4 @@
+# @package _global_
+defaults:
+  - nemotron_3_nano_pretrain_8gpu_gb300_fp8mx
+  - override /model: nemotron_3_5_lightning

@@ -1,0 +1,5 @@
+# @package _global_
+defaults:
+  - nemotron_3_nano_pretrain_8gpu_gb300_bf16
+  - override /hardware: b300
+  - override /precision: fp8mx
