@@ -5,18 +5,15 @@ import functools
 import json
 import math
 import statistics
-import sys
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+from published_jobs import catalog, fuses_experts, release, spec_of
 
 from harness.config.published import Row, training_rows
 from harness.estimate.fit import Sample, error, fit, held_out_errors
 from harness.estimate.throughput import FITTED_FILE, KINDS, kind_of, system_of
 from harness.estimate.work import count_work
-from scripts.published_jobs import catalog, fuses_experts, release, spec_of
 
 # Round guesses at well-tuned kernels, towards which the fit is drawn.
 PRIOR = {
@@ -119,7 +116,9 @@ def main() -> None:
     constants = fitted_constants(samples)
 
     def errors(some: Sequence[Sample]) -> list[float]:
-        return [error(sample, constants.get(sample.group) or constants[sample.group.partition("/")[0]]) for sample in some]
+        return [
+            error(sample, constants.get(sample.group) or constants[sample.group.partition("/")[0]]) for sample in some
+        ]
 
     def left_out_by(column: str) -> list[float]:
         refolded = [sample._replace(fold=row[column]) for sample, row in zip(samples, rows, strict=True)]

@@ -63,7 +63,9 @@ def _factors(group: str, name: str) -> list[tuple[str, str]]:
 
 
 def _constants(prior: Constants, offsets: _Offsets, group: str) -> dict[str, float]:
-    found = {name: value * math.exp(sum(offsets[key] for key in _factors(group, name))) for name, value in prior.items()}
+    found = {
+        name: value * math.exp(sum(offsets[key] for key in _factors(group, name))) for name, value in prior.items()
+    }
     return {name: value if name == "kernels_per_ms" else min(value, 1.0) for name, value in found.items()}
 
 

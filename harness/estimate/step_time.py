@@ -77,7 +77,7 @@ def _layer(block: Block, routed: Block, products: str, constants: Constants) -> 
 
 
 def _host_s(gpu_s: float, kernels: float, constants: Constants) -> float:
-    """The host runs ahead of long kernels and falls behind short ones, so the slower of the two sets the pace softly."""
+    """The host runs ahead of long kernels and falls behind short ones, so the slower one sets the pace, softly."""
     return math.hypot(gpu_s, kernels / constants["kernels_per_ms"] / 1e3) - gpu_s
 
 

@@ -117,7 +117,10 @@ class _Counter:
         for own, passes in zip(held, mtp, strict=True):
             own[whole.mtp_layer] += min(passes, whole.mtp_copies)
         fullest = max(held, key=lambda own: sum(count * layer.parameters for layer, count in own.items()))
-        update, activations = count_update(self.spec, self.settings, fullest), self.own_tokens * self.model.hidden * BF16
+        update, activations = (
+            count_update(self.spec, self.settings, fullest),
+            self.own_tokens * self.model.hidden * BF16,
+        )
         return Work(
             products=_PRODUCTS.get(self.spec.precision.scaling, "fp8_blocks"),
             layer=kinds[0].layer,
@@ -195,7 +198,9 @@ class _Counter:
         tp, cp = self.parallel.tp, self.parallel.cp
         for_each_key = part.other_multiply_adds(1, False)
         flops += 6 * self.tokens * for_each_key * _ATTENTION_TILE / 2 * cp / tp
-        slowing = max((1 + _SOFTMAX_WIDTH * self.model.heads / for_each_key) / (1 + _SOFTMAX_WIDTH / _FULL_HEAD_WIDTH), 1)
+        slowing = max(
+            (1 + _SOFTMAX_WIDTH * self.model.heads / for_each_key) / (1 + _SOFTMAX_WIDTH / _FULL_HEAD_WIDTH), 1
+        )
         gain = _FP8_ATTENTION_GAIN if self.settings.get("fp8_dot_product_attention") else 1
         block.attention_s += repeats * flops * slowing / gain / self.bf16_peak
         if cp > 1:  # keys and values go round in both passes, and their gradients once

@@ -6,7 +6,20 @@ from dataclasses import replace
 from peers.rows import ROWS
 from peers.sides import MEGATRON_LM
 
-from gpu_cases import bench, deepseek, goodput, gpt_oss, inference, kernels, megatron, memory, peers, qwen3_next, runs, update
+from gpu_cases import (
+    bench,
+    deepseek,
+    goodput,
+    gpt_oss,
+    inference,
+    kernels,
+    megatron,
+    memory,
+    peers,
+    qwen3_next,
+    runs,
+    update,
+)
 from gpu_cases.framework import (
     Case,
     Figures,

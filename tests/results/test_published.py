@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import pytest
+from published_jobs import release
 
 from harness.cli.describe import print_result
 from harness.config.catalog import Catalog
@@ -13,7 +14,6 @@ from harness.results.compare import compare
 from harness.results.published import attach_published, published_rows
 from harness.results.record import Result
 from harness.results.reference import find_published
-from scripts.published_jobs import release
 from tests.support.programs import ROOT
 from tests.support.specs import spec
 

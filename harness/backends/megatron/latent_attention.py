@@ -62,7 +62,7 @@ def _split_by_tokens(_: nn.Module, __: Any, output: tuple[Tensor, None]) -> tupl
 
 @functools.cache
 def allow_local_latent_attention() -> None:
-    """Megatron's own attention computes with keys and values of two widths, but refuses the arguments that name them."""
+    """Megatron's own attention takes keys and values of two widths, but refuses the arguments that name them."""
     build = DotProductAttention.__init__
 
     def build_without_widths(self: Any, *arguments: Any, k_channels: int = 0, v_channels: int = 0, **rest: Any) -> None:
