@@ -1,5 +1,5 @@
 # Sourced by the other scripts. `prepare_cuda_stack` makes or updates, in $venv, the libraries that a GPU cluster runs:
-# Python 3.12, torch for CUDA 13, Transformer Engine, Megatron-Core, fla and the fused grouped MLP's packages.
+# Python 3.12, torch for CUDA 13, Transformer Engine, Megatron-Core, fla, mamba-ssm and the fused grouped MLP's packages.
 # None of it needs a GPU. HARNESS_VENV and HARNESS_PYTHON are as in environment.sh.
 
 export HARNESS_VENV=${HARNESS_VENV:-$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)/.venv-cluster}
@@ -13,6 +13,12 @@ compiled_packages=(
 )
 # torch pins older ones, on which Transformer Engine does not load and has no MXFP8 attention.
 newer_than_torchs=(nvidia-cublas==13.6.2.16 nvidia-cudnn-cu13==9.24.1.1)
+
+# Their Python and Triton code alone: the CUDA extensions need nvcc, and a rehearsal stands in for them.
+install_mamba() {
+    MAMBA_FORCE_BUILD=TRUE MAMBA_SKIP_CUDA_BUILD=TRUE CAUSAL_CONV1D_FORCE_BUILD=TRUE CAUSAL_CONV1D_SKIP_CUDA_BUILD=TRUE \
+        pip_install --no-deps --no-build-isolation --no-cache-dir mamba-ssm==2.3.2.post1 causal-conv1d==1.7.0
+}
 
 find_python312() {
     local candidate
@@ -34,7 +40,8 @@ prepare_cuda_stack() {
     HARNESS_PYTHON=${HARNESS_PYTHON:-$(find_python312)} || return
     prepare_environment dev
     [ "$(cat "$stamp" 2>/dev/null)" != "$(cuda_stack_state)" ] || return 0
-    if ! { pip_install --editable "$root[fla]" "${compiled_packages[@]}" && pip_install --no-deps "${newer_than_torchs[@]}"; }; then
+    if ! { pip_install --editable "$root[fla]" "${compiled_packages[@]}" wheel && install_mamba &&
+        pip_install --no-deps "${newer_than_torchs[@]}"; }; then
         tail -n 15 "$venv/install.log" >&2
         echo "error: could not set up $venv." >&2
         return 1

@@ -33,7 +33,11 @@ def fuses_experts(row: Row) -> bool:
 def spec_of(row: Row) -> Spec:
     precision = "fp8ds" if row["precision"] == UNSPECIFIED_FP8 else row["precision"]
     model, sizes = _option("model", row["model"]) | model_changes(row), {name: int(row[name] or 1) for name in _SIZES}
-    train = {"seq_len": int(row["seq"]), "micro_batch": int(row["mbs"]), "global_batch": int(row["gbs"])}
+    train: dict[str, Any] = {
+        "seq_len": int(row["seq"]),
+        "micro_batch": int(row["mbs"]),
+        "global_batch": int(row["gbs"]),
+    }
     values = {
         "workload": {"name": "pretrain"},
         "backend": {"name": "torch"},

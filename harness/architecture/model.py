@@ -92,9 +92,7 @@ class ModelSpec:
     revision: str | None = None
     weights: Literal["random", "pretrained"] = "random"
     text_only: bool = False  # the text model of a checkpoint that also has a vision tower
-    ignored: tuple[
-        str, ...
-    ] = ()  # fields of its config.json that change no count, and that our decoder does not follow
+    ignored: tuple[str, ...] = ()  # fields of its config.json that change no count, and that we do not follow
     proxy: bool = False  # set when an override changes the named model's shape
 
     @property

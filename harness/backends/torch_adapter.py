@@ -63,7 +63,8 @@ class TorchAdapter:
         self._fla_rule = fla_delta_rule(device, precision.dtype) if spec.model.gdn_layers else None
         self._window_kernel = use_window_kernels(model, spec.train.seq_len, device)
         scan = fused_scan(device, precision.dtype) if spec.model.mamba_layers else None
-        self._scan_kernel, self._fused_scan = scan or ("torch", None)
+        self._scan_kernel = scan[0] if scan else "torch"
+        self._fused_scan = scan[1] if scan else None
         self._latent_kernel = choose_latent_kernel(model, spec, device)
         use_cpu_kernels(model, spec)
         self._cpu_kernels = describe_cpu_kernels(spec, model)
@@ -81,8 +82,8 @@ class TorchAdapter:
 
     def watch(self, step: Callable[[], object]) -> tuple[int, dict[str, Any]]:
         operators = count_operators(step)
-        attention = self._window_kernel or {"attention_kernel": attention_kernel(operators)}
-        return quantized_products(operators), self._describe_kernels() | attention
+        attention = {"attention_kernel": attention_kernel(operators)}
+        return quantized_products(operators), self._describe_kernels() | attention | self._window_kernel
 
     def unquantized_output(self, layer: Any, *inputs: Any) -> Tensor:
         return _exact_output(layer, *inputs)

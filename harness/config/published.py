@@ -2,6 +2,7 @@
 
 import csv
 import functools
+from typing import Any
 
 from harness.config.paths import CONF_DIR
 
@@ -9,7 +10,7 @@ Row = dict[str, str]
 UNSPECIFIED_FP8 = "fp8"  # the source does not say which recipe
 
 
-def model_changes(row: Row) -> dict[str, int]:
+def model_changes(row: Row) -> dict[str, Any]:
     """The settings in which a training row's model is not the one that it names, such as `mtp_layers`."""
     return {name: int(value) for name, _, value in (each.partition("=") for each in row["model_changes"].split())}
 

@@ -21,15 +21,33 @@ PRECISIONS = {  # widest first
 }
 _FAMILIES = {
     "gpt3": "GPT-3",
+    "gpt_oss": "GPT-OSS",
     "llama31": "Llama 3.1",
     "llama32": "Llama 3.2",
+    "mistral": "Mistral",
+    "nemotronh": "Nemotron-H",
+    "phi4": "Phi-4",
+    "qwen25": "Qwen2.5",
+    "qwen35": "Qwen3.5",
     "qwen3_next": "Qwen3-Next",
     "qwen3": "Qwen3",
+}
+_MODELS = {  # whose keys end in no plain size
+    "deepseek_v2_lite": "DeepSeek-V2-Lite",
+    "deepseek_v3": "DeepSeek-V3",
+    "kimi_k2": "Kimi K2",
+    "mixtral_8x7b": "Mixtral 8x7B",
+    "nemotron_3_5_lightning": "Nemotron 3.5 Lightning",
+    "nemotron_3_nano": "Nemotron 3 Nano",
+    "nemotron_3_super": "Nemotron 3 Super",
+    "nemotron_3_ultra": "Nemotron 3 Ultra",
 }
 _FLAGS = {  # where the name, with spaces, would not explain itself
     "expert_loop": "experts run one by one",
     "local_layers": "no Transformer Engine",
     "plain_delta_rule": "slow DeltaNet kernels",
+    "plain_scan": "slow Mamba kernels",
+    "text_only": "no vision tower",
     "past_nvlink": "traffic beyond NVLink",
     "unknown_gpu": "an unknown GPU",
     "mixed_gpus": "mixed kinds of GPU",
@@ -60,7 +78,7 @@ _LIBRARIES = {"te": ("Transformer Engine", "transformer-engine"), "megatron": ("
 def model_title(name: str) -> str:
     match = re.fullmatch(rf"({'|'.join(_FAMILIES)})_(\d+(?:_\d)?b)(?:_(a\d+b))?", name)
     if not match:
-        return name
+        return _MODELS.get(name, name)
     size = "-".join(filter(None, (match[2].replace("_", "."), match[3])))
     return f"{_FAMILIES[match[1]]} {size.upper()}"
 

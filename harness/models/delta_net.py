@@ -44,7 +44,7 @@ class DeltaNet(nn.Module):
         self.norm = make_norm(spec, spec.hidden)
         self.qkvz: nn.Module = make_linear(part, "qkvz")
         self.ba = make_linear(part, "ba")  # beta, then alpha
-        self.conv = CausalConvolution(*part.weights["conv.weight"].shape)
+        self.conv = CausalConvolution(sum(self.widths), spec.gdn_conv_kernel)
         self.dt_bias = nn.Parameter(torch.empty(self.value_heads))
         self.a_log = nn.Parameter(torch.empty(self.value_heads))
         self.rule: DeltaRule = chunked_delta_rule

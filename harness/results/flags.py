@@ -20,7 +20,7 @@ class Flag(StrEnum):
     EXPERT_LOOP = "expert_loop", "A grouped kernel would be faster: try backend=te."
     LOCAL_LAYERS = "local_layers", "They are much slower: install it before you judge a GPU."
     PLAIN_DELTA_RULE = "plain_delta_rule", "It is much slower: use bf16 and the fla extra before you judge a GPU."
-    PLAIN_SCAN = "plain_scan", "It is much slower: use bf16 and the mamba or fla extra before you judge a GPU."
+    PLAIN_SCAN = "plain_scan", "It is much slower: use bf16, with mamba-ssm or the fla extra, before you judge a GPU."
     PROXY = "proxy", "The figures are not those of the full model."
     TEXT_ONLY = "text_only", "The figures are those of its text model alone."
     SMOKE = "smoke", "It shows that the job's code runs, and nothing of its speed."

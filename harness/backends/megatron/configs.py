@@ -149,7 +149,7 @@ def _hybrid_settings(model: ModelSpec) -> dict[str, Any]:
 
 
 def _expert_settings(model: ModelSpec) -> dict[str, Any]:
-    settings = {
+    settings: dict[str, Any] = {
         "num_moe_experts": model.experts,
         "moe_router_topk": model.top_k,
         "moe_ffn_hidden_size": model.expert_ffn,

@@ -70,7 +70,7 @@ def _local_stack(config: Any) -> Any:
     feed_forward = "pre_mlp_layernorm", "mlp", "mlp_bda"
     norm: Any = WrappedTorchNorm
     mixer = ModuleSpec(MambaMixer, submodules=MambaMixerSubmodules(ColumnParallelLinear, RowParallelLinear))
-    mamba = MambaLayerSubmodules(norm, mixer, attention.submodules.self_attn_bda)  # type: ignore[union-attr]
+    mamba = MambaLayerSubmodules(norm, mixer, attention.submodules.self_attn_bda)  # type: ignore[attr-defined]
     join = mtp.MultiTokenPredictionLayerSubmodules(
         enorm=norm, hnorm=norm, eh_proj=ColumnParallelLinear, layer_norm=norm
     )
