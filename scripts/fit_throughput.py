@@ -76,7 +76,11 @@ def sample_of(row: Row) -> Sample:
 
 
 def seen_in(rows: Sequence[Row]) -> dict[str, Any]:
-    names = {column: sorted({row[column] for row in rows}) for column in ("hardware", "precision")}
+    whole = [row for row in rows if not row["recipe_departs"]]  # the others keep many GEMMs in wider formats
+    names = {
+        "hardware": sorted({row["hardware"] for row in rows}),
+        "precision": sorted({r["precision"] for r in whole}),
+    }
     return names | {"largest": {name: max(int(row[name] or 1) for row in rows) for name in ("tp", "cp", "ep")}}
 
 

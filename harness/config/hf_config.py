@@ -45,5 +45,7 @@ def model_settings(config: dict[str, Any]) -> dict[str, Any]:
                 settings = family.read_config(fields := HfConfig(config))
             except UnsupportedConfig as error:
                 raise InputError(str(error)) from None
-            return _ALWAYS_STATED | settings | {"family": name, "text_only": text_only, "ignored": fields.ignored}
+            return (
+                _ALWAYS_STATED | settings | {"family": name, "text_only": text_only, "ignored": tuple(fields.ignored)}
+            )
     raise InputError(f"model_type is {model_type!r}; the supported ones are {', '.join(FAMILIES)}.")

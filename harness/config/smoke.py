@@ -164,7 +164,6 @@ def _runnable(spec: Spec, has_te: bool, here: bool) -> dict[str, Any]:
     """The `megatron.` settings that work on this layout with what is installed."""
     asked, settings = dict(spec.megatron), megatron_settings(spec)
     dropped = {name for name, (holds, _) in conditions(spec).items() if not holds and asked.get(name) is True}
-    dropped |= {"num_distributed_optimizer_instances", "outer_dp_sharding_strategy"}  # they need many ranks
     if spec.parallel.tp == 1:
         dropped.add("sequence_parallel")
     if not has_te:

@@ -39,9 +39,10 @@ def _problems(model: ModelSpec) -> Iterator[str]:
     for family in known_families().values():
         for setting in family.own_settings:
             if setting not in own.own_settings and getattr(model, setting) != getattr(ModelSpec, setting):
-                owners = " or ".join(key for key, each in known_families().items() if setting in each.own_settings)
+                owners = [key for key, each in known_families().items() if setting in each.own_settings]
                 way_out = f" Try model={family.tiny}." if family.tiny else ""
-                yield f"model.{setting} is for the {owners} family, not {model.family}.{way_out}"
+                kinds = f"{', '.join(owners)} {'families' if owners[1:] else 'family'}"
+                yield f"model.{setting} is for the {kinds}, not {model.family}.{way_out}"
     yield from own.problems(model)
     for part in architecture_of(model).parts:
         yield from part.problems()

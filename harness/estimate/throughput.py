@@ -144,7 +144,7 @@ def _unseen(spec: Spec) -> Iterator[str]:
     if spec.hardware.name not in seen["hardware"]:
         yield f"no fitted {kind} row ran on {spec.hardware.name}"
     if spec.precision.name not in seen["precision"]:
-        yield f"no fitted {kind} row is in {spec.precision.name}"
+        yield f"no fitted {kind} row is wholly in {spec.precision.name}"
     if spec.gpus > fitted()["most_gpus"]:
         yield f"no fitted row has more than {fitted()['most_gpus']:,} GPUs; stragglers and congestion are left out"
     if not _SEEN_SEQ_LEN[0] <= spec.train.seq_len <= _SEEN_SEQ_LEN[1]:

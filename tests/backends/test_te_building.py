@@ -17,7 +17,8 @@ from tests.support.specs import spec
 from tests.support.te_jobs import RECIPES, job
 from tests.support.te_process import on_stand_in
 
-CATALOG = sorted(path.stem for path in (ROOT / "conf/model").glob("*.yaml") if not re.search("hf|next", path.stem))
+_REFUSED = "hf|next|qwen35|deepseek|kimi|nemotron"
+CATALOG = sorted(path.stem for path in (ROOT / "conf/model").glob("*.yaml") if not re.search(_REFUSED, path.stem))
 
 
 def assert_holds_the_plain_parameters(model, precision, layers=None):

@@ -90,7 +90,7 @@ def test_any_word_passes_only_where_the_values_are_no_closed_set():
     assert set(filter(passes, known_fields())) - functions == {
         "config_logger_dir", "csa_compress_ratios", "fp4_recipe_attrs", "fp8_recipe_attrs", "mrope_section",
         "hierarchical_context_parallel_sizes", "moe_aux_loss_coeff", "moe_megakernel_backend_config", "no_rope_freq",
-        "mtp_hybrid_override_pattern", "muon_coefficient_type", "pad_packed_seq_alignment", "wide_residual",
+        "muon_coefficient_type", "pad_packed_seq_alignment", "wide_residual",
         "param_name_patterns_for_fp32_local_accumulation",
     }  # fmt: skip
 
@@ -110,7 +110,9 @@ def test_every_setting_that_a_message_names_exists():
 def test_an_optimizer_is_planned_with_its_own_state_and_sgds_is_not_sharded(optimizer, bytes_each):
     job = dataclasses.replace(spec("backend=megatron hardware=h100 gpus=4"), megatron={"optimizer": optimizer})
     validate(job)
-    assert memory_plan(job).parts["optimizer"] == pytest.approx(bytes_each * total_parameters(job.model))
+    # Lion's state is dealt out by whole matrices, so the fullest rank may have one more than its share.
+    spare = 8 * 2 * job.model.ffn * job.model.hidden * (optimizer == "lion")
+    assert memory_plan(job).parts["optimizer"] == pytest.approx(bytes_each * total_parameters(job.model) + spare)
 
 
 def test_missing_libraries_are_named(monkeypatch):

@@ -14,6 +14,7 @@ from harness.estimate.ranking import contenders
 from harness.estimate.roofline import serving_bounds
 from harness.estimate.scaling import larger_jobs
 from harness.estimate.serving import max_concurrency
+from harness.estimate.throughput import fitted
 from harness.metrics.readings import Missing
 from harness.results.plan_sweep import standings
 from harness.results.store import Store
@@ -116,7 +117,9 @@ def test_a_searched_sweep_shows_each_points_best_layout_and_keeps_the_refused(pl
     days = round(layout["days_to_train_after_failures"])
     assert days != round(best["metrics"]["days_to_train_after_failures"]) and len(lines) < 20
     first, second = (next(line for line in lines if line.startswith(name)) for name in ("bf16", "nvfp4"))
-    assert first.split()[4:6] == ["60%", f"{days}"] and first.endswith(" ".join(layout["overrides"]))
+    assert first.split()[4:6] == [f"{2 * fitted()['band']:.0%}", f"{days}"] and first.endswith(
+        " ".join(layout["overrides"])
+    )
     assert f"refused: {refused['error']}" in second
 
 
@@ -133,7 +136,9 @@ def test_a_search_replaces_a_layout_that_does_not_divide_the_gpus_or_the_batch(p
 
 def test_a_precision_that_only_dense_rows_have_is_an_extrapolation_and_wins_nothing(plan):
     text = plan(f"-m {LARGE} precision=fp8mx,nvfp4")
-    assert "nvfp4: no fitted MoE row is in nvfp4" in text and "no winner: the error bands rule out none of" in text
+    assert (
+        "nvfp4: no fitted MoE row is wholly in nvfp4" in text and "no winner: the error bands rule out none of" in text
+    )
     assert plan_metrics(spec("recipe=llama3_70b_pretrain_64gpu_gb300_nvfp4"))["extrapolations"] == []
 
 

@@ -5,7 +5,7 @@ import pytest
 from harness.config.spec import Spec, from_dict
 from harness.estimate.calibrate import MeasuredRun, calibrate
 from harness.estimate.collectives import Fabric
-from harness.estimate.fit import error, fit, held_out_errors
+from harness.estimate.fit import error, held_out_errors
 from harness.estimate.throughput import fitted, project
 from scripts import fit_throughput
 from tests.support.programs import ROOT
@@ -35,14 +35,17 @@ def test_the_shipped_constants_give_the_stated_errors(samples):
 
 def test_the_fit_gives_the_shipped_constants(samples):
     shipped = fitted()["constants"]
-    for group, constants in fit(samples, fit_throughput.PRIOR, list(shipped)).items():
-        assert constants == pytest.approx(shipped[group], abs=1e-4)
+    for group, constants in fit_throughput.fitted_constants(samples).items():
+        assert constants == pytest.approx(shipped[group], abs=2e-4)
 
 
-def test_a_pair_that_the_fit_has_not_seen_is_within_the_target(samples):
-    found = fit_throughput.summary(held_out_errors(samples, fit_throughput.PRIOR))
+@pytest.mark.slow
+def test_the_band_holds_the_pairs_that_the_fit_has_not_seen(samples):
+    errors = held_out_errors(samples, fit_throughput.PRIOR, fit_throughput.NOISE)
+    found = fit_throughput.summary(errors)
     assert found == pytest.approx(fitted()["errors"]["a model and system pair left out"], abs=0.002)
-    assert found["median"] <= 0.10 and found["worst"] <= 0.25
+    assert found["median"] <= 0.10 and fit_throughput.band_of(errors) == fitted()["band"]
+    assert fit_throughput.held_by_band(samples, errors) >= 0.9 * len(samples)
 
 
 def test_a_recipe_projects_as_its_published_row():

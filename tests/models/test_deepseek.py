@@ -114,4 +114,4 @@ def test_refusals_name_the_setting():
     assert "backend=te has no latent attention" in refusal(tiny, "backend=te", "hardware=h100")
     assert "Set model.kv_heads=2" in refusal(tiny, "model.heads=2")
     assert "model.kv_lora_rank" in refusal(tiny, "model.kv_lora_rank=64", "precision=fp8block")
-    assert "model.kv_lora_rank is for the deepseek_v2 family" in refusal("model.kv_lora_rank=64")
+    assert "model.kv_lora_rank is for the deepseek_v2, deepseek_v3 families" in refusal("model.kv_lora_rank=64")

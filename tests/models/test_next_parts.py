@@ -114,7 +114,7 @@ def test_every_parameter_has_its_own_start_however_it_is_sharded():
     ("overrides", "said"),
     [
         ("model=tiny_next backend=te hardware=h100", "backend=te has no gated DeltaNet"),
-        ("model=tiny_moe model.mtp_layers=1", "model.mtp_layers is for the qwen3_next family"),
+        ("model=tiny_moe model.mtp_layers=1", "qwen3_next families, not qwen3_moe"),
         ("model=tiny_next model.rotary_fraction=0.1", "= 3 features"),
         ("model=tiny_next model.rotary_fraction=2", "= 64 features"),
         ("model=tiny_next model.gdn_value_heads=3", "multiple of gdn_key_heads=2"),

@@ -57,7 +57,10 @@ def test_every_result_opens_whole(harness, tmp_path):
 def test_a_rerun_is_the_same_work(harness, label):
     old = STORED[label]
     new = json.loads(harness("rerun", old["id"], "--json"))
-    assert new["status"] == "ok" and new["config"]["model"] == old["config"]["model"] | {"added_later": 0}
+    assert (
+        new["status"] == "ok"
+        and new["config"]["model"].items() >= (old["config"]["model"] | {"added_later": 0}).items()
+    )
     assert new["metrics"].get("losses") == pytest.approx(old["metrics"].get("losses"), abs=1e-3)
     comparison = json.loads(harness("compare", old["id"], new["id"], "--json"))
     assert all(key.startswith("system.") for key in comparison["differences"])

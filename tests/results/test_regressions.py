@@ -82,12 +82,23 @@ def test_other_work_is_warned_of_and_unstated_settings_are_no_differences():
     assert against.differences["model.name"] == ["gpt3_175b", "llama32_1b"]
 
 
+OURS_OVER_THEIRS = {
+    "causal": (0.96, 1.04),
+    "causal_no_mtp": (0.99, 1.01),
+    "causal_wide_mamba": (0.92, 0.96),
+    "full": (0.88, 1),
+    "gpt_oss_old": (1.11, 1.21),  # the lowest is at 8,192 tokens
+    "own": (1, 1.15),  # AutoModel's
+}
+
+
 def test_published_flops_are_recomputed_and_agree_with_the_tables_that_share_our_convention():
     results = {result.id: result for result in published_results()}
     assert len(results) == 455 and all(r.basis == "published" and r.method["source"] for r in results.values())
     for row in (row for row in training_rows() if row["model_tflops_per_gpu"]):
         ratio = results[row["id"]].metrics["model_tflops_per_gpu"] / float(row["model_tflops_per_gpu"])
-        assert 0.96 < ratio < 1.04 if row["convention"] == "causal" else ratio < 1, row["id"]
+        low, high = OURS_OVER_THEIRS[row["convention"]]
+        assert low < ratio < high, row["id"]
     assert {r.metrics["mfu"] for r in results.values() if r.setting("hardware").startswith("tpu")} == {None}
 
 

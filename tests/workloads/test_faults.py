@@ -111,7 +111,7 @@ def test_a_full_disk_fails_the_run_but_its_figures_are_printed():
 
     def no_room():
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-        resource.setrlimit(resource.RLIMIT_FSIZE, (3000, 3000))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000))  # room for the job, and none for its result
 
     environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "1"}
     result = harness_json("run", "train.steps=3", "train.seq_len=16", status=1, preexec_fn=no_room, env=environment)

@@ -1,6 +1,5 @@
 """When and where a checkpoint is written, and which one is restored."""
 
-import dataclasses
 import functools
 from collections.abc import Callable
 from pathlib import Path
@@ -14,7 +13,7 @@ from harness.backends.checkpoints.restoring import Restoring, spares_folder
 from harness.backends.checkpoints.team import Background, Team
 from harness.backends.checkpoints.tier import Tier, new_name, step_of
 from harness.config.errors import InputError
-from harness.config.spec import ModelSpec, Spec
+from harness.config.spec import ModelSpec, Spec, plain_values
 
 _NOT_THE_MODEL = ("name", "source", "revision", "weights", "proxy", "aux_loss_coeff", "mtp_loss_scale")
 
@@ -227,7 +226,7 @@ def _state_of(spec: Spec, trainer: Any) -> tuple[State, dict[str, bytes]]:
 
 
 def _architecture(model: ModelSpec) -> dict[str, Any]:
-    fields = dataclasses.asdict(model)
+    fields = plain_values(model)
     return {name: value for name, value in fields.items() if name not in _NOT_THE_MODEL and "bench_" not in name}
 
 
