@@ -15,6 +15,7 @@ from gpu_cases import (
     kernels,
     megatron,
     memory,
+    nemotron,
     peers,
     qwen3_next,
     runs,
@@ -136,6 +137,7 @@ _LATER = [
     _timed("qwen3_next", "a Qwen3-Next proxy, and the DeltaNet against the CPU's", qwen3_next.check, 300),
     _timed("deepseek", "a DeepSeek proxy, and absorbed decoding against the CPU's", deepseek.check, 240),
     _timed("gpt_oss", "a GPT-OSS proxy, and windowed attention against the CPU's", gpt_oss.check, 240),
+    _timed("nemotron", "a Nemotron proxy, and Mamba-2's scan against the CPU's", nemotron.check, 300),
     _timed("goodput", "a kill, a hang and a preemption, with their energy", goodput.check, 330, (needs_gpu,)),
     _timed(
         "memory", "the memory estimate against the allocator's peak", memory.check, 200, (needs_gpu,), memory.WARMUPS

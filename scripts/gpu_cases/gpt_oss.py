@@ -2,7 +2,7 @@
 
 from gpu_cases.framework import Figures, Node, expect
 from gpu_cases.inference import MAX_ATTENTION_ERROR
-from gpu_cases.kernels import build_trainer, relative_error
+from gpu_cases.kernels import build_trainer, errors_with_gradients, relative_error
 from gpu_cases.runs import headline
 
 _PROXY = "model=gpt_oss_20b model.layers=2 model.experts=8 train.micro_batch=1 train.global_batch=2"
@@ -31,16 +31,9 @@ def _attention_errors(node: Node) -> Figures:
     job = f"model=tiny_oss model.sliding_window={_WINDOW} train.seq_len={_LENGTH} precision=bf16 train.compile=false"
     trainer, _ = build_trainer(node, *job.split())
     operands = [*(torch.randn(2, heads, _LENGTH, 64) for heads in (8, 2, 2)), torch.linspace(-2, 6, 8)]
-    cotangent, outcomes = torch.randn(operands[0].shape), []
-    for kernel, device, dtype in (
-        (trainer.model.blocks[0].attention.core.kernel, trainer.device.torch, torch.bfloat16),
-        (functools.partial(plain_attention, window=_WINDOW), "cpu", torch.float32),
-    ):
-        leaves = [x.bfloat16().to(device, dtype).requires_grad_() for x in operands]
-        mixed = kernel(*leaves)
-        outcomes.append([x.cpu() for x in (mixed.detach(), *torch.autograd.grad(mixed, leaves, cotangent.to(mixed)))])
-    names = ("output", "dq", "dk", "dv", "d_sinks")
-    return {name: relative_error(ours, exact) for name, ours, exact in zip(names, *outcomes, strict=True)}
+    on_node = [x.to(trainer.device.torch, torch.bfloat16) for x in operands]
+    kernel, exact = trainer.model.blocks[0].attention.core.kernel, functools.partial(plain_attention, window=_WINDOW)
+    return errors_with_gradients(kernel, exact, on_node, ("output", "dq", "dk", "dv", "d_sinks"))
 
 
 def _decode_error(node: Node) -> float:

@@ -1,6 +1,7 @@
 """Cases that look inside a step. Each imports torch itself, in its own process."""
 
 import contextlib
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from gpu_cases.framework import Figures, Node, expect
@@ -14,6 +15,21 @@ _WIDE = ("model.hidden=512", "model.head_dim=128")
 
 def relative_error(value: "Tensor", reference: "Tensor") -> float:
     return ((value.float() - reference.float()).norm() / reference.float().norm()).item()
+
+
+def errors_with_gradients(
+    kernel: Callable[..., "Tensor"], exact: Callable[..., "Tensor"], operands: Sequence["Tensor"], names: Sequence[str]
+) -> Figures:
+    """Of a kernel's output and then of each operand's gradient, against `exact` on the CPU in fp32."""
+    import torch
+
+    outcomes = []
+    for function, given in ((kernel, operands), (exact, [x.cpu().float() for x in operands])):
+        leaves = [x.detach().requires_grad_() for x in given]
+        output = function(*leaves)
+        cotangent = torch.randn(output.shape, generator=torch.Generator().manual_seed(0)).to(output)
+        outcomes.append([x.cpu() for x in (output.detach(), *torch.autograd.grad(output, leaves, cotangent))])
+    return {name: relative_error(ours, theirs) for name, ours, theirs in zip(names, *outcomes, strict=True)}
 
 
 def build_trainer(node: Node, *overrides: str) -> tuple[Any, "Tensor"]:

@@ -1,7 +1,7 @@
 """Qwen3-Next on the torch backend, with fla's kernels where they are installed."""
 
 from gpu_cases.framework import Figures, Node
-from gpu_cases.kernels import build_trainer, relative_error
+from gpu_cases.kernels import build_trainer, errors_with_gradients
 from gpu_cases.runs import headline
 
 MAX_RULE_ERROR = 0.03  # of bf16 kernels against fp32
@@ -29,10 +29,5 @@ def _rule_errors(node: Node) -> Figures:
     with torch.no_grad():
         layer.a_log.sub_(6)  # slow decays, so that the state outlives a chunk
         operands, _ = layer.before_rule(torch.randn(2, 200, trainer.spec.model.hidden).to(device, torch.bfloat16))
-    cotangent, outcomes = torch.randn(operands[2].shape), []
-    for rule, given in ((layer.rule, operands), (chunked_delta_rule, [x.cpu().float() for x in operands])):
-        leaves = [x.detach().requires_grad_() for x in given]
-        read = rule(*leaves)
-        outcomes.append([x.cpu() for x in (read.detach(), *torch.autograd.grad(read, leaves, cotangent.to(read)))])
     names = ("output", "dq", "dk", "dv", "d_log_decay", "d_beta")
-    return {name: relative_error(ours, exact) for name, ours, exact in zip(names, *outcomes, strict=True)}
+    return errors_with_gradients(layer.rule, chunked_delta_rule, operands, names)
