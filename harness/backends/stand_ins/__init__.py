@@ -3,6 +3,7 @@
 import importlib.util
 import sys
 
+import torch
 import torch.distributed as dist
 
 from harness.backends.megatron import load_megatron
@@ -50,6 +51,12 @@ def _for_megatron(spec: Spec) -> dict[str, str]:
 
         param_and_grad_buffer.validate_uneven_dtensor = lambda dtensor: None
         replaced["Megatron FSDP's check of its shards"] = "nothing, as it needs the other ranks' answers"
+    if settings.get("nccl_ub"):
+        from megatron.core import nccl_allocator
+
+        nccl_allocator._build_nccl_allocator = lambda: None
+        nccl_allocator.create_nccl_mem_pool = lambda symmetric=None: torch.cuda.MemPool()
+        replaced["Megatron's NCCL allocator"] = "torch's. The job compiles it, with CUDA's and NCCL's headers"
     if settings.get("use_transformer_engine_op_fuser"):
         replaced["the CuTe DSL's CUDA runtime"] = "the null GPU; the fused kernels are compiled, and not run"
     return replaced
