@@ -21,6 +21,7 @@ class Kernels:
     fp8_activation_input: bool = False
     quantizes_output_again: bool = False  # the attention's projection keeps its plain input, and no quantized copy
     fused_router: bool = False
+    fused_experts: bool = False  # their GEMM and activation are one kernel
     keeps_both_layouts: bool = False  # of a quantized input that it must all-gather again: by rows and by columns
 
     @property

@@ -68,6 +68,7 @@ class _Pipeline:
             letters = "".join(own)
             held = held_parameters(spec, letters, layers_of_rank(found, rank, pp))
             state, buffers = self._state(held), self._buffers(held)
+            buffers += ("L" in letters) * self._head_narrow * spec.model.vocab * spec.model.hidden / spec.parallel.tp
             logits, loss_working = self._logits() if "L" in letters else (0, 0)
             sizes = chunks[rank::pp]
             sizes[-1] += logits
@@ -96,6 +97,7 @@ class _Pipeline:
             seq_len=spec.train.seq_len,
             rows_factor=rows_factor,
             fused_router=bool(settings.get("moe_router_fusion")),
+            fused_experts=bool(settings.get("use_transformer_engine_op_fuser")),
         )
 
     def _one_layer(self, layer: part.Layer, quantized: bool, whole: bool) -> Layer:
@@ -157,13 +159,18 @@ class _Pipeline:
         return Layer(kept, working)
 
     def _logits(self) -> tuple[float, float]:
-        """Whole logits for each head, kept for the backward pass, and the copy that the loss makes."""
+        """Whole logits for each head, kept for the backward pass, and the copies that the loss and the head make."""
         model, settings = self.spec.model, self.settings
         values = self.tokens * model.vocab / self.kernels.tp
         by_te = self.kernels.code == "megatron_te" and settings.get("cross_entropy_fusion_impl") == "te"
         if by_te and settings.get("cross_entropy_loss_fusion", True):  # it writes the gradient over the logits
-            return values * self.plain * (1 + model.mtp_layers), self.stream
-        return values * 4 * (1 + model.mtp_layers), values * self.plain
+            return values * self.plain * (1 + model.mtp_layers), self.stream + values * self._head_narrow
+        return values * 4 * (1 + model.mtp_layers), values * (self.plain + self._head_narrow)
+
+    @property
+    def _head_narrow(self) -> float:
+        """A quantized head keeps its weight, and then the logits' gradient, scaled by rows and by columns."""
+        return 2 * quantized_bytes(self.spec.precision.scaling) if self.settings.get("fp8_output_proj") else 0
 
     def _state(self, held: Held) -> tuple[float, float, float]:
         spec, settings = self.spec, self.settings

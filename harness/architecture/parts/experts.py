@@ -107,12 +107,14 @@ class Experts(Part):
         rows, width = model.top_k * kernels.rows_factor * kernels.etp / kernels.sp, model.expert_ffn / kernels.etp
         # A row is weighted inside its expert. Only our eager code keeps it from before that too.
         unweighted = plain if kernels.code == "eager" and not kernels.megatron else 0
+        # Megatron clamps a copy of the first GEMM's output, and keeps both.
+        clamps = model.activation == "clamped_quick_geglu" and kernels.megatron and not kernels.fused_experts
         routing = (16 if kernels.megatron and not kernels.fused_router else 4) * model.experts + 32 * model.top_k
         tensors = {
             "input": (plain * hidden + routing) / kernels.sp,
             "rows": rows * kernels.operand * model.routed_width + 2 * kernels.operand * model.moe_latent / kernels.sp,
             "wide": rows * wide_bytes(model, kernels) * width,
-            "activation": rows * (kernels.operand + unweighted) * width,
+            "activation": rows * (kernels.operand + unweighted + 2 * plain * clamps) * width,
         }
         if shared:
             inner = (wide_bytes(model, kernels) + kernels.operand) * shared / kernels.tp

@@ -83,6 +83,6 @@ def wide_bytes(model: ModelSpec, kernels: Kernels) -> float:
     """For each feature between an MLP's two GEMMs: the first one's output, and SiLU's where it is not fused."""
     if not model.gated:
         return kernels.plain
-    if kernels.code == "eager":
-        return 3 * kernels.plain
+    if kernels.code == "eager":  # a clamp also keeps its two halves, and the sigmoid
+        return (6 if model.activation == "clamped_quick_geglu" else 3) * kernels.plain
     return 2 * (1 if kernels.fp8_activation_input else kernels.plain)
