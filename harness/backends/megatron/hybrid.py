@@ -35,8 +35,9 @@ def hybrid_chunk(spec: Spec, config: Any, stage: int | None, **shared: Any) -> A
         pattern = staged_pattern(spec).replace("|", "")
         chunk = _like_later_releases(model_class)(config, stack, hybrid_override_pattern=pattern, **shared)
     for module in chunk.modules():
-        if isinstance(module, MambaMixer):
-            module.norm.eps = spec.model.norm_eps  # Megatron fixes it at 1e-5
+        # Megatron fixes the mixer's at 1e-5, and older releases leave the local layer's at that default.
+        if isinstance(module, MambaMixer | MambaLayer) and hasattr(module.norm, "eps"):
+            module.norm.eps = spec.model.norm_eps
     return chunk
 
 
