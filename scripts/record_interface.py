@@ -34,6 +34,8 @@ def signature(member: Any) -> str | None:
     if member.is_class and "NamedTuple" in map(str, member.bases):
         fields = [each for each in member.attributes.values() if "property" not in each.labels]
         return " ".join(each.name + "=" * (each.value is not None) for each in fields)
+    if member.is_class and "StrEnum" in map(str, member.bases):
+        return ""  # its `__new__` builds the members, and no caller reaches it
     return " ".join(
         _MARKS.get(each.kind.value, "") + each.name + "=" * (each.default is not None) for each in member.parameters
     )

@@ -27,7 +27,7 @@ def observe(model, overrides):
     [
         *((model, TWO_PASSES) for model in MODELS),
         ("tiny", "train.micro_batch=1 model.qkv_bias=true"),
-        ("tiny_moe", "model=tiny_oss"),
+        ("tiny_moe", "model=tiny_oss model.top_k=4"),  # all experts, since rounding can change a router's choice
     ],
 )
 @on_stand_in

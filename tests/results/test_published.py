@@ -91,7 +91,7 @@ def test_every_recipe_that_has_a_row_is_tied_to_the_newest():
     rows = [row for row in training_rows() if row["framework"] in ("Megatron-Bridge", "NeMo")]
     rows = [row for row in rows if not (row["model_changes"] or row["layout_flag"] or "drops tokens" in row["notes"])]
     for name in Catalog().options("recipe"):
-        if not (near := [row for row in rows if "_{gpus}gpu_{hardware}_{precision}".format(**row) in name]):
+        if not (near := [row for row in rows if "_{gpus}gpu_{hardware}_{precision}_".format(**row) in f"{name}_"]):
             continue
         job, sizes = spec(f"recipe={name}"), ("tp", "pp", "vp", "cp", "ep")
         ours = [job.model.name, job.train.seq_len, job.parallel.fsdp, *(getattr(job.parallel, size) for size in sizes)]
