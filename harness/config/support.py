@@ -92,7 +92,7 @@ def check_precision(spec: Spec) -> None:
         _check_megatron_settings(spec)
     if precision.quantized:
         _check_kernel(spec)
-        _check_shapes(spec)
+        check_alignment(spec)
 
 
 def _check_label(spec: Spec) -> None:
@@ -226,7 +226,7 @@ def _check_kernel(spec: Spec) -> None:
         )
 
 
-def _check_shapes(spec: Spec) -> None:
+def check_alignment(spec: Spec) -> None:
     multiple = ALIGNMENT[spec.precision.scaling]
     for name, whole, cut in _gemm_sides(spec):
         name, size = (f"{name} / {cut} ranks" if cut > 1 else name), whole // cut
