@@ -1,6 +1,9 @@
 import pytest
 
 from harness.config.errors import InputError
+from harness.config.hub import ModelFiles
+from harness.data.tokenize import open_tokenizer
+from harness.workloads.server.prompts import WORDS, Prompts
 from tests.support.llama_server import SOURCE, llama_server, write_gguf
 from tests.support.programs import harness_json, require_program, unavailable
 
@@ -12,6 +15,8 @@ def test_a_real_server_gives_exact_lengths_with_and_without_a_tokenizer(tmp_path
         write_gguf(model)
     except InputError as error:
         unavailable(str(error))
+    prompts = Prompts(open_tokenizer(ModelFiles("data.tokenizer", SOURCE)))
+    assert [word for word in WORDS if prompts.count(f"{word} {word}") != 2] == []
     with llama_server(program, model) as url:
         job = ["run", f"infer.endpoint={url}", "infer.output_len=4", "infer.concurrency=2", "infer.requests=4"]
         job += ["infer.warmup=0"]
@@ -19,9 +24,9 @@ def test_a_real_server_gives_exact_lengths_with_and_without_a_tokenizer(tmp_path
         chat = harness_json(*job, "infer.input_len=42", "infer.api=chat")
         too_long = harness_json(*job, "infer.input_len=4000", status=1)
     model.unlink()
-    for result, prompts, length in ((ids, "token ids", 12), (chat, "random words", 42)):
+    for result, kind, length in ((ids, "token ids", 12), (chat, "random words", 42)):
         metrics = result["metrics"]
-        assert (result["config"]["infer"]["served_model"], result["method"]["prompts"]) == ("smol", prompts)
+        assert (result["config"]["infer"]["served_model"], result["method"]["prompts"]) == ("smol", kind)
         assert (metrics["requests_ok"], metrics["input_len_mean"], metrics["output_len_mean"]) == (4, length, 4)
         assert 0 < metrics["ttft_ms"]["p50"] < metrics["e2e_ms"]["p50"] and metrics["tpot_ms"]["p50"] > 0
     assert "prefix_cache" in chat["flags"]  # the template's system prompt, which is half of so short a request

@@ -10,25 +10,24 @@ from harness.config.hub import ModelFiles
 from harness.config.server import ServerSpec
 from harness.data.tokenize import open_tokenizer
 
-# Common enough to be one token each in the usual vocabularies, so that a count of words is a count of tokens.
+# One token each in the usual vocabularies, even with no space before it, so a count of words is a count of tokens.
 _COMMON = """
 able about above add after again age air all also always among and animal answer any area around ask back base be
-because become before begin best better between big black blue board body book both box boy bring build business but
-call can car care carry case cause center change check child city class clear close cold color come common company
-country course cover cross cut dark day deep develop different dog door down draw drive during each early earth east
-easy end enough even ever every example eye face fact fall family far fast father feel few field figure fill final find
-fire first fish five follow food foot force form four free friend from front full game get girl give good great green
-ground group grow half hand happen hard have head hear heat help here high history hold home horse hot hour house idea
-interest island just keep kind king know land language large last late lead learn leave letter level life light like
-line list little live long look love low machine main make many map mark market may mean measure mind money month moon
-more morning most mother mountain move much music name near need never new next night north note nothing now number
-object often old once only open order other over page paper part pass people person picture piece place plan plant play
-point power problem question quick rain reach read ready real record red remember rest right river road rock room round
-rule run same school science sea second see seem set several shape ship short show side simple since size small snow
-song soon sound south space special stand star start state stay step still stone stop story street strong study sun
-sure system table take talk teach tell test thing think three through time today together top town travel tree true try
-turn under until use voice wait walk want warm watch water way week weight west while white whole wind winter wood word
-work world write year young
+because before begin best better between big black blue board body book both box boy build business but call can car
+care case cause center change check child city class clear close cold color come common company country course cover
+cross cut dark day deep develop different dog door down draw drive during each early earth east easy end enough even
+ever every example eye face fact fall family far fast father feel few field figure fill final find fire first fish five
+follow food foot force form four free friend from front full game get girl give good great green ground group grow half
+hand hard have head heat help here high history hold home horse hot hour house interest just keep kind king know land
+language large last late lead learn leave letter level life light like line list little live long look love low machine
+main make many map mark market may mean mind money month moon more most mother move much music name near need never new
+next night north note nothing now number object often old once only open order other over page paper part pass people
+person picture piece place plan plant play point power problem question quick rain reach read ready real record red
+remember rest right river road rock room round rule run same school science sea second see set shape ship short show
+side simple since size small song soon sound south space special stand star start state stay step still stone stop story
+street strong study sun system table take talk tell test thing think three through time today together top town travel
+tree true try turn under until use voice wait walk want warm watch water way week weight west while white wind winter
+wood word work world write year young
 """
 WORDS = _COMMON.split()
 
