@@ -31,7 +31,8 @@ def test_every_recipe_is_what_its_name_says_fits_and_shrinks(name):
     assert f"_{job.gpus}gpu_{job.hardware.name}_{job.precision.name}" in spelt
     assert job.model.proxy == (name.endswith("_proxy") or name.startswith("gpt_oss_20b"))  # MLPerf's vocabulary
     refuse_if_state_cannot_fit(job)
-    settings_for_version(megatron_settings(job), "0.18.0")
+    newer = name.startswith(("nemotron_3_ultra", "nemotron_3_5_lightning_pretrain_16gpu_h100_bf16"))
+    settings_for_version(megatron_settings(job), "0.19.0" if newer else "0.18.0")
     for target in (["gpus=2"], ["gpus=4", "hardware=gb300"]):
         assert compose_spec([f"recipe={name}", "smoke=true", *target]).model.name.startswith("tiny")
 
