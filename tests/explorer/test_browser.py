@@ -221,7 +221,7 @@ def test_the_cards_prefer_own_runs(full):
     assert full.bars("energy")[0] == pytest.approx(bill(15e12, 10_100, 8, power_w=600).energy_mwh)
     full.click("#card-version")
     assert full.bars("spread")[0] == pytest.approx(100 / 101, rel=1e-4)
-    assert "PyTorch 2.11.0 trains 1.11" in full.text("#finding")
+    assert "PyTorch 2.11.0 · H100 trains 1.11" in full.text("#finding")
     assert full.bars("loss") == [pytest.approx(100 - 100 / 1.002, rel=1e-4)]
     full.click("#card-gpus")
     sizes = full.rows("efficiency")
