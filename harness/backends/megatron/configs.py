@@ -61,6 +61,9 @@ def build_configs(spec: Spec, with_te: bool) -> Configs:
     if shards_by_matrix(settings) and _LAYER_WISE in set().union(*fields):  # as Megatron's own arguments derive them
         settings = {"layer_wise_param_layout": "compact"} | settings | {_LAYER_WISE: True}
         settings["use_distributed_optimizer"] = False
+    if settings.get("fp4_param") and settings.get("use_precision_aware_optimizer"):
+        # With no FP8 recipe, the optimizer tries to update FP4 weights in place. Megatron-Bridge leaves this one.
+        settings["fp8_recipe"] = "tensorwise"
     try:
         values = {name: _as_object(name, value) for name, value in settings.items()}
         configs = Configs(
