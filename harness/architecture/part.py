@@ -131,4 +131,8 @@ class Layer:
     def multiply_adds(self, seq_len: int, causal: bool) -> int:
         """Those that model FLOPs count, in one token's forward pass."""
         others = sum(part.other_multiply_adds(seq_len, causal) for part in self.parts.values())
-        return others + sum(weight.active for weight in self.weights.values() if weight.in_flops)
+        return others + self._gemm_multiply_adds
+
+    @functools.cached_property
+    def _gemm_multiply_adds(self) -> int:
+        return sum(weight.active for weight in self.weights.values() if weight.in_flops)

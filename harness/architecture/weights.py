@@ -1,6 +1,7 @@
 """How a part declares a weight: its shape, its split over ranks, its precision and its place in a checkpoint."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -32,7 +33,7 @@ class Weight:
     groups: int = 1  # sections with one source lie interleaved in it, in this many groups
     stacked_source: str | None = None  # the one tensor of all the experts, where a checkpoint has that
 
-    @property
+    @functools.cached_property
     def rows(self) -> int:
         return sum(section.size for section in self.sections)
 
@@ -41,7 +42,7 @@ class Weight:
         rows = self.rows * (self.experts or 1)
         return (rows,) if self.columns is None else (rows, self.columns)
 
-    @property
+    @functools.cached_property
     def size(self) -> int:
         return math.prod(self.shape)
 
@@ -50,7 +51,7 @@ class Weight:
         """The values in one expert, or all of them where there are no experts."""
         return self.size // (self.experts or 1)
 
-    @property
+    @functools.cached_property
     def active(self) -> int:
         """The values that one token passes through."""
         return self.size_of_one * (self.active_experts or 1)

@@ -1,6 +1,7 @@
 """Fills in and checks the settings of an inference job."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Collection
 from typing import Any
@@ -80,6 +81,7 @@ def check_inference(spec: Spec) -> None:
         raise InputError(f"infer.kv_cache=fp8 needs compute capability 8.9, which {spec.hardware.name} lacks.")
 
 
+@functools.lru_cache(maxsize=256)
 def rank_model(model: ModelSpec, tp: int) -> ModelSpec:
     """The part that one rank serves. Where there are more ranks than key heads, several keep a copy of one."""
     sizes: dict[str, Any] = {name: max(size // tp, 1) for name, size in architecture_of(model).divided("tp", "etp")}

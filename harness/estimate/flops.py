@@ -1,5 +1,7 @@
 """Model FLOPs per training token, as Megatron-Bridge counts them. The terms are in docs/measuring.md and models.md."""
 
+import functools
+
 from harness.architecture.model import ModelSpec
 from harness.architecture.whole import architecture_of
 
@@ -7,6 +9,7 @@ FLOP_CONVENTION = "causal"
 FLOPS_PER_WEIGHT = 6  # a multiply and an add, in one forward and two backward GEMMs
 
 
+@functools.lru_cache(maxsize=1024)
 def flops_per_token(model: ModelSpec, seq_len: int, causal: bool = True) -> int:
     """With `causal` the mask halves attention; without it the count is torchtitan's."""
     whole, head = architecture_of(model), model.hidden * model.vocab

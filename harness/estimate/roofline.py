@@ -1,8 +1,8 @@
 """What serving cannot beat: its FLOPs at the GPU's peak, or its reads at the memory's. A bound, not a forecast."""
 
-import dataclasses
 from collections.abc import Iterator
 
+from harness.config.inference import rank_model
 from harness.config.spec import Spec
 from harness.estimate.flops import flops_per_token
 from harness.estimate.serving import experts_read_if_uniform, serving_bytes
@@ -16,7 +16,7 @@ def serving_bounds(spec: Spec) -> Readings:
     if reason := why_no_projection(spec):
         return dict.fromkeys(BOUNDS, Missing(reason))
     infer, held = spec.infer, serving_bytes(spec)
-    model = dataclasses.replace(spec.model, mtp_layers=0)
+    model = rank_model(spec.model, 1)
     peak = (spec.hardware.peak_tflops(spec.precision.number_format) or 0) * 1e12 * spec.gpus
     bandwidth = (spec.hardware.memory_gb_per_s or 0) * 1e9
     batch, outputs = min(infer.concurrency, infer.requests), _mean_outputs(spec)

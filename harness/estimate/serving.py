@@ -1,5 +1,6 @@
 """The bytes that one rank holds when it serves, and those that a decode step must read."""
 
+import functools
 import math
 from collections import Counter
 from dataclasses import dataclass
@@ -38,14 +39,8 @@ def prefill_batch(spec: Spec) -> int:
 
 def serving_bytes(spec: Spec) -> ServingBytes:
     model, plain = rank_model(spec.model, spec.gpus), DTYPE_BYTES[spec.precision.dtype]
-    whole, narrow, quantized = architecture_of(model), quantized_bytes(spec.precision.scaling), spec.quantized_layers
-    dense = routed = 0.0
-    for (layer, is_quantized), count in Counter((each, n in quantized) for n, each in enumerate(whole.layers)).items():
-        for weight in layer.weights.values():
-            size = (
-                count * weight.size * (narrow if is_quantized and weight.quantized and not weight.absorbed else plain)
-            )
-            dense, routed = (dense, routed + size) if weight.experts else (dense + size, routed)
+    whole = architecture_of(model)
+    dense, routed = _layer_bytes(whole, spec.quantized_layers, quantized_bytes(spec.precision.scaling), plain)
     outer = {name: weight.size * plain for name, weight in whole.outer.items()}
     dense += sum(size for name, size in outer.items() if name.startswith("norm."))
     looked_up = outer["embedding.weight"] + outer.get("positions.weight", 0)
@@ -62,6 +57,19 @@ def serving_bytes(spec: Spec) -> ServingBytes:
         a_slot=_cache_bytes(spec, whole, spec.infer.positions),
         prefill=a_token * prefill_batch(spec) * spec.infer.input_len,
     )
+
+
+@functools.lru_cache(maxsize=256)
+def _layer_bytes(whole: Architecture, quantized: range, narrow: float, plain: int) -> tuple[float, float]:
+    """Those of the layers' dense weights, and of their routed experts."""
+    dense = routed = 0.0
+    for (layer, is_quantized), count in Counter((each, n in quantized) for n, each in enumerate(whole.layers)).items():
+        for weight in layer.weights.values():
+            size = (
+                count * weight.size * (narrow if is_quantized and weight.quantized and not weight.absorbed else plain)
+            )
+            dense, routed = (dense, routed + size) if weight.experts else (dense + size, routed)
+    return dense, routed
 
 
 def experts_read_if_uniform(model: ModelSpec, tokens: float) -> float:
