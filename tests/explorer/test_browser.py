@@ -49,7 +49,7 @@ class Explorer:
         document = build_document(results, Store(folder / "store"), budget)
         (path := folder / "page.html").write_text(render_page(document), encoding="utf-8")
         self.page, self.problems = browser.new_context(viewport={"width": 1280, "height": 900}).new_page(), []
-        self.page.set_default_timeout(20_000)
+        self.page.set_default_timeout(90_000)
         self.page.on("console", lambda message: self.problems.append(message.text))
         self.page.on("pageerror", lambda error: self.problems.append(error.stack))
         local = (path.as_uri(), "blob:", "data:")

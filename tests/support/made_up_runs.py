@@ -28,6 +28,8 @@ def _result(number, workload, settings, torch, fields):
             config.setdefault(group, {})[name or "name"] = value
         else:
             config[group] = value
+    if config["hardware"]["name"] == "cpu":
+        config["device"] = "cpu"
     ranks = [
         {"rank": rank, "host": f"node{rank // 8}", "gpu": "Made-up GPU"} for rank in range(min(config["gpus"], 16))
     ]
