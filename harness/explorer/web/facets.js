@@ -64,7 +64,7 @@ function bestSeries(points, keys, by) {
   const scored = seriesOf(points, keys, by).map((series) => {
     const values = new Set(series.filter((point) => point.rate).flatMap((point) => (by === "system" ? offered(by, point).slice(-1) : FACETS[by].of(point)))).size;
     const [first] = series;
-    const baseline = series.some((point) => point.precision === "bf16");
+    const baseline = values > 1 && series.some((point) => point.precision === "bf16");
     const score = [!isTrial(first), !isComputed(first), values > 1, isOwn(first), by === "precision" && baseline, !notesOf(runOf(first))].reduce((sum, bit) => sum * 2 + bit, 0);
     const newer = Math.min(VERSION_ORDER.get(first.version), 999) * 1e3 + Math.log2(first.gpus ?? 1);
     return { series, score: score * 1e9 + (isBound(first) ? 0 : Math.min(values, 99)) * 1e6 + (isBound(first) ? series.some((point) => point.hardware === USUAL.hardware) : newer) };
