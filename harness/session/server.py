@@ -6,7 +6,7 @@ import dataclasses
 import signal
 import threading
 from collections.abc import Callable, Coroutine, Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from typing import Any, TypeVar
 
 from harness.config.errors import InputError
@@ -28,6 +28,7 @@ from harness.workloads.server.prompts import Prompts, load_tokenizer
 from harness.workloads.table import workload_of
 
 T = TypeVar("T")
+_SIGNAL_POLL_S = 0.2
 
 
 def run_server_job(server: ServerSpec, store: Store, note: Callable[[str], object]) -> Result:
@@ -74,6 +75,9 @@ def _in_own_loop(work: Coroutine[Any, Any, T]) -> T:
             done.set_exception(error)
 
     threading.Thread(target=run, name="harness-client", daemon=True).start()  # so that Ctrl-C need not wait for it
+    # A signal that the kernel hands to another thread is handled only once this one wakes.
+    while not wait([done], timeout=_SIGNAL_POLL_S).done:
+        pass
     return done.result()
 
 

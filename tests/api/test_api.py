@@ -3,7 +3,6 @@
 import asyncio
 import csv
 import json
-import os
 import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -77,7 +76,7 @@ def test_a_failed_run_is_a_result_and_the_log_tells_of_it():
 def test_an_interrupt_ends_a_sweep_with_the_run_that_it_stopped():
     def interrupt(line):
         if line.startswith("warming up"):
-            os.kill(os.getpid(), signal.SIGINT)
+            signal.raise_signal(signal.SIGINT)  # on the client's thread, as the kernel may choose
 
     with Server(lambda _: [60.0]) as server:
         results = harness.sweep(f"infer.endpoint={server.url}", *REQUESTS, "seed=1,2", log=interrupt)
