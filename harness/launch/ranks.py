@@ -158,3 +158,13 @@ def catching_stop_signals(note: Callable[[int], None]) -> Iterator[None]:
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)
+
+
+@contextlib.contextmanager
+def deferring_stop_signals() -> Iterator[None]:
+    """A stop signal takes its usual effect once the block has ended."""
+    stops: list[int] = []
+    with catching_stop_signals(stops.append):
+        yield
+    if stops:
+        signal.raise_signal(stops[0])

@@ -16,7 +16,7 @@ from harness.config.workloads import settings_of
 from harness.estimate.memory import refuse_if_state_cannot_fit
 from harness.launch.elastic import Node
 from harness.launch.environment import rank_environments
-from harness.launch.ranks import Ending, supervise
+from harness.launch.ranks import Ending, deferring_stop_signals, supervise
 from harness.measure.system import describe_host
 from harness.results.flags import Flag
 from harness.results.record import Result
@@ -73,14 +73,15 @@ def run_job(
             ending = supervise_node(spec, node, inputs, folder.path, scratch, started, _narrator(watcher))
         else:
             ending = _launch(outcome, inputs, scratch, watcher, folder.path / LOG_FILE)
-        if submitted and ending.crashes:
-            note_fault(folder.path, 0, outcome.failures, ending.crashes, outcome.last_output)
-        if only_rehearses(spec) or "stand_ins" in outcome.system:
-            complete_as_rehearsal(outcome, result, ending, folder.path)
-            save_result(folder, result)
-        else:
-            outcome.complete(result, ending)
-            save_result(folder, result, outcome.write_series)
+        with deferring_stop_signals():  # torchrun stops this process as soon as another rank's has failed
+            if submitted and ending.crashes:
+                note_fault(folder.path, 0, outcome.failures, ending.crashes, outcome.last_output)
+            if only_rehearses(spec) or "stand_ins" in outcome.system:
+                complete_as_rehearsal(outcome, result, ending, folder.path)
+                save_result(folder, result)
+            else:
+                outcome.complete(result, ending)
+                save_result(folder, result, outcome.write_series)
     return result
 
 

@@ -106,6 +106,19 @@ if os.environ.get("RANK") == "1" and "HARNESS_EVENT_FD" in os.environ:
     assert result.status == "oom" and result.error.startswith("rank 1 ran out of memory")
 
 
+def test_a_signal_after_the_ranks_have_ended_waits_for_the_result():
+    script = """
+import signal
+import harness
+from harness.session import job
+save = job.save_result
+job.save_result = lambda *given: (signal.raise_signal(signal.SIGTERM), save(*given))
+harness.run("model=tiny", "train.steps=4", "train.warmup=1", "train.seq_len=16")
+"""
+    run([sys.executable, "-c", script], status=-signal.SIGTERM)
+    assert [result.status for result in Store().list().results] == ["ok"]
+
+
 def test_a_full_disk_fails_the_run_but_its_figures_are_printed():
     import resource
 
