@@ -2,6 +2,7 @@ import json
 import signal
 import subprocess
 import sys
+import threading
 from unittest.mock import Mock, call
 
 import pytest
@@ -153,3 +154,21 @@ def test_a_slow_fault_does_not_keep_to_the_pace_of_a_cold_step(tmp_path, monkeyp
     for step, last_step_s in enumerate([None, 60, 1, 1, 1], start=1):
         striking.before_step(step, last_step_s)
     assert slept[1:] == [2, 2]
+
+
+def test_a_fault_leaves_no_marker_while_another_is_ending_the_rank(tmp_path, monkeypatch):
+    (markers := tmp_path / FIRED_FOLDER).mkdir()
+    striking = faults.Faults(spec("faults=[kill_in_save@1,hang@2]"), 0, tmp_path, Mock())
+    saver, seen = threading.Thread(target=striking.during_save, args=[1]), []
+
+    def struck(number):
+        if number == signal.SIGSTOP:
+            saver.start()
+            saver.join(0.2)
+        seen.append((number, sorted(marker.name for marker in markers.iterdir())))
+
+    monkeypatch.setattr(signal, "raise_signal", struck)
+    striking.before_step(1, None)
+    striking.before_step(2, None)
+    saver.join()
+    assert seen == [(signal.SIGSTOP, ["1-0"]), (signal.SIGKILL, ["0-0", "1-0"])]

@@ -26,6 +26,9 @@ class Faults:
         self._fastest_s = float("inf")
         self._pending: dict[str, list[tuple[int, int]]] = {"slow": [], "kill_in_save": []}
         self._over = threading.Event()
+        # Saves and timers strike from threads of their own. Without turns, one fault would end the rank after another
+        # had left its marker and before it had struck, and that one would never happen.
+        self._turn = threading.Lock()
 
     def start_timers(self, job_age_s: float) -> None:
         for index, fault in enumerate(self._faults):
@@ -42,7 +45,7 @@ class Faults:
         for index, fault in enumerate(self._faults):
             if fault.step == step and f"{index}-0" not in self._fired:
                 self._strike(index, 0)
-        if self._pending["slow"] and self._fastest_s < float("inf") and self._record(*self._pending["slow"].pop()):
+        if self._pending["slow"] and self._fastest_s < float("inf") and self._fire(*self._pending["slow"].pop()):
             self._slow_steps_left = self._spec.slow.steps
         if self._slow_steps_left:
             self._slow_steps_left -= 1
@@ -50,8 +53,8 @@ class Faults:
 
     def during_save(self, step: int) -> None:
         for index, count in self._pending["kill_in_save"]:
-            if step >= (self._faults[index].step or 0) and self._record(index, count):  # not an earlier step's save
-                os.kill(os.getpid(), signal.SIGKILL)
+            if step >= (self._faults[index].step or 0):  # not an earlier step's save
+                self._fire(index, count)
 
     def _on_time(self, index: int, fault: Fault, job_age_s: float) -> None:
         """Random gaps count training time, so a restart cannot pile faults up."""
@@ -72,13 +75,23 @@ class Faults:
             return
         if fault.kind in self._pending:
             self._pending[fault.kind].append((index, count))
-        elif self._record(index, count):
-            if fault.kind == "preempt":
+        else:
+            self._fire(index, count)
+
+    def _fire(self, index: int, count: int) -> bool:
+        """Gives False if the fault has fired before."""
+        kind = self._faults[index].kind
+        with self._turn:
+            if not self._record(index, count):
+                return False
+            if kind == "preempt":
                 deadline = threading.Timer(self._spec.recovery.grace_s, os.kill, [os.getpid(), signal.SIGKILL])
                 deadline.daemon = True
                 deadline.start()
-            signals = {"kill": signal.SIGKILL, "hang": signal.SIGSTOP, "preempt": signal.SIGTERM}
-            os.kill(os.getpid(), signals[fault.kind])
+                os.kill(os.getpid(), signal.SIGTERM)
+            elif kind != "slow":  # Raised on this thread, the signal stops it before it gives up its turn.
+                signal.raise_signal(signal.SIGSTOP if kind == "hang" else signal.SIGKILL)
+        return True
 
     def _record(self, index: int, count: int) -> bool:
         with contextlib.suppress(FileExistsError):
