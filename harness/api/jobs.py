@@ -1,5 +1,6 @@
 """Turns overrides into jobs, and refuses those that are of no use to the caller."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,7 +9,8 @@ from harness.api.stores import StoreName, store_root
 from harness.config.compose import Job, compose_jobs
 from harness.config.errors import InputError
 from harness.config.overrides import key_of
-from harness.config.spec import Spec
+from harness.config.spec import SUITE_KEYS, Spec, without
+from harness.config.suite_jobs import names_suite, suite_jobs
 from harness.config.workloads import settings_of
 from harness.estimate.memory import memory_warning, refuse_if_state_cannot_fit
 from harness.results.store import Store
@@ -34,18 +36,19 @@ def checked_jobs(
             raise InputError(f"{word} would do nothing here. It is for `harness submit`.")
         if section == "rehearse" and not rehearsing:
             raise InputError(f"{word} would do nothing here. It is for `harness rehearse`.")
-    jobs = compose_jobs(
-        overrides,
-        here=here and not config_only,
-        sweep=sweep,
-        config_dir=folder_text("config_dir", config_dir),
-        base=base,
-        submitting=submitting,
-        rehearsing=rehearsing,
+    folder = folder_text("config_dir", config_dir)
+    compose = functools.partial(
+        compose_jobs, here=here and not config_only, config_dir=folder, submitting=submitting, rehearsing=rehearsing
     )
+    if not names_suite(overrides):
+        jobs = compose(overrides, sweep=sweep, base=base and without(base, SUITE_KEYS))  # a rerun stands by itself
+    elif base is None:
+        jobs = suite_jobs(overrides, lambda words: compose(words)[0], folder, here=here, rehearsing=rehearsing)
+    else:
+        raise InputError("a rerun is of one job, and takes no suite. Run or submit the suite itself.")
     if not here and any(job.server for job in jobs):
         raise InputError("infer.endpoint names a server that already runs: benchmark it with `harness run`.")
-    if not (here or submitting) and any(job.spec and not settings_of(job.config).has_model for job in jobs):
+    if not (here or submitting) and any(job.spec and not (job.suite or settings_of(job.config).has_model) for job in jobs):
         raise InputError("the system benchmark has no model to plan or rehearse. Run it with `harness run`.")
     refusals = [job.refusal for job in jobs if job.refusal and not (searching and job.misfit)]
     if len(refusals) == len(jobs) or (refusals and config_only):

@@ -77,7 +77,7 @@ def rehearse_jobs(jobs: Sequence[Job], store: StoreName, log: Log, *, sweep: boo
 
 
 def is_several(jobs: Sequence[Job], sweep: bool) -> bool:
-    return sweep or sum(job.repeats for job in jobs) > 1
+    return sweep or any(job.suite for job in jobs) or sum(job.repeats for job in jobs) > 1
 
 
 def check_launcher(jobs: Sequence[Job], sweep: bool) -> None:

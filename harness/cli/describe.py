@@ -17,6 +17,7 @@ from harness.metrics.definitions import title
 from harness.results.flags import Flag
 from harness.results.record import REHEARSED, Result
 from harness.results.table import job_title, number, printable, text
+from harness.results.verdict import judge
 
 # Each line is a row of clauses. The first clause names the line's metric; a later one is left out if it is unknown.
 _LINES: dict[str, tuple[str, ...]] = {
@@ -54,6 +55,7 @@ _LINES: dict[str, tuple[str, ...]] = {
 _PUBLISHED_LINES = {
     "published": "{tokens_per_s_per_gpu:,.0f} tokens/s per GPU on {gpus} GPUs, with {framework} {version}",
     "source": "{source}",
+    "its layout": "{layout}",
     "against it": "{share:.1%}: {verdict} at {pass_share:.0%}",
 }
 
@@ -85,6 +87,7 @@ def print_result(result: Result) -> None:
         pairs += plan_lines(result) if planned else _metric_lines(result, _LINES | GOODPUT_LINES)
         pairs += accounting_lines(result)
     pairs += _published_lines(result)
+    pairs += _verdict_lines(result) if result.basis == "imported" else ()
     if isinstance(left_out := result.method.get("unquantized"), dict):
         pairs += [(f"in bf16: {layer}", text(why)) for layer, why in left_out.items()]
     if isinstance(errors := result.metrics.get("quantization_snr_db"), dict):
@@ -130,6 +133,14 @@ def _published_lines(result: Result) -> Iterator[tuple[str, str]]:
             yield "differs from it", _filled("{key}: {v[1]} here, {v[0]} there", {"key": key, "v": values}) or key
     if isinstance(departures := published.get("departures"), list):
         yield from (("departs from it", str(departure)) for departure in departures)
+
+
+def _verdict_lines(result: Result) -> Iterator[tuple[str, str]]:
+    """An import stores no comparison, so it is made now."""
+    judgement = judge(result)
+    if (reference := judgement.reference) and "published" not in result.method:
+        yield "verdict", f"{judgement.verdict}: {judgement.share:.1%} of {reference.value:,.0f}, {reference.title}"
+        yield from (("departs from it", departure) for departure in reference.departures)
 
 
 def _metric_lines(result: Result, lines: dict[str, tuple[str, ...]]) -> Iterator[tuple[str, str]]:

@@ -58,6 +58,11 @@ class Catalog:
             merged = OmegaConf.merge(section_schema(group), {group: self._merged_file(group, name)})
             return cast(Values, OmegaConf.to_container(merged[group], resolve=True))  # type: ignore[index]
 
+    def stated(self, group: str, name: str) -> Values:
+        """What one file says, over the files that it extends, with no schema and no interpolation."""
+        with _explained(f"{group}/{name}.yaml"):
+            return self._merged_file(group, name)
+
     def _merged_file(self, group: str, name: str) -> Values:
         source = self._loader.repository.load_config(f"{group}/{name}")
         if source is None:

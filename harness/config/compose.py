@@ -14,6 +14,7 @@ from harness.config.schema import OUTSIDE_SPEC
 from harness.config.secrets import refuse_secrets
 from harness.config.server import ServerSpec, check_no_secret, resolve_server
 from harness.config.spec import Spec, from_dict, without
+from harness.config.suite import Suite
 from harness.config.validate_layout import LayoutError
 from harness.config.validate_model import check_runs_as_written
 from harness.config.workloads import SERVER, settings_of, with_workload
@@ -32,6 +33,7 @@ class Job:
     server: ServerSpec | None = None
     rehearsal: Rehearsal | None = None
     misfit: LayoutError | None = None  # set where the refusal is of the layout, which a search can replace
+    suite: Suite | None = None  # the one that it is a job of
 
     @property
     def repeats(self) -> int:

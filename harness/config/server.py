@@ -17,7 +17,7 @@ from harness.config.validate import check_values
 MIN_INPUT_LEN = 8  # shorter random prompts would repeat
 MAX_PROMPT_TOKENS = 200_000_000  # all are made before the clock starts, at about 6 bytes each
 _DECLARABLE = {"model": ("name", "source", "revision"), "precision": ("name",), "hardware": ("name",)}
-_AS_GIVEN = ("usecase", "seed", "repeats", "label", "provider")
+_AS_GIVEN = ("usecase", "seed", "repeats", "label", "provider", "suite", "suite_job")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +31,8 @@ class ServerSpec:
     repeats: int = 1
     label: str | None = None
     provider: str | None = None
+    suite: str | None = None
+    suite_job: str | None = None
 
     @property
     def gpus(self) -> int | None:

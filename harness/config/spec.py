@@ -14,6 +14,7 @@ from harness.architecture.model import ModelSpec
 from harness.bounds import OR_ZERO, UNLIMITED, Bounds
 
 MAX_RUNS = 1000  # of one command: the points of its sweep, with their repeats
+SUITE_KEYS = ("suite", "suite_job")
 T = TypeVar("T")
 Count = NewType("Count", int)  # may be typed as 15T or 15e12
 
@@ -232,6 +233,8 @@ class Spec:
     repeats: Annotated[int, Bounds(most=MAX_RUNS)] = 1
     label: str | None = None
     provider: str | None = None
+    suite: str | None = None  # this and the next are filled in by `suite=`
+    suite_job: str | None = None
 
     @property
     def serves(self) -> bool:

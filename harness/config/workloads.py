@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from harness.config.errors import InputError, suggestion
-from harness.config.spec import GOODPUT_SECTIONS, IN_PROCESS_ONLY, SERVER_ONLY, TRAIN_FOR_INFERENCE, Spec, WorkloadSpec
+from harness.config.spec import GOODPUT_SECTIONS, IN_PROCESS_ONLY, SERVER_ONLY, SUITE_KEYS, TRAIN_FOR_INFERENCE, Spec, WorkloadSpec
 
 BENCH = "bench"  # the system benchmark's name
 _STORED_FOR_BENCH = ("hardware", "device", "gpus", "env", "label", "provider")
@@ -31,7 +31,9 @@ class Settings:
 
 def bench_config(config: dict[str, Any]) -> dict[str, Any]:
     """Keeps the settings that bear on the system benchmark, which has no model."""
-    return {"workload": {"name": BENCH}} | {key: config[key] for key in _STORED_FOR_BENCH}
+    return {"workload": {"name": BENCH}} | {
+        key: config[key] for key in (*_STORED_FOR_BENCH, *SUITE_KEYS) if key in config
+    }
 
 
 def _idle_in_process(key: str) -> str | None:
@@ -82,6 +84,13 @@ def with_workload(values: dict[str, Any], typed: Collection[str]) -> dict[str, A
             values = values | {"workload": {"name": owner.name}}
     refuse_idle(settings_of(values), typed)
     return values
+
+
+def takes(settings: Settings, key: str) -> bool:
+    """Whether a job of this workload can be given the setting, and stay of that workload."""
+    section = key.partition(".")[0]
+    others = (each for each in _BY_NAME.values() if each.name != settings.name)
+    return not settings.why_idle(key) and not any(section in other.own_sections for other in others)
 
 
 def refuse_idle(settings: Settings, typed: Collection[str]) -> None:

@@ -10,11 +10,12 @@ from harness.explorer.traffic import SIDES, length_of, lengths_text, load_text
 from harness.explorer.values import Shared, count, items, mapping, number, positive, rounded, text
 from harness.results.flags import Flag
 from harness.results.record import REHEARSED, Result
+from harness.results.verdict import judge
 
 BASES = ("measured", "imported", "published", "projected", REHEARSED)
 STATISTICS = ("mean", "p50", "p90", "p99")
 _TRIALS = {Flag.CPU: "CPU", Flag.SMOKE: "smoke", Flag.PROXY: "proxy", Flag.EMULATED: "emulated"}
-_NOT_THE_JOB = ("seed", "label", "repeats", "budget")
+_NOT_THE_JOB = ("seed", "label", "repeats", "budget", "suite", "suite_job")
 _SOFTWARE = ("driver", "cuda", "nccl", "cudnn", "container", "libraries", "environment")
 _NOT_SHOWN = ("milestones", "window_started_unix_s", "output_sha256")  # long, or of no use to a reader
 
@@ -38,12 +39,15 @@ def read_run(result: Result, shared: Shared) -> Run:
     hardware = _hardware(result)
     flags = {*result.flags, Flag.CPU} if hardware == "cpu" else result.flags  # a server's may only be declared
     trial = [word for flag, word in _TRIALS.items() if flag in flags]
+    judgement = judge(result) if result.basis in ("measured", "imported") else None
     row = {
         "id": text(result.id),
         "workload": text(result.workload),
         "basis": result.basis,
         "status": text(result.status),
         "error": text(result.error),
+        "verdict": judgement and judgement.verdict.value,
+        "share": judgement and rounded(judgement.share),
         "started": text(result.started_at),
         "label": text(config.get("label")),
         "provider": text(config.get("provider")).strip(),

@@ -12,6 +12,7 @@ from harness.config.errors import InputError
 from harness.results import fast_json
 from harness.results.record import Result
 from harness.results.table import summary_rows
+from harness.results.verdict import verdict_of
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
@@ -22,8 +23,11 @@ def to_json(results: Sequence[Result]) -> str:
 
 def to_csv(results: Sequence[Result]) -> str:
     """A row a run, with every metric and setting. An unknown value is an empty cell."""
-    rows = [result.row() for result in results]
-    columns = dict.fromkeys(["id", *(column for row in rows for column in row)])
+    return rows_as_csv([result.row() | {"verdict": verdict_of(result)} for result in results], first="id")
+
+
+def rows_as_csv(rows: Sequence[dict[str, Any]], first: str) -> str:
+    columns = dict.fromkeys([first, *(column for row in rows for column in row)])
     text = io.StringIO()
     writer = csv.DictWriter(text, list(columns))
     writer.writerow({column: _csv_cell(column) for column in columns})
@@ -32,8 +36,12 @@ def to_csv(results: Sequence[Result]) -> str:
 
 
 def to_markdown(results: Sequence[Result]) -> str:
-    heading, *rows = summary_rows(results)
-    cells = [heading, ["---"] * len(heading), *([_markdown_text(cell) for cell in row] for row in rows)]
+    return markdown_table(summary_rows(results))
+
+
+def markdown_table(table: Sequence[Sequence[str]]) -> str:
+    heading, *rows = table
+    cells = [heading, ["---"] * len(heading), *([markdown_text(cell) for cell in row] for row in rows)]
     return "".join(f"| {' | '.join(row)} |\n" for row in cells)
 
 
@@ -82,6 +90,6 @@ def _is_formula(text: str) -> bool:
     return text.lstrip().startswith(_FORMULA_STARTS) or text.startswith(("\t", "\r"))
 
 
-def _markdown_text(cell: str) -> str:
+def markdown_text(cell: str) -> str:
     escaped = re.sub(r"[\\`*\[\]|~$]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])", r"\\\g<0>", cell)
     return escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")

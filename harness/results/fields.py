@@ -8,6 +8,7 @@ from typing import Any
 from harness.config.errors import InputError, suggestion
 from harness.results.flags import Flag
 from harness.results.record import Result
+from harness.results.verdict import verdict_of
 
 DETAILS = ("method", "system", "missing", "findings")  # a brief listing drops these
 _PLAIN = ("schema", "id", "workload", "started_at", "status", "error", "basis", "flags", "harness_version")
@@ -19,7 +20,8 @@ _USUAL_METRICS = (
 )  # fmt: skip
 # A store may lack one of these for a time, and a script that asks for it has made no mistake.
 _ALWAYS_KNOWN = {
-    *_PLAIN, *_USUAL_METRICS, "method.published", "method.published.verdict", "method.published.share",
+    *_PLAIN, *_USUAL_METRICS, "verdict", "suite", "suite_job",
+    "method.published", "method.published.verdict", "method.published.share",
     *(f"missing.{name}" for name in _USUAL_METRICS), *(f"findings.{flag}" for flag in Flag),
 }  # fmt: skip
 _ABSENT: Any = object()
@@ -35,6 +37,8 @@ def reader_of(key: str) -> Callable[[Result], Any]:
     """What gives a field, metric or setting of any result. The key is taken apart once for a whole store."""
     if key in _PLAIN:
         return operator.attrgetter(key)
+    if key == "verdict":
+        return verdict_of
     metric = key.removeprefix("metrics.")
 
     def read(result: Result) -> Any:

@@ -1,4 +1,4 @@
-"""Sets a run against the published figure for the same model, sequence length, system, precision and layout."""
+"""Sets a run against the published figure for the same model, sequence length, system and precision."""
 
 import functools
 from collections.abc import Iterator
@@ -8,25 +8,28 @@ from harness.config.compose import compose_spec
 from harness.config.megatron import derived_environment, megatron_settings, pauses_garbage_collection
 from harness.config.published import training_rows
 from harness.config.spec import Spec
-from harness.results.flags import Flag
+from harness.results.matching import Match, published_match
 from harness.results.record import Result
+from harness.results.verdict import PASS_SHARE as PASS_SHARE
+from harness.results.verdict import RATE, judge, why_not_a_gpu_figure, why_other_work
 
-PASS_SHARE = 0.95  # NVIDIA's bar for accepting a cluster
-_NOT_THE_REAL_THING = {Flag.CPU, Flag.EMULATED, Flag.PROXY, Flag.SMOKE, Flag.MIXED_GPUS, Flag.ABOVE_PEAK}
 _RECIPES_RELEASE = ("Megatron-Bridge", "26.08")  # whose figures are published beside the recipes' settings
-_SIZES = ("gpus", "seq_len", "global_batch", "micro_batch")
+_SIZES = {"gpus": "gpus", "train.seq_len": "seq", "train.global_batch": "gbs", "train.micro_batch": "mbs"}
 
 
 def attach_published(spec: Spec, result: Result) -> None:
     """Fill in `method.published`. A plan gets the figure to reach, and a finished run also its verdict."""
-    if result.status != "ok" or _NOT_THE_REAL_THING.intersection(result.flags) or not (row := _nearest_row(spec)):
+    if result.status != "ok" or why_not_a_gpu_figure(result) or why_other_work(result):
         return
-    target = float(row["tokens_per_s_per_gpu"])
-    published: dict[str, Any] = {"tokens_per_s_per_gpu": target, "pass_share": PASS_SHARE, "gpus": int(row["gpus"])}
-    published |= {name: row[name] for name in ("framework", "version", "source", "recipe")}
-    if result.basis == "measured" and (rate := result.metrics.get("tokens_per_s_per_gpu")):
-        published |= {"share": rate / target, "verdict": "pass" if rate / target >= PASS_SHARE else "fail"}
-        published["differences"] = _differences(spec, row)
+    if not (match := published_match(result.config)):
+        return
+    row = match.row
+    published: dict[str, Any] = {RATE: match.tokens_per_s_per_gpu, "pass_share": PASS_SHARE, "gpus": int(row["gpus"])}
+    published |= {name: row[name] or None for name in ("framework", "version", "source", "recipe")}
+    published |= {"layout": match.layout} if match.layout else {}
+    if result.basis == "measured" and (share := (judgement := judge(result)).share) is not None:
+        published |= {"share": share, "verdict": judgement.verdict.value}
+        published["differences"] = _differences(spec, match)
         published["departures"] = list(_departures(spec, row))
     result.method["published"] = published
 
@@ -44,29 +47,22 @@ def published_rows() -> list[dict[str, str]]:
     ]
 
 
-def _nearest_row(spec: Spec) -> dict[str, str] | None:
-    parallel = spec.parallel
-    if spec.model.source or parallel.etp > 1:
-        return None
-    same = {"hardware": spec.hardware.name, "model": spec.model.name, "precision": spec.precision.name}
-    same["seq_len"] = str(spec.train.seq_len)  # another length is other work
-    same |= {name: str(getattr(parallel, name)).lower() for name in ("tp", "pp", "vp", "cp", "ep", "fsdp")}
-    rows = [row for row in published_rows() if same.items() <= row.items()]
-    return min(rows, key=lambda row: abs(int(row["gpus"]) - spec.gpus), default=None)
-
-
-def _differences(spec: Spec, row: dict[str, str]) -> dict[str, list[Any]]:
+def _differences(spec: Spec, match: Match) -> dict[str, list[Any]]:
     """Setting: [published, this job's]. A table gives sizes alone, so the row's recipe stands for the rest."""
-    ours = _settings(spec)
-    theirs = _settings(compose_spec([f"recipe={row['recipe']}"]))
-    theirs |= {name if name == "gpus" else f"train.{name}": int(row[name]) for name in _SIZES}
+    ours, row = _settings(spec), match.row
+    stated = {key: int(row[column]) for key, column in _SIZES.items()}
+    if "batch per replica" in row["notes"]:
+        del stated["train.micro_batch"]
+    if match.layout or not row["recipe"]:  # most settings of a recipe follow from its layout
+        return {key: [size, ours[key]] for key, size in stated.items() if size != ours[key]}
+    theirs = _settings(compose_spec([f"recipe={row['recipe']}"])) | stated
     keys = theirs | ours if ours["backend"] == theirs["backend"] else [k for k in ours if not k.startswith("env.")]
     return {key: [theirs.get(key), ours.get(key)] for key in keys if theirs.get(key) != ours.get(key)}
 
 
 def _departures(spec: Spec, row: dict[str, str]) -> Iterator[str]:
     """Where the harness or its recipe differs from the published job, which `_differences` cannot see."""
-    if (row["framework"], row["version"]) != _RECIPES_RELEASE:
+    if spec.recipe and (row["framework"], row["version"]) != _RECIPES_RELEASE:
         yield (
             f"the recipe has the settings of {' '.join(_RECIPES_RELEASE)}, and those behind this figure, "
             f"from {row['framework']} {row['version']}, may differ"

@@ -54,10 +54,11 @@ COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "run": ("id", text),
     **{name: (name, text) for name in ("status", "model", "precision", "backend", "hardware", "gpus")},
     **_metrics("tokens_per_s", "mfu", "peak_memory_bytes", "power_w"),
+    "verdict": ("verdict", text),
     "flags": ("flags", text),
     "label": ("label", text),
 }
-_LAST = ("flags", "label")
+_LAST = ("verdict", "flags", "label")
 _EVERY_RUN = ("run", "status", "hardware", "gpus")
 _INFERENCE_COLUMNS = {
     **{name: COLUMNS[name] for name in ("model", "precision")},

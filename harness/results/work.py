@@ -20,7 +20,7 @@ _TRAINING = ("train.seq_len",)
 _OWN_WORK = {"pretrain": _TRAINING, "goodput": (*_TRAINING, "train.steps", "faults", "slow.factor", "slow.steps")}
 _OTHER_LENGTH = {"input_len": {Flag.INPUT_DIFFERS}, "output_len": {Flag.SHORT_OUTPUT, Flag.LONG_OUTPUT}}
 _NOT_THE_JOB = (
-    "seed", "label", "repeats", "recipe", "usecase", "budget.", "checkpoint.dir", "infer.api_key_env",
+    "seed", "label", "repeats", "suite", "recipe", "usecase", "budget.", "checkpoint.dir", "infer.api_key_env",
     "infer.ttft_limit_ms", "infer.tpot_limit_ms", "infer.e2e_limit_ms",
 )  # fmt: skip
 _SETS_SPEED = ("model", "precision", "hardware", "gpus")

@@ -29,7 +29,7 @@ function searchText(run) {
   const useCases = DATA.useCases.filter((each) => each.lengths === run.lengths).map((each) => `usecase=${each.name} ${each.title}`);
   const load = run.load && `infer.${+run.load ? "concurrency" : "rate"}=${run.load} ${run.lengths}`;
   return present([run.label, run.model, run.name && `model=${run.name}`, run.precision, run.hardware, run.provider, run.version, run.status, run.basis,
-    run.workload, run.flags, run.flags.map(flagTitle), useCases, load]).join(" ").toLowerCase();
+    run.verdict, run.workload, run.flags, run.flags.map(flagTitle), useCases, load]).join(" ").toLowerCase();
 }
 
 // A short number must stand whole, and not in an id, so that concurrency 1 finds neither 16 nor a date.
@@ -38,6 +38,12 @@ function searchTests(query) {
     const whole = /^([a-z.]+=)?\d[\d.]{0,3}$/.test(word) && new RegExp(`${word.includes("=") ? "" : "(?<![\\d.])"}${word.replaceAll(".", "\\.")}(?!\\d)`);
     return (run) => (whole ? whole.test(run.text) : run.text.includes(word) || run.id.toLowerCase().includes(word));
   });
+}
+
+function verdictCell(run) {
+  const words = run.verdict?.replaceAll("_", " ") ?? NONE;
+  const tone = { pass: "measured", fail: "warn", not_run: "warn" }[run.verdict];
+  return [tone ? badge(tone, words) : el("small", words), run.share != null && el("small.line.whole", shown(run.share, "share"))];
 }
 
 const RUN_COLUMNS = [
@@ -51,6 +57,7 @@ const RUN_COLUMNS = [
   measuredColumn("mfu", "MFU"),
   measuredColumn("peak_memory_bytes", "Memory"),
   measuredColumn("power_w", "Power"),
+  { key: "verdict", title: "Verdict", value: (run) => run.verdict ?? null, cell: verdictCell },
   {
     key: "basis", title: "Basis and flags", value: (run) => `${run.basis} ${run.status}`,
     cell: (run) => [runBadges(run), run.status !== "ok" && badge("warn", clipped(run.status, 20)), doubts(run).map((flag) => badge("warn", clipped(flag, 24)))],

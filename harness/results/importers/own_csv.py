@@ -23,7 +23,7 @@ from harness.results.sheets import column_name, read_table
 
 REQUIRED = ("id", "started_at", "status", "basis", "flags", "workload")
 _GROUPS = ("workload", "model", "precision", "backend", "hardware")
-_NOT_METRICS = (*REQUIRED, "error", "last_loss", "tokens_per_s_ci95_low", "tokens_per_s_ci95_high")
+_NOT_METRICS = (*REQUIRED, "error", "verdict", "last_loss", "tokens_per_s_ci95_low", "tokens_per_s_ci95_high")
 _TEXTS = tuple[str, ...]  # a cell alone cannot tell a list of texts from a text
 _TEXT_METRICS = {"energy_method": str, "fits": bool} | dict.fromkeys(
     ("throttle_reasons", "extrapolations", "outliers"), _TEXTS

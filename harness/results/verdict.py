@@ -1,0 +1,171 @@
+"""Says whether a run passes: against the published figure for its work, or any other reference.
+
+It reads only what a brief listing keeps. Only a GPU run that was measured or imported, and did the reference's work,
+can pass.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+from harness.config.published import UNSPECIFIED_FP8
+from harness.config.workloads import BENCH
+from harness.results.fabric import fabric_marks, why_unmarked
+from harness.results.flags import Flag
+from harness.results.matching import Match, published_match, section_of
+from harness.results.record import Result
+
+PASS_SHARE = 0.95  # NVIDIA's bar for accepting a cluster
+RATE = "tokens_per_s_per_gpu"
+_NOT_A_GPU_FIGURE = {
+    Flag.CPU: "it ran on a CPU",
+    Flag.SMOKE: "it is a smoke run",
+    Flag.EMULATED: "its number format was emulated",
+    Flag.MIXED_GPUS: "its GPUs are of several kinds",
+    Flag.ABOVE_PEAK: "its rate is past the GPU's peak",
+    Flag.FIGURES_DIFFER: "the file's own figures contradict the settings that it was imported with",
+    Flag.SKIPPED_STEPS: "some of its steps were skipped",
+}
+_SLOWS_A_RUN = (  # the likeliest cause first
+    Flag.BELOW_MARK, Flag.STRAGGLER, Flag.THROTTLED, Flag.POWER_LIMITED, Flag.SHARED_GPU, Flag.LOCAL_LAYERS,
+    Flag.PLAIN_SCAN, Flag.PLAIN_DELTA_RULE, Flag.EXPERT_LOOP, Flag.PAST_NVLINK, Flag.BUFFER_OVERFLOW, Flag.DATA_STALL,
+    Flag.RECOMPILED, Flag.NO_WARMUP, Flag.UNSTEADY, Flag.CLIENT_LIMITED, Flag.OVERLOADED, Flag.FEW_STEPS, Flag.ROUNDED,
+)  # fmt: skip
+_SCALINGS = {"bf16": "none", "fp8cs": "current", "fp8row": "row", "fp8mx": "mx", "nvfp4": "nvfp4"}  # those published
+_STATES_THE_WORK = ("model", "precision", "hardware", "train.seq_len")
+
+
+class Verdict(StrEnum):
+    PASS = "pass"
+    FAIL = "fail"
+    NO_REFERENCE = "no_reference"
+    NOT_COMPARABLE = "not_comparable"
+    NOT_RUN = "not_run"
+
+
+@dataclass(frozen=True)
+class Reference:
+    metric: str
+    value: float
+    title: str
+    source: str
+    departures: tuple[str, ...] = ()  # how the run differs from the job behind the figure
+    minimum: float | None = None  # where the source has its own bar, in place of PASS_SHARE
+
+
+@dataclass(frozen=True)
+class Judgement:
+    verdict: Verdict
+    why: str | None = None  # for any verdict but a pass: the reason, or the first thing to look at
+    reference: Reference | None = None
+    measured: float | None = None
+
+    @property
+    def share(self) -> float | None:
+        return self.measured / self.reference.value if self.measured is not None and self.reference else None
+
+
+Judge = Callable[[Result], Judgement]
+
+
+def verdict_of(result: Result) -> str | None:
+    """Against the published figures. A published row is a reference, and has no verdict."""
+    return None if result.basis == "published" else judge(result).verdict.value
+
+
+def judge(result: Result) -> Judgement:
+    if settled := without_figures(result):
+        return settled
+    if result.workload == BENCH:
+        return _against_marks(result)
+    if result.workload != "pretrain":
+        return Judgement(Verdict.NO_REFERENCE, "only pretraining and the fabric have published figures to pass")
+    if why := why_other_work(result):
+        return Judgement(Verdict.NOT_COMPARABLE, why)
+    if not (match := published_match(result.config)):
+        return Judgement(Verdict.NO_REFERENCE, "none is published for this model, precision, system and length")
+    return against(result, _published_reference(result, match))
+
+
+def without_figures(result: Result) -> Judgement | None:
+    """The verdict that no reference could change, if there is one."""
+    if result.basis not in ("measured", "imported"):
+        return Judgement(Verdict.NOT_COMPARABLE, f"it is {result.basis}, not measured")
+    if result.status == "interrupted" or (result.status == "ok" and Flag.PARTIAL in result.flags):
+        return Judgement(Verdict.NOT_RUN, result.error or "it did not run to its end")
+    if result.status != "ok" or Flag.BAD_ARITHMETIC in result.flags:
+        return Judgement(Verdict.FAIL, result.error or _finding(result, Flag.BAD_ARITHMETIC) or result.status)
+    if why := why_not_a_gpu_figure(result):
+        return Judgement(Verdict.NOT_COMPARABLE, why)
+    if result.workload == BENCH and Flag.STRAGGLER in result.flags:
+        return Judgement(Verdict.FAIL, _finding(result, Flag.STRAGGLER))
+    return None
+
+
+def why_not_a_gpu_figure(result: Result) -> str | None:
+    flags = [Flag.CPU] if section_of(result.config, "hardware").get("name") == "cpu" else result.flags
+    return next((why for flag, why in _NOT_A_GPU_FIGURE.items() if flag in flags), None)
+
+
+def why_other_work(result: Result) -> str | None:
+    """Why a training job is not the one that its names stand for in the published tables."""
+    config = result.config
+    precision, stated_source = section_of(config, "precision"), section_of(config, "model").get("source")
+    if Flag.PROXY in result.flags:
+        return "its model is a proxy, with a changed shape"
+    if unknown := [key for key in _STATES_THE_WORK if not result.setting(key) and not (stated_source and key == "model")]:
+        return f"it does not state {', '.join(unknown)}: import it again with them"
+    if precision.get("name") == UNSPECIFIED_FP8 or Flag.PRECISION_UNSPECIFIED in result.flags:
+        return "it does not say which FP8 recipe ran: import it again with precision=fp8cs, fp8mx or another"
+    if not published_match(config):
+        return None
+    if precision.get("scaling") not in (None, _SCALINGS.get(precision["name"])):
+        return f"precision.scaling={precision['scaling']} is not that of {precision['name']}"
+    if section_of(config, "model").get("experts") and section_of(config, "train").get("routing") == "learned":
+        return "the published figures have train.routing=balanced, and this run's routing was learned"
+    if section_of(config, "megatron").get("moe_expert_capacity_factor") is not None:
+        return "megatron.moe_expert_capacity_factor drops tokens, and the published run dropped none"
+    return None
+
+
+def against(result: Result, reference: Reference, measured: float | None = None) -> Judgement:
+    """For a run that is known to be comparable."""
+    if (rate := figure(result.metrics.get(reference.metric) if measured is None else measured)) is None:
+        why = result.missing.get(reference.metric) or "it is unknown"
+        return Judgement(Verdict.NOT_COMPARABLE, f"{reference.metric}: {why}")
+    enough = rate >= reference.minimum if reference.minimum else rate / reference.value >= PASS_SHARE
+    if enough:
+        return Judgement(Verdict.PASS, None, reference, rate)
+    return Judgement(Verdict.FAIL, next(filter(None, (_finding(result, f) for f in _SLOWS_A_RUN)), None), reference, rate)
+
+
+def figure(value: Any) -> float | None:
+    """A stored file may have been edited."""
+    return value if type(value) in (int, float) and 0 <= value < 1e300 else None
+
+
+def _published_reference(result: Result, match: Match) -> Reference:
+    row, train = match.row, section_of(result.config, "train")
+    sizes = {"gpus": (result.config.get("gpus"), row["gpus"]), "train.global_batch": (train.get("global_batch"), row["gbs"])}
+    departures = [
+        match.layout,
+        *(f"{key}: {ours} here, {its} there" for key, (ours, its) in sizes.items() if ours and str(ours) != its),
+        row["notes"] and f"of the published figure: {row['notes']}",
+    ]
+    return Reference(RATE, match.tokens_per_s_per_gpu, match.title, row["source"], tuple(filter(None, departures)))
+
+
+def _against_marks(result: Result) -> Judgement:
+    """The worst mark that fails speaks for the run, or else the all-reduce. Host copies alone cannot pass a fabric."""
+    marks, unmarked = fabric_marks(result), why_unmarked(result)
+    failed = [mark for mark in marks if mark.failed]
+    if not failed and (unmarked or not marks):
+        return Judgement(Verdict.NO_REFERENCE, unmarked or None)
+    mark = min(failed, key=lambda mark: mark.measured / mark.minimum, default=marks[0])
+    title = f"{mark.scope}, at least {mark.minimum:,g} GB/s"
+    return against(result, Reference(mark.metric, mark.expected, title, mark.source, (), mark.minimum), mark.measured)
+
+
+def _finding(result: Result, flag: Flag) -> str | None:
+    return f"{flag}: {result.findings.get(flag) or flag.advice}" if flag in result.flags else None
