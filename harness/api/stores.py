@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from harness.api.calls import Log, PathName, folder_text
 from harness.results.record import Result
-from harness.results.store import SUBMITTED, Store
+from harness.results.store import ON_KUBERNETES, SUBMITTED, Store
 
 StoreName = Store | PathName | None  # None is $HARNESS_STORE, else ./results
 _MAX_PROBLEMS_SHOWN = 5
@@ -23,14 +23,22 @@ def settled_store(name: StoreName) -> Store:
             from harness.session.submission import settle_store  # most stores never need it, and it is slow to load
 
             settle_store(store)
+    for record in (store.root / ON_KUBERNETES).glob("*"):
+        store.awaited[record.name] = "it has no result: it was submitted to Kubernetes. See `harness jobs`"
     return store
 
 
 def store_and_words(words: Sequence[str], store: StoreName) -> tuple[Store, list[str]]:
-    """Gives the settled store and the other words. A word `store=DIR` wins over `store`."""
+    """Gives the settled store and the other words."""
+    name, others = named_store(words, store)
+    return settled_store(name), others
+
+
+def named_store(words: Sequence[str], store: StoreName) -> tuple[StoreName, list[str]]:
+    """Gives the store's name and the other words. A word `store=DIR` wins over `store`."""
     named = [word.removeprefix("store=") for word in words if word.startswith("store=")]
     others = [word for word in words if not word.startswith("store=")]
-    return settled_store(_unquoted(named[-1]) if named else store), others
+    return _unquoted(named[-1]) if named else store, others
 
 
 def find_run(store: Store, word: str) -> Result:

@@ -1,9 +1,10 @@
 """Submits jobs to Slurm or Kubernetes. A point that is refused does not hold back the others."""
 
+import re
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Any, Literal
 
 from harness.api.calls import Log, PathName
@@ -15,12 +16,15 @@ from harness.config.errors import InputError
 from harness.config.overrides import key_of
 from harness.config.spec import Spec
 from harness.launch.kubernetes import kubectl, volumes
+from harness.launch.kubernetes.jobs import place_of
 from harness.launch.kubernetes.manifests import manifests
 from harness.launch.kubernetes.pod import NO_IMAGE
 from harness.launch.kubernetes.text import to_yaml
 from harness.launch.sbatch import batch_script
 from harness.launch.slurm import UnknownSegmentOptionError, require_sbatch
 from harness.results.store import Store
+from harness.session.kubernetes_record import KubernetesRecord
+from harness.session.naming import swept_words
 from harness.session.storing import begin_result
 from harness.session.submission import job_document, submit
 
@@ -31,6 +35,13 @@ class SubmitOptions:
     dry_run: bool = False
     store: StoreName = None
     config_dir: PathName | None = None
+    after: tuple[str, ...] = ()  # Slurm jobs that must have ended, in any way, before these start
+
+    def __post_init__(self) -> None:
+        if self.after and self.scheduler != "slurm":
+            raise InputError("only Slurm can start a job after another.")
+        if bad := [job_id for job_id in self.after if not re.fullmatch(r"[0-9]+", job_id)]:
+            raise InputError(f"after: {bad[0]!r} is not a Slurm job id.")
 
 
 def submit_jobs(
@@ -38,13 +49,15 @@ def submit_jobs(
 ) -> tuple[list[dict[str, Any]], list[str]]:
     """Gives a document for each repeat that was sent, and why the others were not. If none was, it raises InputError.
 
+    A document has the run's `id` and the scheduler's `job_id`.
     `announce` gets each job's id as soon as it is queued, or on a dry run its script or manifest.
     """
     points, refusals = [], []
-    for job in jobs:
+    for job, swept in zip(jobs, swept_words(jobs), strict=True):
         try:
             job = _with_preset(job, options)
-            points += [_point(job, options, log) for _ in range(job.repeats)]
+            repeats = range(1, job.repeats + 1) if job.repeats > 1 else [None]
+            points += [_point(job, options, log, swept, repeat) for repeat in repeats]
         except InputError as error:
             refusals.append((job.overrides, error))
     if points and not options.dry_run:
@@ -99,10 +112,12 @@ class _KubernetesPoint:
     cluster: Cluster
     folder: PurePosixPath  # as the pods see it
     job: dict[str, Any]
+    store: Store  # on this machine, for the job's record
 
     def send(self, dry_run: bool, log: Log) -> tuple[dict[str, Any], str]:
         spec, cluster = self.spec, self.cluster
-        objects = manifests(spec, cluster, self.job if dry_run else _stamped(self.job), self.folder)
+        job = self.job if dry_run else _stamped(self.job)
+        objects = manifests(spec, cluster, job, self.folder)
         said = to_yaml(objects)
         document = {"job_id": None, "namespace": cluster.namespace, "id": self.folder.name, "folder": str(self.folder)}
         if not dry_run:
@@ -112,8 +127,13 @@ class _KubernetesPoint:
             shared = volumes.written_claims(spec, cluster, self.folder) if spans_nodes else set()
             kubectl.check_claims(cluster, set(volumes.claims(cluster).values()), shared)
             kind, name = objects[0]["kind"], objects[0]["metadata"]["name"]
-            document |= {"job_id": name, "namespace": kubectl.create(cluster, objects)}
-            said = f"{kind} {name} in {document['namespace']} is run {self.folder.name}\n"
+            place = place_of(cluster.context, kubectl.create(cluster, objects))
+            try:
+                KubernetesRecord(self.folder.name, kind, name, place, str(self.folder), job).write(self.store)
+            except OSError as error:
+                log(f"warning: `harness jobs` will not find {name}: {self.store.root}: {error.strerror}.")
+            document |= {"job_id": name, "namespace": place.namespace}
+            said = f"{kind} {name} in {place.namespace} is run {self.folder.name}\n"
             log(f"run folder, in the pods: {self.folder}")
         elif not cluster.container:
             log(f"cluster.container is not set, so the image is written as {NO_IMAGE}.")
@@ -129,21 +149,34 @@ def _with_preset(job: Job, options: SubmitOptions) -> Job:
     )[0]
 
 
-def _point(job: Job, options: SubmitOptions, log: Log) -> _SlurmPoint | _KubernetesPoint:
+def _point(
+    job: Job, options: SubmitOptions, log: Log, swept: Sequence[str], repeat: int | None
+) -> _SlurmPoint | _KubernetesPoint:
     if job.spec is None or job.cluster is None:
         raise InputError(job.refusal)
     typed = {key_of(word) for word in job.overrides if not word.startswith("~") and word.partition("=")[2] != "null"}
     check_scheduler(job.cluster, options.scheduler, typed)
     check_memory(job.spec, log)
-    run_id, document = begin_result(job.spec).id, job_document(job.spec)
+    run_id, document = begin_result(job.spec).id, job_document(job.spec, swept, repeat)
     if options.scheduler == "k8s":
-        folder = volumes.store_in_pod(job.cluster, job.store or store_root(options.store)) / run_id
-        return _KubernetesPoint(job.overrides, job.spec, job.cluster, folder, document)
+        named = job.store or store_root(options.store)
+        folder = volumes.store_in_pod(job.cluster, named) / run_id
+        return _KubernetesPoint(
+            job.overrides, job.spec, job.cluster, folder, document, _local_store(named, job.cluster)
+        )
     store = store_of(job, options.store)
-    script = batch_script(job.spec, job.cluster, document, store.root / run_id)
+    script = batch_script(job.spec, job.cluster, document, store.root / run_id, options.after)
     anywhere = replace(job.cluster, request_segment=False)
-    fallback = None if job.cluster.segment else batch_script(job.spec, anywhere, document, store.root / run_id)
+    fallback = (
+        None if job.cluster.segment else batch_script(job.spec, anywhere, document, store.root / run_id, options.after)
+    )
     return _SlurmPoint(job.overrides, store, run_id, document, script, fallback)
+
+
+def _local_store(named: str | None, cluster: Cluster) -> Store:
+    """A store that was named is a path in the pods, which serves here too only if its volume is mounted here."""
+    mounted = [point for point in volumes.claims(cluster) if Path(point).is_dir()]
+    return Store(named if named and any(map(PurePosixPath(named).is_relative_to, mounted)) else None)
 
 
 def _stamped(job: dict[str, Any]) -> dict[str, Any]:

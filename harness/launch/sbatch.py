@@ -63,7 +63,8 @@ package={}
 _WITH_PACKAGE = """bash -c 'PYTHONPATH=$0${PYTHONPATH:+:$PYTHONPATH} exec "$@"' "$run/package\""""
 
 
-def batch_script(spec: Spec, cluster: Cluster, job: dict[str, Any], folder: Path) -> str:
+def batch_script(spec: Spec, cluster: Cluster, job: dict[str, Any], folder: Path, after: Sequence[str] = ()) -> str:
+    """The job starts once the jobs of `after` have ended, however they end."""
     check_cluster(cluster)
     allocation, workdir = allocate(spec, cluster), checkout() or Path.cwd()
     variables = cluster_variables(spec, cluster)
@@ -81,7 +82,7 @@ def batch_script(spec: Spec, cluster: Cluster, job: dict[str, Any], folder: Path
         *_program(spec, cluster, allocation),
     ]
     script = _SCRIPT.format(
-        directives="\n".join(_directives(spec, cluster, allocation, job)),
+        directives="\n".join(_directives(spec, cluster, allocation, job, after)),
         folder=quote(str(folder)),
         job="{\n" + ",\n".join(f"  {json.dumps(key)}: {_json_lines(value)}" for key, value in job.items()) + "\n}",
         exports="\n".join(f"export {name}={quote(value)}" for name, value in variables.items()),
@@ -113,7 +114,9 @@ def _cpus_per_task(spec: Spec, cluster: Cluster, allocation: Allocation) -> int 
     return per_rank and per_rank * (allocation.ranks_per_node if cluster.launcher == "torchrun" else 1)
 
 
-def _directives(spec: Spec, cluster: Cluster, allocation: Allocation, job: dict[str, Any]) -> Iterator[str]:
+def _directives(
+    spec: Spec, cluster: Cluster, allocation: Allocation, job: dict[str, Any], after: Sequence[str]
+) -> Iterator[str]:
     options: dict[str, Any] = {
         "--job-name": job["name"],
         "--account": cluster.account,
@@ -132,6 +135,9 @@ def _directives(spec: Spec, cluster: Cluster, allocation: Allocation, job: dict[
     for option in cluster.options:
         key, equals, value = option.partition("=")
         options[key] = value if equals else True
+    if after:
+        own = options.get("--dependency")
+        options["--dependency"] = f"afterany:{':'.join(after)}" + (f",{own}" if own else "")
     for key, value in options.items():
         if value is not None:
             yield f"#SBATCH {key}" if value is True else f"#SBATCH {key}={_directive_value(key, str(value))}"

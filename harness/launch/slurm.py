@@ -1,4 +1,4 @@
-"""Talks to Slurm: submits a script, and learns how a job ended."""
+"""Talks to Slurm: submits a script, learns a job's state, and cancels it."""
 
 import contextlib
 import os
@@ -9,6 +9,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from harness.config.errors import InputError
+from harness.launch.job_state import GONE, TIMEOUT_S, JobState, SchedulerError, ask
 
 QUERY_TIMEOUT_S = 0.5  # `list` must answer even when the controller does not
 FORGOTTEN = "FORGOTTEN"
@@ -37,6 +38,9 @@ _WAYS_OUT = {
     r"\bsegment\b|topology": "Set cluster.segment, or cluster.request_segment=false where Slurm has no block topology.",
     r"time limit|MaxWall": "Set cluster.time_limit_min, and lower train.steps if they no longer fit.",
 }
+
+
+States = dict[str, tuple[str, str]]  # by job id, the state and its reason as Slurm spells them
 
 
 class UnknownSegmentOptionError(InputError):
@@ -68,20 +72,60 @@ def logged_ending(log: str) -> str | None:
 
 def ended_jobs(job_ids: Collection[str]) -> dict[str, str]:
     """The state of each of these jobs that is over. If Slurm does not answer, none is."""
-    listed = f"--jobs={','.join(job_ids)}"
-    states = _ask(["squeue", "--noheader", "--states=all", "--format=%i|%T", listed])
-    if states is None:
+    return {job: state for job, (state, _) in states_at_once(job_ids).items() if state in ENDINGS}
+
+
+def states_at_once(job_ids: Collection[str]) -> States:
+    """Empty if Slurm is slow or down."""
+    try:
+        return job_states(job_ids, job_ids, QUERY_TIMEOUT_S)
+    except SchedulerError:
         return {}
-    if any(job not in states for job in job_ids):  # the controller forgets a job minutes after its end
-        states = (_ask(["sacct", "--noheader", "-XP", "--format=JobID,State", listed]) or {}) | states
-    return {job: state for job in job_ids if (state := states.get(job, FORGOTTEN)) in ENDINGS}
 
 
-def _ask(command: list[str]) -> dict[str, str] | None:
+def job_states(job_ids: Collection[str], accounted: Collection[str], timeout_s: float = TIMEOUT_S) -> States:
+    """The controller forgets a job minutes after its end. Those of `accounted` are then looked up in the accounts."""
+    states = _states(_squeue(job_ids, "%i|%T|%r", timeout_s)) if job_ids else {}
+    if forgotten := [job for job in accounted if job not in states]:
+        with contextlib.suppress(SchedulerError):  # many clusters keep no accounts
+            command = ["sacct", "--noheader", "-XP", "--format=JobID,State", f"--jobs={','.join(forgotten)}"]
+            states = _states(_ask(command, timeout_s)) | states
+    return {job: states.get(job, (FORGOTTEN, "")) for job in job_ids}
+
+
+def in_common_words(state: str, reason: str = "") -> JobState:
+    over = state in ENDINGS
+    return JobState(
+        GONE if state == FORGOTTEN else state.lower(), over, None if over or reason in ("", "None") else reason
+    )
+
+
+def commands(job_ids: Collection[str]) -> dict[str, str]:
+    """The script of each job that the controller has. Its path may hold line breaks."""
+    _, *found = re.split(r"^job (\d+)\|", _squeue(job_ids, "job %i|%o", TIMEOUT_S), flags=re.MULTILINE)
+    return dict(zip(found[::2], found[1::2], strict=True))
+
+
+def cancel(job_ids: Collection[str]) -> None:
+    _ask(["scancel", *job_ids], TIMEOUT_S)
+
+
+def _squeue(job_ids: Collection[str], columns: str, timeout_s: float) -> str:
+    command = ["squeue", "--noheader", "--states=all", f"--format={columns}", f"--jobs={','.join(job_ids)}"]
+    try:
+        return _ask(command, timeout_s)
+    except SchedulerError as error:
+        if "Invalid job id" in str(error):  # its answer about a lone job that it has forgotten
+            return ""
+        raise
+
+
+def _states(answer: str) -> States:
+    found = re.findall(r"^(\d+)\|(\w+)(?:\|(.*))?", answer, re.MULTILINE)
+    return {job: (state, reason) for job, state, reason in found}
+
+
+def _ask(command: list[str], timeout_s: float) -> str:
     # A user's defaults, such as SQUEUE_PARTITION, could hide a job that is running.
-    env = {name: value for name, value in os.environ.items() if not name.startswith(("SQUEUE_", "SACCT_"))}
-    with contextlib.suppress(OSError, subprocess.TimeoutExpired):
-        done = subprocess.run(command, capture_output=True, text=True, timeout=QUERY_TIMEOUT_S, env=env)
-        if not done.returncode or "Invalid job id" in done.stderr:
-            return dict(re.findall(r"^(\d+)\|(\w+)", done.stdout, re.MULTILINE))
-    return None
+    defaults = ("SQUEUE_", "SACCT_", "SCANCEL_")
+    return ask(command, timeout_s, {name: value for name, value in os.environ.items() if not name.startswith(defaults)})

@@ -22,6 +22,7 @@ from harness.results.record import Result, UnreadableResult
 
 RESULT_FILE, LOG_FILE = "result.json", "run.log"
 SUBMITTED = ".submitted"  # a folder with one file for each run that a scheduler has not been seen to finish
+ON_KUBERNETES = ".kubernetes"  # a folder with one record for each run that was submitted to Kubernetes
 MAX_RESULT_MIB = 64
 _STARTED = operator.attrgetter("started_at")
 
@@ -82,6 +83,7 @@ class Store:
         folder = str(root or os.environ.get("HARNESS_STORE") or "results")
         check_folder("store" if root else "HARNESS_STORE", folder)
         self.root = Path(folder).expanduser().absolute()
+        self.awaited: dict[str, str] = {}  # why a run has no result yet, where that is known
 
     def create(self, run_id: str) -> RunFolder:
         try:
@@ -122,7 +124,7 @@ class Store:
         try:
             return read_result(path)
         except UnreadableResult as error:
-            raise InputError(f"cannot read {path}: {error}.") from None
+            raise InputError(f"cannot read {path}: {self.awaited.get(path.parent.name, error)}.") from None
 
     def ran(self, result: Result) -> bool:
         """Whether it is the store's own run. An import leaves a result and a config; a run leaves its log too."""
@@ -138,7 +140,7 @@ class Store:
             try:
                 yield read_result(f"{self.root}/{name}/{RESULT_FILE}")
             except UnreadableResult as error:
-                problems.append(f"{name}: {error}")
+                problems.append(f"{name}: {self.awaited.get(name, error)}")
 
     def _names(self) -> Sequence[str]:
         try:

@@ -9,6 +9,7 @@ import json
 import re
 import shutil
 import time
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,7 @@ from harness.launch.sbatch import EXIT_FILE, JOB_FILE, SLURM_LOG
 from harness.results.record import Result, UnreadableResult
 from harness.results.store import RESULT_FILE, SUBMITTED, RunFolder, Store, read_result, write_whole
 from harness.session.job import new_outcome
+from harness.session.naming import job_name
 from harness.session.storing import FAULT_FILE, begin_result
 
 SCRIPT_FILE = "job.sbatch"
@@ -47,10 +49,11 @@ class Submission:
         return cls(RunFolder(path), with_bench_flag(spec, bench))
 
 
-def job_document(spec: Spec) -> dict[str, Any]:
+def job_document(spec: Spec, swept: Collection[str] = (), repeat: int | None = None) -> dict[str, Any]:
+    """`swept` has the overrides that set the job apart from those that are submitted with it."""
     bench = spec.workload.name == BENCH  # an image may hold an earlier release, which reads only this flag
-    name = BENCH if bench else spec.recipe or f"{spec.model.name}-{spec.precision.name}"
-    return {"name": re.sub(r"[^\w.-]", "_", f"harness-{name}")[:100], "bench": bench, "config": spec.to_dict()}
+    name, point = job_name(spec, swept, repeat)
+    return {"name": name, **({"point": point} if point else {}), "bench": bench, "config": spec.to_dict()}
 
 
 def submit(store: Store, run_id: str, job: dict[str, Any], script: str) -> str:
@@ -78,25 +81,46 @@ def reopen(submission: Submission, job_id: str | None) -> None:
         write_whole(path.parent / SUBMITTED / path.name, job_id)
 
 
-def settle_store(store: Store) -> None:
-    """Give a result to each submitted job that is over and has none. A reader may lack the right to, and goes on."""
-    waiting: dict[Path, str] = {}
+def awaited_jobs(store: Store) -> dict[str, str]:
+    """Slurm's id for each run that it has not been seen to finish."""
+    waiting = {}
     for marker in (store.root / SUBMITTED).glob("[!.]*"):
         with contextlib.suppress(OSError, ValueError):
-            waiting[marker] = str(int(marker.read_text()))
-    states = slurm.ended_jobs(set(waiting.values())) if waiting else {}
-    for marker, job_id in waiting.items():
-        path = store.root / marker.name
+            waiting[marker.name] = str(int(marker.read_text()))
+    return waiting
+
+
+def settle_store(store: Store) -> None:
+    """Give a result to each submitted job that is over and has none, and tell the store why the others have none."""
+    waiting = awaited_jobs(store)
+    states = slurm.states_at_once(set(waiting.values()))
+    for run_id in waiting.keys() - settle_ended(store, waiting, states):
+        job_id = waiting[run_id]
+        state = (
+            f"is {slurm.in_common_words(*states[job_id]).name}"
+            if job_id in states
+            else "was submitted, and Slurm is slow or down"
+        )
+        store.awaited[run_id] = f"it has no result: Slurm job {job_id} {state}. See `harness jobs`"
+
+
+def settle_ended(store: Store, waiting: dict[str, str], states: slurm.States) -> set[str]:
+    """Gives the runs that it settled. A reader may lack the right to, and goes on."""
+    settled = set()
+    for run_id, job_id in waiting.items():
+        path, (state, _) = store.root / run_id, states.get(job_id, ("", ""))
         with contextlib.suppress(OSError, InputError):
             if not path.exists():
-                marker.unlink()
-            elif job_id in states or (path / EXIT_FILE).exists():
-                settle(Submission.open(path), job_id, states.get(job_id))
+                (store.root / SUBMITTED / run_id).unlink()
+            elif state in slurm.ENDINGS or (path / EXIT_FILE).exists():
+                settle(Submission.open(path), job_id, state if state in slurm.ENDINGS else None)
+                settled.add(run_id)
+    return settled
 
 
 def settle(submission: Submission, job_id: str | None, state: str | None = None) -> None:
     """Once the job is over: store a result if there is none, and add to a bad one what rank 0 could not see."""
-    path, log = submission.folder.path, _tail(submission.folder.path / SLURM_LOG)
+    path, log = submission.folder.path, log_tail(submission.folder.path / SLURM_LOG)
     if state in (None, slurm.FORGOTTEN):
         state = slurm.logged_ending(log) or (None if (path / EXIT_FILE).exists() else state)
     try:
@@ -148,14 +172,14 @@ def _last_words(path: Path, log: str) -> str:
     lines = [line[:300] for line in log.splitlines() if line.strip() and not line.startswith(("run folder:", "step "))]
     telling = [line for line in lines if re.search(r"error|fatal|not found|no such|no module", line, re.IGNORECASE)]
     said = " | ".join(list(dict.fromkeys(telling))[:_LOG_TAIL_LINES] or lines[-_LOG_TAIL_LINES:])
-    status = _tail(path / EXIT_FILE).strip()
+    status = log_tail(path / EXIT_FILE).strip()
     return (f"srun exited with status {status}. " if status else "") + (f"From {SLURM_LOG}: {said}" if said else "")
 
 
-def _tail(path: Path) -> str:
+def log_tail(path: Path, size_bytes: int = _LOG_TAIL_BYTES) -> str:
     try:
         with path.open("rb") as file:
-            file.seek(max(path.stat().st_size - _LOG_TAIL_BYTES, 0))
+            file.seek(max(path.stat().st_size - size_bytes, 0))
             return file.read().decode(errors="replace")
     except OSError:
         return ""

@@ -5,6 +5,7 @@ import pytest
 from harness.config.compose import compose_spec
 from harness.config.errors import InputError
 from harness.launch import slurm
+from harness.launch.job_state import SchedulerError
 from harness.results.store import Store
 from harness.session.storing import begin_result, note_fault
 from harness.session.submission import Submission, job_document, settle, settle_store, submit
@@ -56,13 +57,18 @@ def test_a_finished_run_is_never_replaced(job):
     ("squeue", "sacct", "said"),
     [
         (None, None, None),
-        ({"7": "RUNNING"}, None, None),
-        ({}, {"7": "NODE_FAIL"}, "A node of the Slurm job failed"),
-        ({}, None, "no longer queued or running"),
+        ("7|RUNNING|None", None, None),
+        ("", "7|NODE_FAIL", "A node of the Slurm job failed"),
+        ("", None, "no longer queued or running"),
     ],
 )
 def test_a_reader_stores_a_result_only_for_a_job_that_slurm_says_is_over(job, monkeypatch, squeue, sacct, said):
-    monkeypatch.setattr(slurm, "_ask", lambda command: {"squeue": squeue, "sacct": sacct}[command[0]])
+    def answer(command, _):
+        if (text := {"squeue": squeue, "sacct": sacct}[command[0]]) is None:
+            raise SchedulerError("down")
+        return text
+
+    monkeypatch.setattr(slurm, "_ask", answer)
     settle_store(Store())
     assert [said in result.error for result in Store().list().results] == ([True] if said else [])
 

@@ -54,6 +54,11 @@ def create(cluster: Cluster, manifests: Sequence[Manifest]) -> str:
     return str(made["namespace"])
 
 
+def command_at(context: str | None, namespace: str | None, words: Sequence[str]) -> list[str]:
+    where = {"context": context, "namespace": namespace}
+    return ["kubectl", *(f"--{key}={value}" for key, value in where.items() if value), *words]
+
+
 def _create(cluster: Cluster, manifest: Manifest) -> Manifest:
     done = _kubectl(cluster, ["create", "--validate=strict", "--output=json", "--filename=-"], to_yaml([manifest]))
     if (kind := manifest["kind"]) in _WITHOUT_API and f'no matches for kind "{kind}"' in done.stderr:
@@ -65,8 +70,7 @@ def _create(cluster: Cluster, manifest: Manifest) -> Manifest:
 
 
 def _kubectl(cluster: Cluster, words: list[str], text: str = "") -> subprocess.CompletedProcess[str]:
-    where = [f"--{key}={value}" for key in ("context", "namespace") if (value := getattr(cluster, key))]
-    command = ["kubectl", *where, *words]
+    command = command_at(cluster.context, cluster.namespace, words)
     try:
         return subprocess.run(command, input=text, capture_output=True, text=True, errors="replace", timeout=TIMEOUT_S)
     except subprocess.TimeoutExpired:

@@ -19,10 +19,14 @@ _GROUP = "node"
 _FINAL_EXITS = [1, 2]  # the run failed for good; its input is bad
 
 
-def object_name(job_name: str, run_id: str) -> str:
-    """It ends as the run's id does, so `harness show` finds the run by that part."""
-    end = run_id.rpartition("-")[2]
-    return f"{re.sub(r'[^a-z0-9]+', '-', job_name.lower())[: MAX_NAME - len(end) - 1].rstrip('-')}-{end}"
+def object_name(job_name: str, run_id: str, point: str = "") -> str:
+    """It ends as the run's id does, so `harness show` finds the run by that part.
+
+    `point` is the end of the job's name that tells it from the rest of its sweep, and is the last to be cut.
+    """
+    start, point = (re.sub(r"[^a-z0-9]+", "-", text.lower()) for text in (job_name.removesuffix(point), point))
+    end = f"{point}-{run_id.rpartition('-')[2]}"[-(MAX_NAME - len("harness-")) :].lstrip("-")
+    return f"{start[: MAX_NAME - len(end) - 1].rstrip('-')}-{end}"
 
 
 def manifests(spec: Spec, cluster: Cluster, job: dict[str, Any], folder: PurePosixPath) -> list[Manifest]:
@@ -30,7 +34,7 @@ def manifests(spec: Spec, cluster: Cluster, job: dict[str, Any], folder: PurePos
     check_cluster(cluster, "k8s")
     if cluster.cpu_bind not in ("numa", "none"):
         raise InputError(f"cluster.cpu_bind={cluster.cpu_bind} is for srun. Kubernetes takes numa or none.")
-    allocation, name = allocate(spec, cluster), object_name(job["name"], folder.name)
+    allocation, name = allocate(spec, cluster), object_name(job["name"], folder.name, job.get("point", ""))
     first_pod = f"{name}-{_GROUP}-0-0.{name}" if cluster.kind == "jobset" else f"{name}-0.{name}"
     template = pod_template(spec, cluster, allocation, job, folder, first_pod)
     labels = pairs("labels", cluster.labels) | {RUN_LABEL: name}
