@@ -1,4 +1,4 @@
-"""From the command line to jobs, for the commands that take overrides."""
+"""`harness jobs`, and the way from the command line to jobs for the commands that take overrides."""
 
 import argparse
 from collections.abc import Mapping, Sequence
@@ -7,12 +7,43 @@ from typing import Any
 import yaml
 
 from harness.api import jobs as api
-from harness.cli.output import note, print_json, write
+from harness.api.stores import named_store, store_root
+from harness.cli.arguments import add_store_arguments
+from harness.cli.garbage import kept_to_the_end
+from harness.cli.output import note, print_json, print_table, write
 from harness.config.compose import Job
 from harness.config.errors import InputError
 from harness.config.overrides import key_of
 from harness.config.spec import Spec
 from harness.config.workloads import BENCH, SYSTEM_BENCH, refuse_idle
+from harness.results.store import Store
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_store_arguments(parser, "FILTER", "runs, job ids, or filters as for `harness list`: label=accept state=running")
+    parser.add_argument("--wait", action="store_true", help="block until all of them are over")
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    with kept_to_the_end():
+        # Late, because `plan` and other commands load this file for the functions below.
+        from harness.api.following import chosen_jobs, job_documents
+        from harness.cli.job_table import job_rows, wait_for
+
+        name, words = named_store(arguments.words, arguments.store)
+        store = Store(store_root(name))
+        tracked = chosen_jobs(store, words)
+    if arguments.wait and not all(job.over for job in tracked.jobs):
+        tracked = wait_for(store, tracked)
+    for problem in tracked.problems:
+        note(f"warning: {problem}")
+    if not (documents := job_documents(store, tracked.jobs)):
+        note(f"no {'matching ' if words else ''}submitted jobs in {store.root}")
+    if arguments.json:
+        print_json(documents)
+    elif documents:
+        print_table(job_rows(documents))
+    return 0
 
 
 def jobs_from(

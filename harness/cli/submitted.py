@@ -6,7 +6,7 @@ from pathlib import Path
 
 from harness.cli.describe import print_result
 from harness.cli.main import EXIT_FAILED
-from harness.cli.progress import Progress
+from harness.cli.output import note
 from harness.config.catalog import Catalog
 from harness.config.errors import InputError
 from harness.config.machine import find_launcher
@@ -17,6 +17,7 @@ from harness.launch.sbatch import RUN_FOLDER
 from harness.results.store import Store
 from harness.session.goodput import process_started_unix_s
 from harness.session.job import follow_job, run_job
+from harness.session.progress import ForecastingLines
 from harness.session.storing import note_fault
 from harness.session.submission import Submission, reopen, settle
 from harness.workloads.goodput import EXIT_RESUMABLE
@@ -54,12 +55,13 @@ def _run(submission: Submission, rank: int) -> int:
     resolve_target(spec.to_dict() | {"chosen": {}} | on_this_node, Catalog(), here=True)
     check_installed(spec)
     resumable = EXIT_RESUMABLE if spec.recovers else EXIT_FAILED
+    lines = ForecastingLines(spec, note)
     if rank:
-        return 0 if follow_job(spec, Progress(spec), run_folder=path) else resumable
+        return 0 if follow_job(spec, lines, run_folder=path) else resumable
     if spec.recovers:
         reopen(submission, os.environ.get("SLURM_JOB_ID"))
     started = process_started_unix_s()
-    result = run_job(spec, Store(path.parent), Progress(spec), submission.folder, started)
+    result = run_job(spec, Store(path.parent), lines, submission.folder, started)
     print_result(result)
     lost_a_node = (result.error or "").startswith(ENDED_EARLY)
     return 0 if result.status == "ok" else resumable if result.status == "interrupted" or lost_a_node else EXIT_FAILED

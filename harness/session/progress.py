@@ -1,7 +1,9 @@
-"""Tells the caller how a running job gets on."""
+"""Tells the caller how a running job gets on, and reads that back from a submitted job's log."""
 
+import re
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Protocol
 
 from harness.config.machine import has_null_gpu
@@ -10,6 +12,16 @@ from harness.measure.audit_arithmetic import training_fault
 from harness.measure.report import Step
 
 _SECONDS_BETWEEN_LINES = 1.0
+_LINE = re.compile(
+    r"^(?:step (\d+)/\d+ |(\d+)/\d+ requests)(?:.* so far ([\d,]+(?:\.\d+)?) tokens/s, ([\d,]+) s left)?", re.MULTILINE
+)
+
+
+@dataclass(frozen=True)
+class Reached:
+    step: int | None = None  # or the requests that were answered
+    tokens_per_s: float | None = None
+    time_left_s: float | None = None
 
 
 class Watcher(Protocol):
@@ -57,3 +69,45 @@ class ProgressLines:
         if time.monotonic() - self._last_line_at > _SECONDS_BETWEEN_LINES or done == self._total:
             self._last_line_at = time.monotonic()
             self._say(line)
+
+
+class ForecastingLines(ProgressLines):
+    """Adds the rate so far and the time left, so that the last line of a submitted job's log tells all."""
+
+    def __init__(self, spec: Spec, say: Callable[[str], object]) -> None:
+        super().__init__(spec, say)
+        self._counted, self._counted_s = 0, 0.0
+        self._first_wave_at: float | None = None
+
+    def step(self, step: Step) -> None:
+        if training_fault(self._spec, [step]) or only_rehearses(self._spec):
+            self._counted, self._counted_s = 0, 0.0  # such a step has no rate to show
+        elif step.step > self._spec.train.warmup:
+            self._counted, self._counted_s = self._counted + 1, self._counted_s + step.time_s
+        super().step(step)
+
+    def answered(self, count: int) -> None:
+        """Concurrent requests end in waves, so the clock starts when the first has ended and counts whole ones."""
+        wave = self._spec.infer.concurrency
+        if not count % wave and not only_rehearses(self._spec):
+            self._first_wave_at = self._first_wave_at or time.monotonic()
+            self._counted, self._counted_s = count - wave, time.monotonic() - self._first_wave_at
+        super().answered(count)
+
+    def _show(self, done: int, line: str) -> None:
+        if self._counted and self._counted_s:
+            each_s, spec = self._counted_s / self._counted, self._spec
+            mean_answer = spec.infer.output_len * (1 - spec.infer.output_spread / 2)
+            rate = (mean_answer if spec.serves else spec.tokens_per_step) / each_s
+            line += (
+                f"  so far {rate:,.{0 if rate >= 100 else 2}f} tokens/s, {(self._total - done) * each_s:,.0f} s left"
+            )
+        super()._show(done, line)
+
+
+def last_reached(log: str) -> Reached | None:
+    """A line that is still being written, or is from an earlier release, gives its step alone."""
+    if not (lines := _LINE.findall(log)):
+        return None
+    step, answered, *forecast = lines[-1]
+    return Reached(int(step or answered), *(float(figure.replace(",", "")) for figure in forecast if figure))

@@ -10,13 +10,14 @@ import yaml
 from harness.cli.main import main
 from harness.config.cluster import Cluster, check_scheduler
 from harness.config.errors import InputError
+from harness.launch.kubernetes.jobs import state_of
 from harness.launch.kubernetes.manifests import manifests, object_name
 from harness.launch.kubernetes.text import to_yaml
 from harness.launch.kubernetes.volumes import store_in_pod
 from harness.results.store import Store
 from harness.session.submission import job_document
-from tests.support.kubernetes import api_server, as_started, free_ports, job_spec, pod_spec
-from tests.support.programs import _private_network, run, unavailable
+from tests.support.kubernetes import api_server, as_started, free_ports, job_spec, node_with_logs, pod_spec
+from tests.support.programs import HARNESS, _private_network, harness_json, run, unavailable
 from tests.support.specs import spec
 
 GOOGLE = "recipe=llama31_70b_goodput_128gpu_a3mega_bf16"
@@ -193,53 +194,132 @@ def as_jobset_reads_it(manifest):
     return JobsetV1alpha2JobSet.from_dict(manifest).to_dict()
 
 
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with api_server(tmp_path_factory.mktemp("kubernetes")) as env:
+        yield env
+
+
+@pytest.fixture
+def kubectl(server, submit, monkeypatch):
+    """It follows `submit`, whose kubeconfig it replaces."""
+    for name, value in server.items():
+        monkeypatch.setenv(name, value)
+    return lambda *words, objects=(), status=0: run(["kubectl", *words], status, input=to_yaml(objects))
+
+
 @pytest.mark.slow
-def test_a_real_api_server_takes_the_manifests(submit, tmp_path, monkeypatch):
+def test_a_real_api_server_takes_the_manifests(submit, kubectl):
     (jobset,) = submit("--dry-run", GOOGLE, "cluster.queue=a3", "checkpoint.local_dir=/fast")["manifests"]
     assert as_jobset_reads_it(jobset) == jobset
     misspelt = jobset | {"spec": jobset["spec"] | {"failurePolicy": {"maxRestart": 1}}}
     assert as_jobset_reads_it(misspelt) != misspelt
 
-    def kubectl(*words, objects=(), status=0):
-        return run(["kubectl", *words], status, input=to_yaml(objects))
+    check = ["create", "--dry-run=server", "--validate=strict", "--filename=-"]
+    metadata = {"name": jobset["metadata"]["name"] + "-node-0"}
+    embedded = {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": job_spec(jobset)}
+    kubectl(*check, objects=[embedded])
+    for right, wrong, said in [
+        ('"Never"', '"Always"', "restartPolicy"),
+        ('"hostNetwork"', '"hostNetwerk"', "unknown field"),
+        ('"limits": {"nvidia.com/gpu": 8', '"limits": {"nvidia.com/gpu": 4', "must be equal"),
+        ('-node-0"', "x" * 22 + '"', "DNS label"),
+    ]:
+        broken = json.loads(json.dumps(embedded).replace(right, wrong))
+        assert said in kubectl(*check, objects=[broken], status=1).stderr
 
-    with api_server(tmp_path) as env:
-        for name, value in env.items():
-            monkeypatch.setenv(name, value)
-        check = ["create", "--dry-run=server", "--validate=strict", "--filename=-"]
-        metadata = {"name": jobset["metadata"]["name"] + "-node-0"}
-        embedded = {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": job_spec(jobset)}
-        kubectl(*check, objects=[embedded])
-        for right, wrong, said in [
-            ('"Never"', '"Always"', "restartPolicy"),
-            ('"hostNetwork"', '"hostNetwerk"', "unknown field"),
-            ('"limits": {"nvidia.com/gpu": 8', '"limits": {"nvidia.com/gpu": 4', "must be equal"),
-            ('-node-0"', "x" * 22 + '"', "DNS label"),
-        ]:
-            broken = json.loads(json.dumps(embedded).replace(right, wrong))
-            assert said in kubectl(*check, objects=[broken], status=1).stderr
-
-        words = [*GOODPUT.split(), "cluster.container=harness:nemo", "cluster.namespace=default"]
-        assert "no PersistentVolumeClaim 'harness'" in submit(*words, status=2)
-        for name, mode in (("harness", "ReadWriteMany"), ("disk", "ReadWriteOnce")):
-            claim = {"accessModes": [mode], "resources": {"requests": {"storage": "1Gi"}}}
-            made = {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": name}, "spec": claim}
-            kubectl("create", "--filename=-", objects=[made])
-        assert "must be ReadWriteMany" in submit(*words, "cluster.volume_claim=disk", status=2)
-        assert "cluster.kind=job" in submit(*words, status=2)
-        words += ["cluster.kind=job", "cluster.secrets=[hub]", "cluster.cpus_per_gpu=4", "cluster.memory_gib=64"]
-        on_racks = [*words, "hardware=gb300", "cluster=a4xmax"]
-        assert "cluster.compute_domain=false" in submit(*on_racks, status=2)
-        claiming, _, _, rdma = submit("--dry-run", *on_racks)["manifests"]
-        accepted = json.loads(kubectl(*check, "--output=json", objects=[claiming]).stdout)
-        assert pod_spec(accepted)["resourceClaims"] == pod_spec(claiming)["resourceClaims"]
-        kubectl(*check, objects=[rdma, built(rdma_device_class="ib")[1]])
-        assert "Invalid value" in submit(*words, "cluster.service_account=Not Valid", status=2)
-        words += ["cluster.tolerations=['pool=a:NoSchedule']", "cluster.claims=[disk:/data]", "cluster.queue=a3"]
-        sent = submit(*words, *(f"cluster.env.{name}={text}" for name, text in AWKWARD.items() if text))
-        found = kubectl("get", f"job/{sent['job_id']}", f"service/{sent['job_id']}", "--output=json")
+    words = [*GOODPUT.split(), "cluster.container=harness:nemo", "cluster.namespace=default"]
+    assert "no PersistentVolumeClaim 'harness'" in submit(*words, status=2)
+    for name, mode in (("harness", "ReadWriteMany"), ("disk", "ReadWriteOnce")):
+        claim = {"accessModes": [mode], "resources": {"requests": {"storage": "1Gi"}}}
+        made = {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": name}, "spec": claim}
+        kubectl("create", "--filename=-", objects=[made])
+    assert "must be ReadWriteMany" in submit(*words, "cluster.volume_claim=disk", status=2)
+    assert "cluster.kind=job" in submit(*words, status=2)
+    words += ["cluster.kind=job", "cluster.secrets=[hub]", "cluster.cpus_per_gpu=4", "cluster.memory_gib=64"]
+    on_racks = [*words, "hardware=gb300", "cluster=a4xmax"]
+    assert "cluster.compute_domain=false" in submit(*on_racks, status=2)
+    claiming, _, _, rdma = submit("--dry-run", *on_racks)["manifests"]
+    accepted = json.loads(kubectl(*check, "--output=json", objects=[claiming]).stdout)
+    assert pod_spec(accepted)["resourceClaims"] == pod_spec(claiming)["resourceClaims"]
+    kubectl(*check, objects=[rdma, built(rdma_device_class="ib")[1]])
+    assert "Invalid value" in submit(*words, "cluster.service_account=Not Valid", status=2)
+    words += ["cluster.tolerations=['pool=a:NoSchedule']", "cluster.claims=[disk:/data]", "cluster.queue=a3"]
+    sent = submit(*words, *(f"cluster.env.{name}={text}" for name, text in AWKWARD.items() if text))
+    found = kubectl("get", f"job/{sent['job_id']}", f"service/{sent['job_id']}", "--output=json")
     job, service = json.loads(found.stdout)["items"]
     assert service["metadata"]["ownerReferences"][0]["uid"] == job["metadata"]["uid"]
     variables = as_started(job)[1]
     assert all(variables[name] == text for name, text in AWKWARD.items() if text)
     assert json.loads(variables["HARNESS_JOB"])["submitted_unix_s"] > 0
+
+
+@pytest.mark.slow
+def test_jobs_on_a_real_api_server_are_followed_and_cancelled(submit, kubectl, server, tmp_path, monkeypatch):
+    def inside(*words, **options):
+        return kubectl("--namespace=lab", *words, **options)
+
+    def set_status(name, **status):
+        inside("patch", name, "--subresource=status", "--type=merge", f"--patch={json.dumps({'status': status})}")
+
+    def states(**options):
+        return [(job["state"], job["over"]) for job in harness_json("jobs", **options)]
+
+    kubectl("create", "namespace", "lab")
+    inside("create", "serviceaccount", "default")
+    claim = {"accessModes": ["ReadWriteMany"], "resources": {"requests": {"storage": "1Gi"}}}
+    made = {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "harness"}, "spec": claim}
+    inside("create", "--filename=-", objects=[made])
+    words = ["device=cpu", "cluster.container=image", "cluster.namespace=lab", "cluster.kind=job", "train.steps=9"]
+    sent = submit(*words, "-m", "seed=1,2,3,4")
+    running, late, deleted, waiting = (job["job_id"] for job in sent)
+    assert "-seed-1-" in running
+
+    now = "2026-01-01T00:00:00Z"
+    failure = [{"type": kind, "status": "True", "reason": "DeadlineExceeded"} for kind in ("FailureTarget", "Failed")]
+    set_status(f"job/{running}", active=1, ready=1, startTime=now)
+    set_status(f"job/{late}", conditions=failure, startTime=now)
+    inside("delete", f"job/{deleted}", "--wait=false")
+    template = job_spec(sent[0]["manifests"][0])["template"]
+    labels = template["metadata"]["labels"] | {"batch.kubernetes.io/job-completion-index": "0"}
+    metadata, placed = {"name": f"{running}-0-abcde", "labels": labels}, template["spec"] | {"nodeName": "here"}
+    inside(
+        "create", "--filename=-", objects=[{"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": placed}]
+    )
+    line = "step 4/9  loss 5.0000  0.100 s  1,280 tokens/s  so far 1,200 tokens/s, 7 s left\n"
+    with node_with_logs("here", line, server):
+        jobs = harness_json("jobs")
+        assert run([*HARNESS, "logs", running]).stdout == f"[pod/{running}-0-abcde/harness] {line}"
+    assert [(job["state"], job["over"], job["status"]) for job in jobs] == [
+        ("running", False, None), ("timeout", True, None), ("gone", True, None), ("pending", False, None),
+    ]  # fmt: skip
+    assert [jobs[0][key] for key in ("step", "steps", "tokens_per_s", "time_left_s")] == [4, 9, 1200, 7]
+
+    elsewhere = json.loads(Path(server["KUBECONFIG"]).read_text())
+    elsewhere["clusters"][0]["cluster"]["server"] = f"https://127.0.0.1:{free_ports(1)[0]}"
+    (tmp_path / "down").write_text(json.dumps(elsewhere))
+    down = os.environ | {"KUBECONFIG": str(tmp_path / "down")}
+    assert states(env=down) == [("unknown", None), ("timeout", True), ("gone", True), ("unknown", None)]
+    assert not harness_json("cancel", waiting, status=1, env=down)[0]["cancelled"]
+
+    assert [job["cancelled"] for job in harness_json("cancel", running, late, sent[3]["id"])] == [True, False, True]
+    assert inside("get", "jobs", "--output=name").stdout == f"job.batch/{late}\n"
+    assert states(env=down) == [("cancelled", True), ("timeout", True), ("gone", True), ("cancelled", True)]
+
+
+@pytest.mark.parametrize(
+    ("suspend", "ready", "condition", "state"),
+    [
+        (True, 0, None, ("pending", False)),
+        (False, 0, None, ("pending", False)),
+        (False, 1, None, ("running", False)),
+        (False, 0, "Completed", ("completed", True)),
+        (False, 0, "Failed", ("failed", True)),
+    ],
+)
+def test_the_state_of_a_jobset(suspend, ready, condition, state):
+    counts = {"name": "node", "ready": ready, "active": 1, "succeeded": 0, "failed": 0, "suspended": 0}
+    said = {"status": "True", "reason": "x", "message": "y", "lastTransitionTime": "2026-01-01T00:00:00Z"}
+    status = {"replicatedJobsStatus": [counts], "conditions": [said | {"type": condition}] if condition else []}
+    found = state_of(as_jobset_reads_it({"spec": {"suspend": suspend}, "status": status}))
+    assert (found.name, found.over) == state

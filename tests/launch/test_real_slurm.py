@@ -1,11 +1,14 @@
+import json
 import os
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 from harness.results.store import Store, read_result
-from tests.support.programs import HARNESS
+from tests.support.programs import HARNESS, ROOT
 from tests.support.slurm import private_slurm, wait_until
 
 pytestmark = pytest.mark.slow
@@ -16,8 +19,8 @@ ENDLESS = ["train.steps=1000000", "train.warmup=1", "train.seq_len=16"]
 
 @pytest.fixture(scope="module")
 def slurm():
-    with private_slurm() as started:
-        yield started
+    with private_slurm() as cluster:
+        yield cluster
 
 
 def stored(slurm, job):
@@ -36,6 +39,11 @@ def training(slurm):
     log = Path(job["folder"], "run.log")
     wait_until(lambda: log.exists() and "step 3/" in log.read_text(), "the job trains")
     return job
+
+
+def started(slurm, *arguments):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    return subprocess.Popen([*slurm.prefix, *HARNESS, *arguments], text=True, cwd=ROOT, **pipes)
 
 
 def test_one_task_a_gpu_runs_what_was_submitted_and_text_stays_text(slurm, tmp_path):
@@ -67,11 +75,63 @@ def test_a_killed_rank_on_the_other_node_is_named(slurm):
     assert result.status == "failed" and "rank 1 was killed by signal 9" in result.error
 
 
-def test_scancel_keeps_what_was_measured(slurm):
+def test_a_running_job_is_watched_and_cancelling_it_keeps_what_was_measured(slurm):
     job = training(slurm)
-    slurm.run("scancel", job["job_id"])
+    with (
+        started(slurm, "logs", job["job_id"], "--follow") as following,
+        started(slurm, "jobs", "--wait", "--json") as waiting,
+    ):
+        try:
+            assert waiting.stderr.readline() == "waiting: 1 running\n"
+            assert any("so far" in line for line in following.stdout)
+            (seen,) = slurm.harness("jobs", "state=running")
+            assert (seen["job_id"], seen["over"], seen["status"], seen["steps"]) == (job["job_id"], False, None, 10**6)
+            assert seen["step"] > 1 and seen["tokens_per_s"] > 0 and seen["time_left_s"] > 0
+            assert slurm.harness("cancel", job["id"])[0]["cancelled"]
+        except BaseException:
+            slurm.run("scancel", job["job_id"])  # or the two commands would wait for it
+            raise
+        assert "CANCELLED" in following.communicate()[0]
+        (ended,) = json.loads(waiting.communicate()[0])
+    assert (following.returncode, waiting.returncode) == (0, 0)
+    assert (ended["state"], ended["over"], ended["status"]) == ("cancelled", True, "interrupted")
     result = stored(slurm, job)
     assert result.status == "interrupted" and "was cancelled" in result.error and len(result.metrics["losses"]) >= 3
+
+
+def test_queued_jobs_are_named_chained_and_cancelled_and_outlast_an_outage(slurm, store, tmp_path):
+    held = [*TWO_NODES, "label=[red]x", "cluster.options=['--hold']"]
+    first, second = slurm.harness(*held, "-m", "seed=1,2")
+    chain = (
+        "import sys; from harness.api.jobs import checked_jobs; from harness.api.submitting import *;"
+        "jobs = checked_jobs(['device=cpu'], here=False, submitting=True);"
+        "submit_jobs(jobs, SubmitOptions('slurm', after=tuple(sys.argv[1:])), str, str)"
+    )
+    slurm.run(sys.executable, "-c", chain, first["job_id"], second["job_id"], "999999")  # Slurm has purged the last
+    queue = slurm.run("squeue", "--noheader", "--sort=i", "--format=%j|%E").stdout.splitlines()
+    assert [line.partition("|")[0][-7:] for line in queue[:2]] == ["-seed_1", "-seed_2"]
+    assert f"afterany:{first['job_id']}(" in queue[2] and f"afterany:{second['job_id']}(" in queue[2]
+
+    config = Path(slurm.run("printenv", "SLURM_CONF").stdout.strip()).read_text()
+    (tmp_path / "down.conf").write_text(f"{config}SlurmctldPort=1\nMessageTimeout=1\n")
+    down = slurm.run("env", f"SLURM_CONF={tmp_path}/down.conf", *HARNESS, "jobs", "--json")
+    assert [(job["state"], job["over"]) for job in json.loads(down.stdout)] == [("unknown", None)] * 3
+    assert "Unable to contact slurm controller" in down.stderr and not list(store.glob("*/result.json"))
+
+    slurm.harness("cancel", second["job_id"])
+    jobs = slurm.harness("jobs")
+    assert [(job["state"], job["over"], job["status"]) for job in jobs] == [
+        ("pending", False, None), ("cancelled", True, "interrupted"), ("pending", False, None),
+    ]  # fmt: skip
+    assert jobs[0]["reason"] == "JobHeldAdmin" and jobs[0]["step"] is None
+
+    stranger = slurm.run("sbatch", "--parsable", "--hold", "--wrap=true").stdout.strip()
+    (store / ".submitted" / first["id"]).write_text(stranger)  # as when the store was filled on another cluster
+    assert "not cancelled" in slurm.run(*HARNESS, "cancel", "state=pending", status=1).stderr
+    assert sorted(slurm.run("squeue", "--noheader", "--format=%i").stdout.split()) == sorted(
+        [first["job_id"], stranger]
+    )
+    slurm.run("scancel", first["job_id"], stranger)
 
 
 @pytest.mark.parametrize(
@@ -116,6 +176,7 @@ def test_a_goodput_job_outlives_a_kill_and_a_requeue_as_one_result(slurm):
     wait_until(lambda: any(b'"saved"' in path.read_bytes() for path in log.parent.glob("events/*")), "it has saved")
     slurm.run("scontrol", "requeue", job["job_id"])
     wait_until(lambda: slurm.run("squeue", "--noheader", "--format=%T").stdout == "PENDING\n", "it is queued again")
+    assert [(seen["state"], seen["over"]) for seen in slurm.harness("jobs")] == [("pending", False)]
     slurm.run("scontrol", "update", f"JobId={job['job_id']}", "StartTime=now")
     result = stored(slurm, job)
     assert (result.status, result.metrics["restarts"], len(result.metrics["losses"])) == ("ok", 2, 400)

@@ -1,14 +1,18 @@
 """A real API server on loopback, with no controller or node, and the kubelet's part in starting a container."""
 
 import contextlib
+import http.server
 import json
 import os
 import re
 import secrets
 import shutil
 import socket
+import ssl
 import subprocess
+import threading
 import time
+from pathlib import Path
 
 from tests.support.programs import ROOT, require_program, run, unavailable
 
@@ -66,6 +70,33 @@ def api_server(folder):
             assert alive and time.monotonic() < deadline, (folder / "log").read_text()[-3000:]
             time.sleep(1)
         yield env
+
+
+@contextlib.contextmanager
+def node_with_logs(name, text, env):
+    """A node whose kubelet, on loopback, gives `text` as the output of any container."""
+
+    class Kubelet(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(text.encode())
+
+    folder, tls = Path(env["KUBECONFIG"]).parent, ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(folder / "apiserver.crt", folder / "apiserver.key")
+    with http.server.HTTPServer(("127.0.0.1", 0), Kubelet) as kubelet:
+        kubelet.socket = tls.wrap_socket(kubelet.socket, server_side=True)
+        status = {
+            "addresses": [{"type": "InternalIP", "address": "127.0.0.1"}],
+            "daemonEndpoints": {"kubeletEndpoint": {"Port": kubelet.server_port}},
+        }
+        node = {"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}, "status": status}
+        run(["kubectl", "create", "--filename=-"], input=json.dumps(node), env=env)
+        threading.Thread(target=kubelet.serve_forever).start()
+        try:
+            yield
+        finally:
+            kubelet.shutdown()
 
 
 def job_spec(manifest):
