@@ -56,6 +56,11 @@ def checked_jobs(
     return jobs
 
 
+def say_what_is_left_out(jobs: Sequence[Job], log: Log) -> None:
+    for name, why in jobs[0].suite.left_out if jobs[0].suite else ():
+        log(f"left out {name}: {why}")
+
+
 def store_of(job: Job, store: StoreName) -> Store:
     """Gives the job's own `store=`, or else the caller's store."""
     return Store(job.store or store_root(store))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from importlib.util import find_spec
 
 from harness.api.calls import Log, PathName, silent
-from harness.api.jobs import check_memory, checked_jobs, store_of
+from harness.api.jobs import check_memory, checked_jobs, say_what_is_left_out, store_of
 from harness.api.stores import StoreName
 from harness.config.compose import Job
 from harness.config.errors import InputError
@@ -28,6 +28,8 @@ def run(*overrides: str, store: StoreName = None, config_dir: PathName | None = 
     A run that fails or is interrupted comes back with that `status`. Bad input raises InputError and stores nothing.
     """
     jobs = _own_jobs(overrides, config_dir, sweep=False)
+    if jobs[0].suite:
+        raise InputError("a suite gives a result for each job, and harness.run returns one. Call harness.sweep.")
     if (repeats := jobs[0].repeats) > 1:
         raise InputError(f"repeats={repeats} gives {repeats} results, and harness.run returns one. Call harness.sweep.")
     return run_jobs(jobs, store, log)[0]
@@ -55,6 +57,10 @@ def run_jobs(
     """Runs jobs from any number of compositions. A lone goodput job counts from `started`, in Unix seconds."""
     several = is_several(jobs, sweep)
     check_launcher(jobs, sweep)
+    if jobs[0].suite:
+        from harness.api.suites import begin_round  # other runs need not load the schedulers
+
+        begin_round(jobs, store_of(jobs[0], store))
 
     def start(job: Job, store: Store) -> Result:
         if job.server:
@@ -73,7 +79,7 @@ def rehearse_jobs(jobs: Sequence[Job], store: StoreName, log: Log, *, sweep: boo
     def start(job: Job, store: Store) -> Result:
         return rehearse_job(_spec_of(job), job.rehearsal or Rehearsal(), store, log)
 
-    return _in_turn(jobs, start, store, log, numbered=sweep, basis=REHEARSED)
+    return _in_turn(jobs, start, store, log, numbered=is_several(jobs, sweep), basis=REHEARSED)
 
 
 def is_several(jobs: Sequence[Job], sweep: bool) -> bool:
@@ -107,9 +113,10 @@ def _in_turn(
     jobs: Sequence[Job], start: Callable[[Job, Store], Result], store: StoreName, log: Log, numbered: bool, basis: str
 ) -> list[Result]:
     runs, results = [job for job in jobs for _ in range(job.repeats)], []
+    say_what_is_left_out(jobs, log)
     for number, job in enumerate(runs, start=1):
         if numbered:
-            log(f"[{number}/{len(runs)}] {' '.join(job.overrides)}")
+            log(f"[{number}/{len(runs)}] {job.config['suite_job'] if job.suite else ' '.join(job.overrides)}")
         own_store = store_of(job, store)
         try:
             result = start(job, own_store)

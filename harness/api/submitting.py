@@ -15,6 +15,7 @@ from harness.config.compose import Job
 from harness.config.errors import InputError
 from harness.config.overrides import key_of
 from harness.config.spec import Spec
+from harness.config.suite_jobs import in_suite
 from harness.launch.kubernetes import kubectl, volumes
 from harness.launch.kubernetes.jobs import place_of
 from harness.launch.kubernetes.manifests import manifests
@@ -144,9 +145,9 @@ def _with_preset(job: Job, options: SubmitOptions) -> Job:
     preset = job.cluster.k8s_preset if job.cluster and options.scheduler == "k8s" else None
     if not preset or "cluster" in map(key_of, job.overrides):
         return job
-    return checked_jobs(
-        [f"cluster={preset}", *job.overrides], here=False, config_dir=options.config_dir, submitting=True
-    )[0]
+    overrides = [f"cluster={preset}", *job.overrides]
+    (with_preset,) = checked_jobs(overrides, here=False, config_dir=options.config_dir, submitting=True)
+    return in_suite(with_preset, job.suite, job.config["suite_job"]) if job.suite else with_preset
 
 
 def _point(
@@ -171,6 +172,13 @@ def _point(
         None if job.cluster.segment else batch_script(job.spec, anywhere, document, store.root / run_id, options.after)
     )
     return _SlurmPoint(job.overrides, store, run_id, document, script, fallback)
+
+
+def tracking_store(job: Job, options: SubmitOptions) -> Store:
+    """The store on this machine that knows of the job once it is submitted."""
+    if options.scheduler == "slurm":
+        return store_of(job, options.store)
+    return _local_store(job.store or store_root(options.store), job.cluster or Cluster())
 
 
 def _local_store(named: str | None, cluster: Cluster) -> Store:

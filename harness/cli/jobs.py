@@ -70,6 +70,8 @@ def jobs_from(
 
 def swept_keys(jobs: Sequence[Job]) -> list[str]:
     """The settings that tell the points of a sweep apart."""
+    if any(job.suite for job in jobs):
+        return ["suite_job"]
     keys = (key_of(words[0]) for words in zip(*(job.overrides for job in jobs), strict=True) if len(set(words)) > 1)
     return [key for key in dict.fromkeys(keys) if key != "store"]
 
@@ -94,7 +96,7 @@ def bench_overrides(overrides: Sequence[str]) -> list[str]:
 def print_configs(arguments: argparse.Namespace, jobs: Sequence[Job]) -> int:
     configs = [job.config for job in jobs]
     if arguments.json:
-        print_json(configs if arguments.multirun else configs[0])
+        print_json(configs if arguments.multirun or jobs[0].suite else configs[0])
     else:
         write(yaml.safe_dump_all(configs, sort_keys=False, allow_unicode=True))
     return 0

@@ -2,7 +2,7 @@
 
 import argparse
 
-from harness.api.running import rehearse_jobs
+from harness.api.running import is_several, rehearse_jobs
 from harness.cli.arguments import add_job_arguments
 from harness.cli.describe import print_result
 from harness.cli.jobs import jobs_from, print_configs, swept_keys
@@ -24,9 +24,10 @@ def execute(arguments: argparse.Namespace) -> int:
     if arguments.cfg:
         return print_configs(arguments, jobs)
     results = rehearse_jobs(jobs, arguments.store, note, sweep=arguments.multirun)
+    several = is_several(jobs, arguments.multirun)
     if arguments.json:
-        print_json([result.to_dict() for result in results] if arguments.multirun else results[0].to_dict())
-    elif arguments.multirun:
+        print_json([result.to_dict() for result in results] if several else results[0].to_dict())
+    elif several:
         print_table(summary_rows(results, swept_keys(jobs)))
     else:
         print_result(results[0])

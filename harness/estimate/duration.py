@@ -1,0 +1,18 @@
+"""How long a benchmark job itself is expected to hold its GPUs."""
+
+from harness.config.spec import Spec
+from harness.config.suite import START_MIN
+from harness.config.workloads import PRETRAIN
+from harness.estimate.throughput import Calibration, project
+from harness.metrics.readings import Missing
+
+
+def expected_minutes(
+    spec: Spec, startup_min: float = START_MIN, calibration: Calibration | None = None
+) -> float | Missing:
+    """The assumed start-up, and every step at the projected rate."""
+    if spec.workload.name != PRETRAIN.name:
+        return Missing(f"the length of a {spec.workload.name} job is not projected")
+    if isinstance(projection := project(spec, calibration), Missing):
+        return projection
+    return startup_min + (spec.train.steps + spec.profile.steps) * projection.step_time_s / 60

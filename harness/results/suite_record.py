@@ -1,0 +1,113 @@
+"""What a suite meant to run, kept in the store so that a report can say what did not.
+
+There is one record for each suite and label. A run is an attempt at a job when it carries all three names.
+"""
+
+import dataclasses
+import hashlib
+import json
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from harness.config.errors import InputError
+from harness.config.stored import up_to_date
+from harness.results.record import Result
+from harness.results.store import Store, write_whole
+
+SUITES = ".suites"
+JobKey = tuple[str, str | None, str]  # the suite, the label and the job
+
+
+@dataclass(frozen=True)
+class MeantJob:
+    config: dict[str, Any]
+    replaced: list[str] = field(default_factory=list)  # attempts that no longer count, since the job began anew
+    refusal: str | None = None  # why it could not be sent
+
+
+@dataclass(frozen=True)
+class SuiteRecord:
+    suite: str
+    label: str | None
+    written_at: str
+    jobs: dict[str, MeantJob]
+    left_out: dict[str, str]
+    description: str | None = None
+
+    def path(self, store: Store) -> Path:
+        return store.root / SUITES / f"{hashlib.sha256(ascii([self.suite, self.label]).encode()).hexdigest()[:20]}.json"
+
+    def write(self, store: Store) -> None:
+        try:
+            (store.root / SUITES).mkdir(parents=True, exist_ok=True)
+            write_whole(self.path(store), json.dumps(dataclasses.asdict(self)) + "\n")
+        except OSError as error:
+            raise InputError(f"store: cannot write in {store.root}: {error.strerror}.") from None
+
+    def attempts(self, runs: Iterable[Result]) -> dict[str, list[Result]]:
+        """Those that count for each of its jobs, oldest first."""
+        found = attempts_by_job(runs)
+        return {
+            name: [run for run in found.get((self.suite, self.label, name), ()) if run.id not in job.replaced]
+            for name, job in self.jobs.items()
+        }
+
+
+def suite_records(store: Store) -> list[SuiteRecord]:
+    """A damaged record is an error: without it, a job that never ran would not be missed."""
+    records = []
+    for path in sorted((store.root / SUITES).glob("[!.]*.json")):
+        try:
+            records.append(_record(json.loads(path.read_bytes())))
+        except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            raise InputError(f"cannot read the suite record {path}. Delete it, and submit that suite again.") from None
+    return records
+
+
+def job_key(run: Result) -> JobKey | None:
+    """A rehearsal or a plan is no attempt."""
+    suite, label, job = (run.config.get(key) for key in ("suite", "label", "suite_job"))
+    if run.basis in ("measured", "imported") and type(suite) is type(job) is str and isinstance(label, str | None):
+        return str(suite), label, str(job)
+    return None
+
+
+def attempts_by_job(runs: Iterable[Result]) -> dict[JobKey, list[Result]]:
+    """Oldest first. An id has the time of submission, and `started_at` may be hours later."""
+    found = defaultdict(list)
+    for run in runs:
+        if key := job_key(run):
+            found[key].append(run)
+    return {key: sorted(each, key=lambda run: (run.id[:15], run.started_at)) for key, each in found.items()}
+
+
+def follow_runs(
+    store: Store, runs: Sequence[Result], moved: Collection[str], to: Callable[[SuiteRecord], SuiteRecord | None]
+) -> None:
+    """Replaces each record whose attempts among `runs` have all been `moved`, by `rm` or `label`."""
+    attempts = attempts_by_job(runs)
+    for record in suite_records(store):
+        own = [run.id for key, each in attempts.items() if key[:2] == (record.suite, record.label) for run in each]
+        if own and all(run_id in moved for run_id in own) and (new := to(record)) != record:
+            if new and not new.path(store).exists():
+                new.write(store)
+            record.path(store).unlink(missing_ok=True)
+
+
+def with_label(record: SuiteRecord, label: str | None) -> SuiteRecord:
+    jobs = {name: dataclasses.replace(job, config=job.config | {"label": label}) for name, job in record.jobs.items()}
+    return dataclasses.replace(record, label=label, jobs=jobs)
+
+
+def _record(document: dict[str, Any]) -> SuiteRecord:
+    jobs = {
+        name: MeantJob(up_to_date(job["config"]), list(job["replaced"]), job["refusal"])
+        for name, job in document["jobs"].items()
+    }
+    if not all(type(job.config["workload"]["name"]) is str for job in jobs.values()):
+        raise ValueError("a job has no workload")
+    names = (str(document["suite"]), document["label"], str(document["written_at"]))
+    return SuiteRecord(*names, jobs, dict(document["left_out"]), document["description"])
