@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, overload
 
+from harness.api.budgeting import Question, has_limits, limited_jobs
 from harness.api.calls import Log, PathName, folder_text, silent
 from harness.api.jobs import checked_jobs, store_of
 from harness.api.own_runs import FAILURE_COSTS, failure_costs, measured_runs, step_times
@@ -22,6 +23,7 @@ from harness.estimate.search import search as search_layouts
 from harness.estimate.throughput import Calibration
 from harness.measure.audit import audit_config
 from harness.metrics.readings import split_missing
+from harness.results.plan_sweep import mark_cheapest
 from harness.results.prices import price_for
 from harness.results.published import attach_published
 from harness.results.record import Result
@@ -67,9 +69,11 @@ def plan(
 
     With `sweep` it gives a list, in which a point that is not valid has the status `failed`. `search` puts the best
     `limit` layouts in the metric `layouts`, and `calibrate` refines the projection from the store's GPU runs.
+    With `budget.usd` or `budget.days` the plan is of the cheapest job within them, and `budget_jobs` has the others.
     """
     options = PlanOptions(store, folder_text("config_dir", config_dir), search, limit, calibrate)
-    jobs = checked_jobs(overrides, here=False, sweep=sweep, config_dir=config_dir, searching=search)
+    jobs = limited_jobs(overrides, sweep, options.config_dir)
+    jobs = jobs or checked_jobs(overrides, here=False, sweep=sweep, config_dir=config_dir, searching=search)
     plans = plan_jobs(jobs, options, log)
     return plans if sweep else plans[0]
 
@@ -78,6 +82,7 @@ def plan_jobs(jobs: Sequence[Job], options: PlanOptions, log: Log) -> list[Resul
     """Gives a Result for each job, unless all are refused, which raises InputError."""
     once = functools.cache(log)  # each point of a sweep would repeat a warning
     plans = [_plan_or_refusal(job, options, once) for job in jobs]
+    mark_cheapest(plans)
     refused = [(job, plan.error) for job, plan in zip(jobs, plans, strict=True) if plan.error]
     if len(refused) == len(jobs):
         raise InputError(refused[0][1])
@@ -88,15 +93,18 @@ def plan_jobs(jobs: Sequence[Job], options: PlanOptions, log: Log) -> list[Resul
 
 def _plan_or_refusal(job: Job, options: PlanOptions, log: Log) -> Result:
     reason = job.refusal
-    if spec := job.misfit.spec if job.misfit and options.search else job.spec:
-        try:
+    try:
+        if has_limits(job):
+            question = Question(job, options.config_dir, options.calibrate)
+            return _plan(job, question.spec, options, log, question)
+        if spec := job.misfit.spec if job.misfit and options.search else job.spec:
             return _plan(job, spec, options, log)
-        except InputError as error:
-            reason = str(error)
+    except InputError as error:
+        reason = str(error)
     return Result.refused(job.config, str(reason), "projected")
 
 
-def _plan(job: Job, spec: Spec, options: PlanOptions, log: Log) -> Result:
+def _plan(job: Job, spec: Spec, options: PlanOptions, log: Log, question: Question | None = None) -> Result:
     typed = {key_of(override) for override in job.overrides}
     stated = [n for n in FAILURE_COSTS if f"budget.{n}" in typed or getattr(spec.budget, n) != getattr(BudgetSpec, n)]
     origins = {name: "as set" if name in stated else f"assumed (budget.{name})" for name in FAILURE_COSTS}
@@ -110,10 +118,12 @@ def _plan(job: Job, spec: Spec, options: PlanOptions, log: Log) -> Result:
     def warn(message: str) -> None:
         log(f"warning: {message}")
 
+    answer = question.answer(spec, options.limit, calibration, warn) if question else None
+    spec = answer.spec if answer else spec
     price = price_for(spec, options.config_dir, warn)
     usd = price.usd_per_gpu_hour if price else None
     layouts = {}
-    if options.search:
+    if options.search and not answer:
         try_megatron = not typed & {"backend", "train.compile"}
         found = search_layouts(spec, options.limit, try_megatron, calibration)
         layouts = {"layouts": [_layout_row(candidate, usd, calibration) for candidate in found]}
@@ -123,8 +133,9 @@ def _plan(job: Job, spec: Spec, options: PlanOptions, log: Log) -> Result:
 
     result = Result.begin(spec.to_dict())
     result.basis, result.method = "projected", {"flop_convention": FLOP_CONVENTION}
-    result.method |= {"layout_replaced": job.misfit.problem} if job.misfit else {}
-    result.record(plan_metrics(spec, usd, calibration) | layouts)
+    result.method |= {"layout_replaced": job.misfit.problem} if job.misfit and not answer else {}
+    result.method |= {"budget_search": answer.method} if answer else {}
+    result.record(plan_metrics(spec, usd, calibration) | layouts | (answer.readings if answer else {}))
     result.flag(audit_config(spec))
     result.method |= {name: dataclasses.asdict(v) for name, v in (("price", price), ("calibration", calibration)) if v}
     if not spec.serves:

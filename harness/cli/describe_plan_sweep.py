@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Iterator, Sequence
 
+from harness.cli.describe_plan_budget import budget_verdict
 from harness.cli.output import print_pairs, print_table, write
 from harness.cli.plan_text import band_text, calibration_text, figure_text, price_text
 from harness.estimate.capacity import GIB
@@ -23,8 +24,10 @@ def print_side_by_side(plans: Sequence[Result], swept: Sequence[str], typed: Seq
     values = typed or [[plan.setting(key) for key in swept] for plan in plans]
     points = [dict(zip(swept, map(any_value, point), strict=True)) for point in values]
     searched = ", each in its best layout" * any("layouts" in plan.metrics for plan in plans)
+    limited = any("budget_jobs" in plan.metrics for plan in plans)
+    searched = ", each as its cheapest job within the budget, or else its nearest" if limited else searched
     write(f"The points side by side (projected){searched}. Plan one alone for all its figures.\n")
-    print_pairs([*_verdicts(plans, points), *_notes(plans, points)])
+    print_pairs([*(_budget_verdicts if limited else _verdicts)(plans, points), *_notes(plans, points)])
     write("\n")
     rows = [_cells(plan) for plan in plans]
     shown = [name for name in rows[0] if name == "flags" or any(row[name] not in ("", UNKNOWN) for row in rows)]
@@ -39,6 +42,8 @@ def _cells(plan: Result) -> dict[str, str]:
     for metric in _COLUMNS:
         cells[heading(metric)] = figure_text(outlook.get(metric))
         cells |= {"band": band_text(outlook)} if metric == "tokens_per_s_per_gpu" else {}
+    within = {True: "within", False: "past", None: UNKNOWN}[plan.metrics.get("within_budget")]
+    cells["budget"] = "cheapest" if plan.metrics.get("cheapest_of_sweep") else within
     remark = shlex.join(outlook.get("overrides", ())) or "no valid layout fits" * (plan.metrics.get("layouts") == [])
     remark = f"refused: {plan.error}" if plan.error else remark
     return cells | {"flags": text(outlook.get("flags", plan.flags)), "remark": printable(remark)}
@@ -70,6 +75,19 @@ def _verdicts(plans: Sequence[Result], points: Points) -> Iterator[tuple[str, st
         yield "no winner", "inference has roofline bounds, which are no forecast: a real server is slower"
     elif not figures:
         yield "no winner", "no two points that fit and have a projection do the same work"
+
+
+def _budget_verdicts(plans: Sequence[Result], points: Points) -> Iterator[tuple[str, str]]:
+    """Of the cheapest points. Where no point is within its limits, each says how near it comes."""
+    limited = [place for place, plan in enumerate(plans) if "budget_jobs" in plan.metrics]
+    cheapest = [place for place in limited if plans[place].metrics.get("cheapest_of_sweep")]
+    for place in limited:
+        if place in cheapest or not cheapest or not plans[place].metrics["budget_jobs"]:
+            yield _named(points, [place]), budget_verdict(plans[place])
+    if cheapest:
+        yield "error bands", "a difference well inside them needs a run to settle"
+    for batch in dict.fromkeys(plans[place].method["budget_search"]["batch"] for place in limited):
+        yield "global batch", batch
 
 
 def _notes(plans: Sequence[Result], points: Points) -> Iterator[tuple[str, str]]:

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from harness.config.cluster import Cluster
 from harness.config.rehearsal import Rehearsal
-from harness.config.spec import Count, Spec
+from harness.config.spec import Count, Dollars, Spec
 
 OUTSIDE_SPEC: dict[str, Any] = {"store": str, "cluster": Cluster, "rehearse": Rehearsal}
 
@@ -18,7 +18,7 @@ def _override_type(kind: Any) -> Any:
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if origin in (types.UnionType, typing.Union):
         return _override_type(arguments[0])
-    if origin is Literal or kind is Count:
+    if origin is Literal or kind in (Count, Dollars):
         return str
     if origin is tuple:
         return list[str]

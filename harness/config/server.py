@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from harness.config.budget import with_limits
 from harness.config.catalog import Catalog, Values
 from harness.config.errors import InputError
 from harness.config.inference import resolve_traffic
@@ -80,7 +81,7 @@ def resolve_server(values: Values, catalog: Catalog, typed: Collection[str]) -> 
         )
     return ServerSpec(
         infer=infer,
-        budget=from_dict(BudgetSpec, values["budget"]),
+        budget=from_dict(BudgetSpec, with_limits(values["budget"], serves=True)),
         declared=_declared(values, catalog, typed),
         tokenizer=_absolute(values["data"]["tokenizer"]),
         **{name: values[name] for name in _AS_GIVEN if values[name] is not None},

@@ -16,6 +16,7 @@ from harness.bounds import OR_ZERO, UNLIMITED, Bounds
 MAX_RUNS = 1000  # of one command: the points of its sweep, with their repeats
 T = TypeVar("T")
 Count = NewType("Count", int)  # may be typed as 15T or 15e12
+Dollars = NewType("Dollars", float)  # may be typed as 2.5M
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -181,6 +182,8 @@ GOODPUT_SECTIONS = ("checkpoint", "faults", "slow", "heartbeat", "recovery")
 class BudgetSpec:
     tokens: Annotated[Count | None, UNLIMITED] = None
     max_batch_tokens: Annotated[Count | None, UNLIMITED] = None  # without it the batch grows with the cluster
+    usd: Annotated[Dollars | None, UNLIMITED] = None  # with this or `days`, a plan is of the cheapest job within them
+    days: float | None = None
     usd_per_gpu_hour: float | None = None
     prices: str | None = None  # a sheet of your own, whose rows replace the shipped ones
     gpu_hours_between_failures: float = 50_700.0  # Llama 3's 419 stops in 54 days on 16,384 H100s (arXiv:2407.21783)

@@ -22,7 +22,7 @@ _BILL = ("days_to_train", "cost_usd", "energy_mwh")
 _NO_MEMORY = Missing("the hardware file states no memory")
 _NO_PRICE = Missing("no price is known for this hardware and provider: set budget.usd_per_gpu_hour")
 _NO_BAND = Missing("nothing like this job was fitted, so the error is unknown")
-_LEAST_GOODPUT = 1e-6
+LEAST_GOODPUT = 1e-6
 
 
 def plan_metrics(spec: Spec, usd_per_gpu_hour: float | None = None, calibration: Calibration | None = None) -> Readings:
@@ -56,7 +56,7 @@ def training_outlook(spec: Spec, usd_per_gpu_hour: float | None, calibration: Ca
     projection, budget = project(spec, calibration), spec.budget
     goodput = goodput_at(spec.gpus, budget.gpu_hours_between_failures, budget.save_cost_s, budget.recovery_cost_s)
     rate = projection if isinstance(projection, Missing) else projection.tokens_per_s_per_gpu
-    stuck = Missing("failures come faster than the job recovers") if goodput < _LEAST_GOODPUT else None
+    stuck = Missing("failures come faster than the job recovers") if goodput < LEAST_GOODPUT else None
     after = _bill(spec, stuck or rate, usd_per_gpu_hour, goodput)
     readings = _rates(spec, projection) | _bill(spec, rate, usd_per_gpu_hour)
     readings |= {f"{name}_after_failures": value for name, value in after.items()}

@@ -61,6 +61,10 @@ def generation_of(hardware: HardwareSpec) -> str:
     return _GENERATIONS[min(_GENERATIONS, key=lambda known: abs(known - capability))]
 
 
+def is_of_fitted_generation(hardware: HardwareSpec) -> bool:
+    return hardware.compute_capability in _GENERATIONS
+
+
 def system_of(hardware: HardwareSpec) -> str:
     """Its group in the fit."""
     return f"{generation_of(hardware)}/{hardware.name}"
@@ -111,7 +115,7 @@ def why_no_projection(spec: Spec) -> str | None:
 def _unmodelled(spec: Spec) -> Iterator[str]:
     """What nothing fitted resembles, so that there is no band."""
     settings = megatron_settings(spec) if spec.backend.name == "megatron" else {}
-    if spec.hardware.compute_capability not in _GENERATIONS:
+    if not is_of_fitted_generation(spec.hardware):
         yield f"{spec.hardware.name} is of no fitted generation, and borrows {generation_of(spec.hardware)}'s constants"
     if spec.model.hidden < _SEEN_HIDDEN // 2:
         yield "the model is so small that the host sets its pace"

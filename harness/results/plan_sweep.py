@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from harness.config.budget import LIMITS
 from harness.estimate.ranking import RANKED, Outlook, contenders
 from harness.results.record import Result
 from harness.results.work import other_work, work_of
@@ -21,8 +22,8 @@ class Standing(NamedTuple):
 
 
 def outlook_of(plan: Result) -> Outlook:
-    """That of the best layout where a search found one, with its `overrides`. A refused point has no figures."""
-    return (plan.metrics.get("layouts") or [plan.metrics])[0]
+    """That of the best job where a search found one, with its `overrides`. A refused point has no figures."""
+    return (plan.metrics.get("budget_jobs") or plan.metrics.get("layouts") or [plan.metrics])[0]
 
 
 def can_run(plan: Result) -> bool:
@@ -38,6 +39,20 @@ def standings(plans: Sequence[Result]) -> list[Standing]:
             if sum(outlook.get(figure) is not None for outlook in outlooks) > 1:
                 found.append(Standing(among, figure, [among[place] for place in contenders(outlooks, figure)]))
     return found
+
+
+def mark_cheapest(plans: Sequence[Result]) -> None:
+    """Gives `cheapest_of_sweep` to the points with limits. Those with the same work and limits compete for it."""
+    if len(plans) < 2 or not (limited := [plan for plan in plans if "budget_jobs" in plan.metrics]):
+        return
+    for plan in limited:
+        plan.metrics["cheapest_of_sweep"] = False
+    for among in _same_work(limited):
+        rivals: dict[tuple[float, ...], list[Result]] = {}
+        for plan in (limited[place] for place in among if limited[place].metrics["within_budget"]):
+            rivals.setdefault(tuple(plan.setting(f"budget.{name}") for name in LIMITS), []).append(plan)
+        for group in rivals.values():
+            min(group, key=lambda plan: plan.metrics["cost_usd_after_failures"]).metrics["cheapest_of_sweep"] = True
 
 
 def _same_work(plans: Sequence[Result]) -> list[list[int]]:

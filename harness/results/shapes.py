@@ -24,6 +24,7 @@ _METRICS: Shape = {
     "tokens_per_s_ci95": (float, float), "losses": [float | None], "fits": bool, "outliers": list | str,
     "badput_s": _NUMBERS, "step_parts_s": _NUMBERS, "memory_parts_bytes": _NUMBERS, "extrapolations": [str],
     "timeline": [(str, float, float)], "failures": _NUMBERS, "scaling": [dict], "layouts": [dict],
+    "budget_jobs": [dict], "within_budget": bool, "cheapest_of_sweep": bool,
     "faults": [{"fault!": str, "rank!": float | None, "step!": float | None, "at_s!": float}],
     "projected_goodput": [{"gpus!": float, "goodput!": float, "between_failures_s!": float, "best_interval_s!": float}],
 }  # fmt: skip
