@@ -102,9 +102,8 @@ class Question:
                 left_out[name] = f"no price{whose} is known: set budget.prices or budget.usd_per_gpu_hour"
             else:
                 prices[name] = price
-                offers += [
-                    Offer(v, price.usd_per_gpu_hour) for v, why in zip(variants, reasons, strict=True) if not why
-                ]
+                usable = (variant for variant, reason in zip(variants, reasons, strict=True) if not reason)
+                offers += [Offer(variant, price.usd_per_gpu_hour) for variant in usable]
         return offers, prices, left_out
 
     def _on_each_hardware(self, spec: Spec) -> Iterator[Spec]:
@@ -189,6 +188,5 @@ def _band_within(outlook: Mapping[str, Any], limits: Mapping[str, float]) -> boo
 def _why_no_offer(left_out: Mapping[str, str]) -> str:
     reasons = list(left_out.values())
     reason = max(reasons, key=reasons.count)
-    return (
-        f"no job has both a rate and a price. For {', '.join(n for n in left_out if left_out[n] == reason)}, {reason}"
-    )
+    names = ", ".join(name for name in left_out if left_out[name] == reason)
+    return f"no job has both a rate and a price. For {names}, {reason}"

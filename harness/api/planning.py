@@ -29,7 +29,7 @@ from harness.results.published import attach_published
 from harness.results.record import Result
 from harness.results.store import Store
 
-DEFAULT_LAYOUTS = 10
+DEFAULT_LAYOUTS, DEFAULT_BUDGET_JOBS = 10, 4
 
 
 @dataclass(frozen=True)
@@ -37,29 +37,29 @@ class PlanOptions:
     store: StoreName = None
     config_dir: str | None = None
     search: bool = False
-    limit: int = DEFAULT_LAYOUTS
+    limit: int | None = None
     calibrate: bool = False
 
     def __post_init__(self) -> None:
-        if not isinstance(self.limit, int) or self.limit < 1:
+        if self.limit is not None and (not isinstance(self.limit, int) or self.limit < 1):
             raise InputError(f"--limit {self.limit!r} must be 1 or more.")
 
 
 @overload
 def plan(
-    *overrides: str, sweep: Literal[False] = ..., search: bool = ..., limit: int = ..., calibrate: bool = ...,
+    *overrides: str, sweep: Literal[False] = ..., search: bool = ..., limit: int | None = ..., calibrate: bool = ...,
     store: StoreName = ..., config_dir: PathName | None = ..., log: Log = ...,
 ) -> Result: ...  # fmt: skip
 @overload
 def plan(
-    *overrides: str, sweep: Literal[True], search: bool = ..., limit: int = ..., calibrate: bool = ...,
+    *overrides: str, sweep: Literal[True], search: bool = ..., limit: int | None = ..., calibrate: bool = ...,
     store: StoreName = ..., config_dir: PathName | None = ..., log: Log = ...,
 ) -> list[Result]: ...  # fmt: skip
 def plan(
     *overrides: str,
     sweep: bool = False,
     search: bool = False,
-    limit: int = DEFAULT_LAYOUTS,
+    limit: int | None = None,
     calibrate: bool = False,
     store: StoreName = None,
     config_dir: PathName | None = None,
@@ -118,14 +118,14 @@ def _plan(job: Job, spec: Spec, options: PlanOptions, log: Log, question: Questi
     def warn(message: str) -> None:
         log(f"warning: {message}")
 
-    answer = question.answer(spec, options.limit, calibration, warn) if question else None
+    answer = question.answer(spec, options.limit or DEFAULT_BUDGET_JOBS, calibration, warn) if question else None
     spec = answer.spec if answer else spec
     price = price_for(spec, options.config_dir, warn)
     usd = price.usd_per_gpu_hour if price else None
     layouts = {}
     if options.search and not answer:
         try_megatron = not typed & {"backend", "train.compile"}
-        found = search_layouts(spec, options.limit, try_megatron, calibration)
+        found = search_layouts(spec, options.limit or DEFAULT_LAYOUTS, try_megatron, calibration)
         layouts = {"layouts": [_layout_row(candidate, usd, calibration) for candidate in found]}
         if job.misfit and not found:
             raise InputError(f"{job.misfit.problem} And {why_none_found(spec, try_megatron)}")

@@ -65,15 +65,14 @@ def _advice(plan: Result, rows: Sequence[Row]) -> Iterator[tuple[str, str]]:
     else:
         slow, side = _bill(first[f"{_USD}_band"][1], first[f"{_DAYS}_band"][1]), first["band_within_budget"]
         yield "error band", f"at its slow end the job takes {slow}, which is {'within' if side else 'past'} the budget"
+    if first["memory_verdict"] == "tight":
+        yield "memory", "it is tight, so check this job with `harness rehearse` before you rent"
     ranked = [row for row in rows if row["role"] in ("cheapest", "runner-up")]
     if (close := len(contenders(ranked, _USD)) - 1) > 0:
         yield "runners-up", f"the error bands leave {close} of them possibly cheaper: measure the first few"
     yield "searched", ", ".join([*search["open"], "layout"])
     if "precision" in search["open"]:
-        yield (
-            "precision",
-            "a token counts alike in each, though a narrow format may learn less: set precision to fix it",
-        )
+        yield "precision", "a token counts alike in each, though a narrow format may learn less. Name one to keep it"
     yield "global batch", search["batch"]
 
 

@@ -3,7 +3,7 @@
 import argparse
 
 from harness.api.budgeting import limited_jobs
-from harness.api.planning import DEFAULT_LAYOUTS, PlanOptions, plan_jobs
+from harness.api.planning import DEFAULT_BUDGET_JOBS, DEFAULT_LAYOUTS, PlanOptions, plan_jobs
 from harness.cli.arguments import add_job_arguments
 from harness.cli.describe import print_result
 from harness.cli.describe_plan import print_scaling, print_search
@@ -18,9 +18,8 @@ from harness.config.overrides import key_of
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_job_arguments(parser)
     parser.add_argument("--search", action="store_true", help="rank the valid layouts that fit")
-    parser.add_argument(
-        "--limit", metavar="N", type=int, default=DEFAULT_LAYOUTS, help="how many layouts or jobs a search gives"
-    )
+    counts = f"how many layouts --search gives ({DEFAULT_LAYOUTS}), or jobs a budget ({DEFAULT_BUDGET_JOBS})"
+    parser.add_argument("--limit", metavar="N", type=int, help=counts)
     parser.add_argument("--calibrate", action="store_true", help="refine the projection from the store's GPU runs")
 
 

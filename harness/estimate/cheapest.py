@@ -13,6 +13,7 @@ from harness.config.spec import Spec
 from harness.estimate.cost import bill, goodput_at
 from harness.estimate.fastest_layout import FastestLayout, Space
 from harness.estimate.layouts import divisors
+from harness.estimate.memory import memory_plan
 from harness.estimate.plan import LEAST_GOODPUT
 from harness.estimate.scaling import CLUSTER_SIZES
 from harness.estimate.throughput import Calibration, why_no_projection
@@ -20,7 +21,9 @@ from harness.estimate.throughput import Calibration, why_no_projection
 ASSUMED_BATCH_TOKENS = 2**24  # a large batch is always cheaper by the token, so it needs a limit
 MOST_GPUS = CLUSTER_SIZES[-1]
 
-Role = Literal["cheapest", "runner-up", "fastest", "nearest", "cheapest in time", "fastest for the money"]
+Role = Literal[
+    "cheapest", "runner-up", "more memory free", "fastest", "nearest", "cheapest in time", "fastest for the money"
+]
 Rank = Callable[[float, float], tuple[float, float] | None]  # of dollars and days; None rules a job out
 
 
@@ -52,14 +55,14 @@ class _Size(NamedTuple):
 def choose(
     offers: Sequence[Offer], fixed: Collection[str], count: int, calibration: Calibration | None = None
 ) -> list[Choice]:
-    """The cheapest job within the limits, up to `count` with its runners-up, and the fastest that the money buys.
+    """The answer first, with runners-up to make `count`, and then the alternatives. If nothing fits, nothing.
 
-    If none is within them, the nearest, and the best that keeps each limit alone. If nothing fits, nothing.
+    The nearest job is the one whose factors past the limits have the least product.
     """
     budget = offers[0].spec.budget
     most_usd, most_days = budget.usd or math.inf, budget.days or math.inf
     sizes = [size for offer in offers for size in _sizes(offer, fixed, calibration)]
-    kinds = len({(offer.spec.hardware.name, offer.spec.precision.name) for offer in offers})
+    kinds = len({_kind(offer.spec) for offer in offers})
 
     def best(role: Role, rank: Rank, most: int = 1) -> list[Choice]:
         return [Choice(role, spec) for spec in _best(sizes, rank, most, by_gpus=kinds == 1)]
@@ -67,17 +70,27 @@ def choose(
     def cheapest(usd_limit: float) -> Rank:
         return lambda usd, days: (usd, days) if usd <= usd_limit and days <= most_days else None
 
-    def fastest(days_limit: float) -> Rank:
-        return lambda usd, days: (days, usd) if usd <= most_usd and days <= days_limit else None
+    def fastest(usd: float, days: float) -> tuple[float, float] | None:
+        return (days, usd) if usd <= most_usd else None
 
     if found := best("runner-up", cheapest(most_usd), count):
-        found[0] = Choice("cheapest", found[0].spec)
-        others = best("fastest", fastest(most_days)) if budget.usd and not budget.days else []
+        found[0] = Choice("cheapest", first := found[0].spec)
+        others = []
+        if memory_plan(first).verdict == "tight":
+            alike = (offer for offer in offers if _kind(offer.spec) == _kind(first))
+            roomy = [size for offer in alike for size in _sizes(offer, fixed, calibration, roomy=True)]
+            others += [Choice("more memory free", spec) for spec in _best(roomy, cheapest(most_usd), 1, by_gpus=True)]
+        if not budget.days:
+            others += best("fastest", fastest)
     else:
-        found, others = best("nearest", lambda usd, days: (max(usd / most_usd, days / most_days), usd)), []
-        if found and budget.usd and budget.days:
-            others = best("cheapest in time", cheapest(math.inf)) + best("fastest for the money", fastest(math.inf))
-    return found + others
+        found = best("nearest", lambda usd, days: (max(usd / most_usd, 1) * max(days / most_days, 1), usd))
+        both = found and budget.usd and budget.days
+        others = best("cheapest in time", cheapest(math.inf)) + best("fastest for the money", fastest) if both else []
+    return found + [choice for choice in others if choice.spec != found[0].spec]
+
+
+def _kind(spec: Spec) -> tuple[str, str]:
+    return spec.hardware.name, spec.precision.name
 
 
 def gpu_counts(spec: Spec, fixed: Collection[str]) -> list[int]:
@@ -105,9 +118,11 @@ def most_batch(spec: Spec, fixed: Collection[str], gpus: int) -> int:
     return min(max(own, own * gpus // spec.gpus), most if limit else max(most, own))
 
 
-def _sizes(offer: Offer, fixed: Collection[str], calibration: Calibration | None) -> Iterator[_Size]:
+def _sizes(
+    offer: Offer, fixed: Collection[str], calibration: Calibration | None, roomy: bool = False
+) -> Iterator[_Size]:
     spec, budget = offer.spec, offer.spec.budget
-    space = Space(spec, fixed, calibration)
+    space = Space(spec, fixed, calibration, roomy)
     for gpus in gpu_counts(spec, fixed):
         goodput = goodput_at(gpus, budget.gpu_hours_between_failures, budget.save_cost_s, budget.recovery_cost_s)
         if goodput >= LEAST_GOODPUT and not why_no_projection(replace(spec, gpus=gpus)):
@@ -128,7 +143,7 @@ def _best(sizes: Sequence[_Size], rank: Rank, count: int, by_gpus: bool) -> list
     while queue and len(found) < count:
         place = heapq.heappop(queue)[1]
         layout = sizes[place].layout
-        kind = layout.gpus if by_gpus else (layout.space.spec.hardware.name, layout.space.spec.precision.name)
+        kind = layout.gpus if by_gpus else _kind(layout.space.spec)
         if kind in found:
             continue
         if layout.found:

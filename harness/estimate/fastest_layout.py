@@ -7,7 +7,7 @@ counted. Speeds here are in GPU-seconds a token, to which both days and dollars 
 import heapq
 import itertools
 import math
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -28,11 +28,11 @@ from harness.estimate.layouts import (
 )
 from harness.estimate.megatron_memory import megatron_footprint
 from harness.estimate.memory import memory_plan, state_bytes_per_gpu
-from harness.estimate.step_time import step_parts, step_time_s
+from harness.estimate.step_time import step_parts
 from harness.estimate.throughput import Calibration, constants_for
 from harness.estimate.work import count_work
 
-_ONCE_A_STEP = ("data_parallel", "optimizer")
+_BY_GPU_COUNT = ("data_parallel", "optimizer", "pipeline_transfers")
 _KERNEL_PARTS = ("products", "attention", "scan", "memory_traffic")
 _ROUNDING = 1 - 1e-9  # keeps a bound below the figure that it equals
 # A pipeline's fullest rank keeps about as many activations as the whole model does for one micro-batch. This share of
@@ -52,17 +52,25 @@ class Shape(NamedTuple):
 
 
 class Space:
-    """The layouts of one job, on any number of GPUs. The settings whose keys are `fixed` stay as the job has them."""
+    """The layouts of one job, on any number of GPUs. The settings whose keys are `fixed` stay as the job has them.
 
-    def __init__(self, spec: Spec, fixed: Collection[str], calibration: Calibration | None = None) -> None:
+    `roomy` rules out a layout whose memory is tight.
+    """
+
+    def __init__(
+        self, spec: Spec, fixed: Collection[str], calibration: Calibration | None = None, roomy: bool = False
+    ) -> None:
+        self._verdicts = ("fits",) if roomy else ("fits", "tight")
         self.spec, self.fixed, self.constants = spec, fixed, constants_for(spec, calibration)
         self.on_megatron, self.usable = spec.backend.name == "megatron", usable_bytes(spec) or 0
         self._kept = {name: value for name, value in vars(spec.parallel).items() if f"parallel.{name}" in fixed}
         self._floors: dict[Shape, float] = {}
-        self._activations: dict[Shape, float] = {}
+        self._activations: dict[tuple[int, int, int, str], float] = {}
         self._states: dict[tuple[int, ...], int] = {}
         self._valid: dict[tuple[int, ...], bool] = {}
+        self._layouts: dict[tuple[int, ...], list[ParallelSpec]] = {}
         self._splits: dict[int, list[tuple[int, str]]] = {}
+        self._pipelines: dict[tuple[Shape, int, int, str], tuple[float, float]] = {}
 
     @cached_property
     def micro_batches(self) -> list[int]:
@@ -81,45 +89,65 @@ class Space:
     def floor_of(self, shape: Shape) -> float:
         """No layout of this shape is faster than its passes, without a pipeline or an update."""
         if shape not in self._floors:
-            self._floors[shape] = self._pace(self._one_pass(shape), lambda part: part not in _ONCE_A_STEP)
+            self._floors[shape] = self._pace(self._one_pass(shape), lambda part: part not in _BY_GPU_COUNT)
         return self._floors[shape]
 
     def sizes(self, gpus: int) -> dict[str, list[int]]:
         sizes = megatron_sizes(replace(self.spec, gpus=gpus))
+        if not self.on_megatron:
+            return {name: [1] for name in sizes}
         return {name: [self._kept[name]] if name in self._kept else found for name, found in sizes.items()}
 
-    def shapes(self, gpus: int) -> Iterator[Shape]:
-        """With the least recompute."""
-        recompute = self.spec.train.recompute if "train.recompute" in self.fixed else "none"
-        sizes = self.sizes(gpus)
-        for tp, cp, ep, etp in itertools.product(*(sizes[n] if self.on_megatron else [1] for n in Shape._fields[:4])):
-            if gpus % (tp * cp) == 0 and gpus % (ep * etp) == 0 and self._divides_model(tp, cp, ep, etp):
-                yield from (Shape(tp, cp, ep, etp, size, recompute) for size in self.micro_batches)
+    def divides(self, shape: Shape, gpus: int) -> bool:
+        """Whether the shape divides the GPUs and the model."""
+        if gpus % (shape.tp * shape.cp) or gpus % (shape.ep * shape.etp):
+            return False
+        if (sizes := shape[:4]) not in self._valid:
+            self._valid[sizes] = not self.on_megatron or not layout_problem(self._one_pass(shape))
+        return self._valid[sizes]
 
-    def layouts(self, shape: Shape, gpus: int, pp: int) -> Iterator[ParallelSpec]:
-        if self.on_megatron:
-            one = ParallelSpec(fsdp=False, tp=shape.tp, pp=pp, cp=shape.cp, ep=shape.ep, etp=shape.etp)
-            found = [replace(one, vp=vp, split=split) for vp, split in self._splits_of(pp)]
-            found += [replace(one, fsdp=True)] * (pp == 1 and gpus > shape.tp)
-        else:
-            found = list(data_layouts(replace(self.spec, gpus=gpus)))
-        return iter(dict.fromkeys(replace(layout, **self._kept) for layout in found) if self._kept else found)
+    def layouts(self, shape: Shape, gpus: int, pp: int) -> list[ParallelSpec]:
+        if (key := (*shape[:4], pp, gpus > shape.tp if self.on_megatron else gpus)) not in self._layouts:
+            if self.on_megatron:
+                one = ParallelSpec(fsdp=False, tp=shape.tp, pp=pp, cp=shape.cp, ep=shape.ep, etp=shape.etp)
+                found = [replace(one, vp=vp, split=split) for vp, split in self._splits_of(pp)]
+                found += [replace(one, fsdp=True)] * (pp == 1 and gpus > shape.tp)
+            else:
+                found = list(data_layouts(replace(self.spec, gpus=gpus)))
+            self._layouts[key] = list(dict.fromkeys(replace(n, **self._kept) for n in found)) if self._kept else found
+        return self._layouts[key]
+
+    def pipeline_floor(self, shape: Shape, layout: ParallelSpec, passes: int) -> float:
+        """Its stages are taken to be even, until `pace` has counted them on any number of GPUs."""
+        pp, vp = layout.pp, layout.vp
+        if not (counted := self._pipelines.get((shape, pp, vp, layout.split))):
+            return self.floor_of(shape) * (1 + (pp - 1) / (vp * passes))
+        return _ROUNDING * (counted[0] + counted[1] / passes)
+
+    def pace(self, shape: Shape, job: Spec) -> float:
+        parts, layout = step_parts(count_work(job), self.constants), job.parallel
+        scale = job.gpus / job.tokens_per_step
+        passes_s = sum(parts[name] for name in parts if name not in (*_BY_GPU_COUNT, "pipeline_bubble"))
+        bubble = parts["pipeline_bubble"] * job.micro_batches * scale
+        self._pipelines[shape, layout.pp, layout.vp, layout.split] = passes_s * scale, bubble
+        return sum(parts.values()) * scale
 
     def least_bytes(self, shape: Shape, gpus: int, pp: int, fsdp: bool, in_flight: int) -> float:
-        """A cheap figure that the memory plan of a Megatron layout is not below."""
-        if "split" in self._kept and self._kept["split"] not in NAMED_SPLITS:
+        """A cheap figure that the layout's memory plan is not below."""
+        if not self.on_megatron or self._kept.get("split", "even") not in NAMED_SPLITS:
             return 0
         if (key := (shape.tp, shape.ep, shape.etp, fsdp, gpus // pp)) not in self._states:
             layout = ParallelSpec(fsdp=fsdp, tp=shape.tp, ep=shape.ep, etp=shape.etp)
             self._states[key] = state_bytes_per_gpu(replace(self.spec, gpus=gpus // pp, parallel=layout))
-        if (state := self._states[key] / pp) > self.usable:
-            return state
-        if shape not in self._activations:
-            self._activations[shape] = megatron_footprint(self._one_pass(shape)).activations
-        return state + _SURELY_KEPT * self._activations[shape] * min(in_flight / pp, 1)
+        # Activations are proportional to a rank's tokens, so one footprint serves every micro-batch and cp.
+        if (like := (shape.tp, min(shape.ep, 2), shape.etp, shape.recompute)) not in self._activations:
+            job = self._one_pass(shape._replace(cp=1, ep=like[1], micro_batch=1))
+            self._activations[like] = megatron_footprint(job).activations
+        activations = self._activations[like] * shape.micro_batch / shape.cp
+        return self._states[key] / pp + _SURELY_KEPT * activations * min(in_flight / pp, 1)
 
     def runs(self, job: Spec) -> bool:
-        if memory_plan(job).verdict == "does not fit" or refusal_of(job):
+        if memory_plan(job).verdict not in self._verdicts or refusal_of(job):
             return False
         try:
             check_typed_settings_apply(job, self.fixed if self.on_megatron else ())
@@ -132,14 +160,6 @@ class Space:
             own = self.spec.parallel
             self._splits[pp] = [*pipeline_splits(self.spec, pp), *[(own.vp, own.split)] * (pp == own.pp > 1)]
         return self._splits[pp]
-
-    def _divides_model(self, *sizes: int) -> bool:
-        if sizes not in self._valid:
-            tp, cp, ep, etp = sizes
-            self._valid[sizes] = not self.on_megatron or not layout_problem(
-                self._one_pass(Shape(tp, cp, ep, etp, 1, "none"))
-            )
-        return self._valid[sizes]
 
     def _one_pass(self, shape: Shape) -> Spec:
         """One micro-batch on the fewest GPUs that hold the shape."""
@@ -165,7 +185,7 @@ class FastestLayout:
         self.found: Spec | None = None
         self._queue: list[tuple[float, int, int, Callable[[], None]]] = []
         self._order = itertools.count()
-        self._push(space.floor, self._add_shapes)
+        self._push(space.floor, self._add_families)
 
     @property
     def bound(self) -> float:
@@ -178,16 +198,31 @@ class FastestLayout:
         """Of two equal speeds, the one without recompute comes first."""
         heapq.heappush(self._queue, (bound, recomputes, next(self._order), step))
 
-    def _add_shapes(self) -> None:
-        self._depths = self.space.sizes(self.gpus)["pp"] if self.space.on_megatron else [1]
-        for shape in self.space.shapes(self.gpus):
-            self._add_shape(shape)
+    def _add_families(self) -> None:
+        """A shape is never faster than the same one without tensor and context ranks, which stands for it at first."""
+        space = self.space
+        self._sizes = space.sizes(self.gpus)
+        recompute = space.spec.train.recompute if "train.recompute" in space.fixed else "none"
+        for ep, etp, size in itertools.product(self._sizes["ep"], self._sizes["etp"], space.micro_batches):
+            if space.divides(family := Shape(1, 1, ep, etp, size, recompute), self.gpus):
+                self._add_family(family)
 
-    def _add_shape(self, shape: Shape) -> None:
-        room = math.gcd(self.gpus // (shape.tp * shape.cp), self.gpus // (shape.ep * shape.etp))
-        depths = [(pp, passes) for pp in self._depths if room % pp == 0 and (passes := self._passes(shape, pp))]
-        if depths:
-            self._push(self.space.floor_of(shape), partial(self._add_layouts, shape, depths))
+    def _add_family(self, family: Shape) -> None:
+        self._push(self.space.floor_of(family), partial(self._add_shapes, family))
+
+    def _add_shapes(self, family: Shape) -> None:
+        space = self.space
+        if "train.recompute" not in space.fixed and (more := MORE_RECOMPUTE.get(family.recompute)):
+            self._add_family(family._replace(recompute=more))
+        for tp, cp in itertools.product(self._sizes["tp"], self._sizes["cp"]):
+            if space.divides(shape := Shape(tp, cp, *family[2:]), self.gpus):
+                room = math.gcd(self.gpus // (tp * cp), self.gpus // (shape.ep * shape.etp))
+                if depths := [pp for pp in self._sizes["pp"] if room % pp == 0 and self._may_run(shape, pp)]:
+                    self._push(space.floor_of(shape), partial(self._add_layouts, shape, depths))
+
+    def _may_run(self, shape: Shape, pp: int) -> bool:
+        passes = self._passes(shape, pp)
+        return passes > 0 and self.space.least_bytes(shape, self.gpus, pp, pp == 1, passes) <= self.space.usable
 
     def _passes(self, shape: Shape, pp: int, group: int = 1) -> int:
         """A rank's micro-batches in a step, in whole groups. None fit a batch that they do not divide."""
@@ -195,28 +230,28 @@ class FastestLayout:
         groups, rest = divmod(self._most_batch, unit)
         return 0 if rest and "train.global_batch" in self.space.fixed else groups * group
 
-    def _add_layouts(self, shape: Shape, depths: list[tuple[int, int]]) -> None:
-        space, floor = self.space, self.space.floor_of(shape)
-        if "train.recompute" not in space.fixed and (more := MORE_RECOMPUTE.get(shape.recompute)):
-            self._add_shape(shape._replace(recompute=more))
-        for pp, most in depths:
-            if space.on_megatron and space.least_bytes(shape, self.gpus, pp, pp == 1, most) > space.usable:
-                continue
-            for layout in space.layouts(shape, self.gpus, pp):
+    def _add_layouts(self, shape: Shape, depths: list[int]) -> None:
+        for pp in depths:
+            for layout in self.space.layouts(shape, self.gpus, pp):
                 if passes := self._passes(shape, pp, pp if layout.vp > 1 else 1):
-                    bubble = (pp - 1) / (layout.vp * passes)
-                    self._push(floor * (1 + bubble), partial(self._count, shape, layout, passes))
+                    self._add_layout(shape, layout, passes)
 
-    def _count(self, shape: Shape, layout: ParallelSpec, passes: int) -> None:
+    def _add_layout(self, shape: Shape, layout: ParallelSpec, passes: int) -> None:
+        floor = self.space.pipeline_floor(shape, layout, passes)
+        self._push(floor, partial(self._count, shape, layout, passes, floor))
+
+    def _count(self, shape: Shape, layout: ParallelSpec, passes: int, floor: float) -> None:
         space = self.space
-        if space.on_megatron and space.least_bytes(shape, self.gpus, layout.pp, layout.fsdp, passes) > space.usable:
+        if space.pipeline_floor(shape, layout, passes) > floor:  # it has since been counted on other GPUs
+            return self._add_layout(shape, layout, passes)
+        if space.least_bytes(shape, self.gpus, layout.pp, layout.fsdp, passes) > space.usable:
             return
         batch = shape.micro_batch * passes * self.gpus // (layout.tp * layout.cp * layout.pp)
         train = replace(space.spec.train, micro_batch=shape.micro_batch, global_batch=batch, recompute=shape.recompute)
         job = replace(space.spec, gpus=self.gpus, parallel=layout, train=train)
         if self.gpus % layout.replicas or (space.on_megatron and layout_problem(job)):
             return
-        pace = step_time_s(count_work(job), space.constants) * job.gpus / job.tokens_per_step
+        pace = space.pace(shape, job)
         self._push(pace, partial(self._check, job, pace), shape.recompute != "none")
 
     def _check(self, job: Spec, pace: float) -> None:

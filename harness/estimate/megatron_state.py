@@ -1,6 +1,7 @@
 """The weights, gradients and optimizer state of a Megatron pipeline rank."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -33,8 +34,10 @@ def held_parameters(spec: Spec, letters: str, indexes: Sequence[int] | None = No
     layers += mtp_parameters(model) if "m" in letters else 0
     held = (*blocks, *[whole.mtp_layer] * min(letters.count("m"), whole.mtp_copies))
     routed = sum(layer.routed_parameters for layer in held)
-    gemms = [weight for layer in held for weight in layer.gemms]
-    layers += (parallel.tp - 1) * sum(weight.size for weight in gemms if weight.split is None)  # each rank has a copy
+    kinds = Counter(held)
+    gemms = [weight for layer in kinds for weight in layer.gemms]
+    unsplit = sum(n * weight.size for layer, n in kinds.items() for weight in layer.gemms if weight.split is None)
+    layers += (parallel.tp - 1) * unsplit  # each rank has a copy
     own = routed / (parallel.ep * parallel.etp) + (layers - routed) / parallel.tp
     largest = max((math.prod(w.gemm_sides(parallel.etp if w.experts else parallel.tp)) for w in gemms), default=0)
     # The ranks that hold the same weights share out their optimizer state.
