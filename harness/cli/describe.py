@@ -66,6 +66,7 @@ def print_result(result: Result) -> None:
         "error": result.error,
         "label": setting("label"),
         "framework": " ".join(str(result.system.get(key) or "") for key in ("framework", "framework_version")).strip(),
+        "harness": _revision(result),
         "source": result.method.get("source") or result.method.get("source_file"),
         "notes": result.method.get("notes"),
     }
@@ -92,6 +93,17 @@ def print_result(result: Result) -> None:
     pairs += _flag_lines(result)
     write(f"{printable(subject)}\n")
     print_pairs(pairs)
+
+
+def short_commit(commit: object) -> str:
+    return text(commit)[:12]
+
+
+def _revision(result: Result) -> str | None:
+    if not (commit := result.system.get("harness_commit")):
+        return None
+    changes = ", with uncommitted changes" if result.system.get("harness_dirty") else ""
+    return f"{result.harness_version}, commit {short_commit(commit)}{changes}"
 
 
 def _flag_lines(result: Result) -> Iterator[tuple[str, str]]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.config.secrets import Secrets
+from harness.measure.revision import describe_revision
 
 _LIBRARIES = ("torch", "triton", "transformer-engine", "megatron-core", "nvidia-ml-py", "hydra-core")
 _TUNING_PREFIXES = ("NCCL_", "CUDA_", "CUBLAS", "CUDNN_", "TORCH_", "TORCHINDUCTOR_", "PYTORCH_", "NVTE_", "OMP_")
@@ -49,6 +50,7 @@ def describe_host() -> dict[str, Any]:
         "cpu": cpu_name(),
         "host": platform.node(),
         "slurm_job_id": os.environ.get("SLURM_JOB_ID"),
+        **describe_revision(),
     }
 
 

@@ -20,6 +20,7 @@ _USUAL_METRICS = (
 # A store may lack one of these for a time, and a script that asks for it has made no mistake.
 _ALWAYS_KNOWN = {
     *_PLAIN, *_USUAL_METRICS, "method.published", "method.published.verdict", "method.published.share",
+    "system.harness_commit", "system.harness_dirty",
     *(f"missing.{name}" for name in _USUAL_METRICS), *(f"findings.{flag}" for flag in Flag),
 }  # fmt: skip
 _ABSENT: Any = object()
