@@ -4,10 +4,12 @@ import contextlib
 from collections.abc import Sequence
 
 from harness.api.calls import Log, PathName, folder_text
+from harness.config.errors import InputError
 from harness.results.record import Result
 from harness.results.store import SUBMITTED, Store
 
 StoreName = Store | PathName | None  # None is $HARNESS_STORE, else ./results
+PREVIOUS = "previous"
 _MAX_PROBLEMS_SHOWN = 5
 
 
@@ -34,6 +36,8 @@ def store_and_words(words: Sequence[str], store: StoreName) -> tuple[Store, list
 
 
 def find_run(store: Store, word: str) -> Result:
+    if word == PREVIOUS:
+        return _before_latest(store)
     if not word.startswith("published-"):
         return store.find(word)
     from harness.results.reference import find_published  # it loads Hydra
@@ -48,6 +52,15 @@ def stored_runs(store: Store, log: Log, brief: bool = False) -> list[Result]:
     if len(listing.problems) > _MAX_PROBLEMS_SHOWN:
         log(f"skipped {len(listing.problems) - _MAX_PROBLEMS_SHOWN} more")
     return listing.results
+
+
+def _before_latest(store: Store) -> Result:
+    from harness.results.previous import NO_PREVIOUS, previous_of  # few commands need it
+
+    latest = store.find("latest")
+    if not (previous := previous_of(latest, store.list().results)):
+        raise InputError(f"{latest.id} has no previous run: {NO_PREVIOUS}.")
+    return previous
 
 
 def _unquoted(text: str) -> str:

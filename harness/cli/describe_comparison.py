@@ -1,21 +1,24 @@
 """The lines and tables that describe a comparison."""
 
+import math
 from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
 from harness.api.comparing import left_out_text
+from harness.cli.describe import short_commit
 from harness.cli.output import print_pairs, print_table, write
 from harness.metrics.change import Change
-from harness.metrics.definitions import heading, title, unit_of
+from harness.metrics.definitions import HIGHER, heading, title, unit_of
 from harness.metrics.readings import Missing
 from harness.results.compare import Comparison, describe_speed
-from harness.results.gate import Verdict
+from harness.results.gate import Check, Verdict, gated_changes
 from harness.results.pairing import Pair, Pairing
 from harness.results.query import value_of
 from harness.results.record import Result
 from harness.results.table import UNKNOWN, cell_of, job_title, number, printable, text
 
+Lines = list[tuple[str, str]]
 _DEVICE_ROWS = ("peak_memory_bytes", "power_w", "tokens_per_joule", "quantized_gemms")
 _TRAINING_ROWS = ("tokens_per_s", "tokens_per_s_per_gpu", *_DEVICE_ROWS)
 _ROWS = {
@@ -32,12 +35,16 @@ _GROUPS = ("model", "precision", "hardware")
 _times, _signed_percent, _percent = number("{:.2f}x"), number("{:+.2%}"), number("{:.2%}")
 
 
-def print_pairing(pairing: Pairing, verdicts: Sequence[Verdict | Missing | None]) -> None:
+def print_pairing(
+    pairing: Pairing, verdicts: Sequence[Verdict | Missing | None], checks: Sequence[Sequence[Check]] = ()
+) -> None:
     """A verdict is None where no gate was asked for."""
+    judged = zip(pairing.pairs, verdicts, checks or [()] * len(verdicts), strict=True)
+    closings = [_closing_lines(pair.comparison, verdict, own) for pair, verdict, own in judged]
     if len(pairing.pairs) == 1:
-        _print_comparison(pairing.pairs[0], verdicts[0])
+        _print_comparison(pairing.pairs[0], closings[0])
     else:
-        _print_pairs_in_brief(pairing.pairs, verdicts)
+        _print_pairs_in_brief(pairing.pairs, closings)
     for name, left_out in (("failed", pairing.failed), ("no partner", pairing.unpartnered)):
         if left_out:
             print_pairs([(name, left_out_text(each)) for each in left_out])
@@ -47,9 +54,9 @@ def _ids(runs: Sequence[Result]) -> str:
     return ",".join(run.id for run in runs)
 
 
-def _print_pairs_in_brief(pairs: Sequence[Pair], verdicts: Sequence[Verdict | Missing | None]) -> None:
+def _print_pairs_in_brief(pairs: Sequence[Pair], closings: Sequence[Lines]) -> None:
     write(f"{len(pairs)} pairs of jobs did the same work. `harness compare A B` gives all the figures of one.\n")
-    for (baselines, others, comparison), verdict in zip(pairs, verdicts, strict=True):
+    for (baselines, others, comparison), closing in zip(pairs, closings, strict=True):
         work = ((key, others[0].setting(key)) for key in _WORK_SHOWN)
         job = ", ".join([job_title(others[0]), *(f"{key}={value}" for key, value in work if value)])
         write(f"\n{printable(job)}\n")
@@ -58,7 +65,7 @@ def _print_pairs_in_brief(pairs: Sequence[Pair], verdicts: Sequence[Verdict | Mi
         lines += [("speed", _speed_verdict(comparison))]
         ratios = {"ratio": comparison.speed, "goodput": comparison.changes.get("goodput_ratio")}
         lines += [(name, change_text(change)) for name, change in ratios.items() if change]
-        print_pairs([line for line in lines if line[1]] + _closing_lines(comparison, verdict))
+        print_pairs([line for line in lines if line[1]] + closing)
     write("\n")
 
 
@@ -66,24 +73,33 @@ def _main_differences(comparison: Comparison) -> dict[str, list[Any]]:
     """Where two models or presets differ by name, their fields would only repeat that."""
     renamed = tuple(f"{group}." for group in _GROUPS if f"{group}.name" in comparison.differences)
     return {
-        key.removesuffix(".name"): values
+        key.removesuffix(".name"): list(map(short_commit, values)) if key == "system.harness_commit" else values
         for key, values in comparison.differences.items()
         if key.endswith((".name", "_layers_bf16", ".layers")) or not key.startswith(renamed)
     }
 
 
-def _closing_lines(comparison: Comparison, verdict: Verdict | Missing | None) -> list[tuple[str, str]]:
+def _closing_lines(comparison: Comparison, verdict: Verdict | Missing | None, checks: Sequence[Check]) -> Lines:
     lines = [("warning", warning) for warning in comparison.warnings]
+    if any(check.name not in gated_changes(comparison) for check in checks):  # the speed alone is shown already
+        lines += [("check", _check_text(check, check.change)) for check in checks if isinstance(check.change, Change)]
     if isinstance(verdict, Missing):
         return [*lines, ("verdict", f"none: {verdict.reason}")]
-    advice = ": it fell past the threshold, and more repeats would settle it" * (verdict == Verdict.WITHIN_NOISE)
-    basis = ", per GPU" * _on_unlike_gpu_counts(comparison)
+    advice = ": it is past the threshold, and more repeats would settle it" * (verdict == Verdict.WITHIN_NOISE)
+    basis = ", per GPU" * (_on_unlike_gpu_counts(comparison) and any(each.name.startswith("speed") for each in checks))
     return [*lines, ("verdict", f"{verdict}{basis}{advice}")] if verdict else lines
+
+
+def _check_text(check: Check, change: Change) -> str:
+    allowed = f"may {'fall' if check.better == HIGHER else 'rise'} by {check.threshold * 100:g}%"
+    return f"{check.name} {allowed}, and is {change_text(change)}: {check.verdict}"
 
 
 def change_text(change: Change | None) -> str:
     if change is None:
         return UNKNOWN
+    if math.isinf(change.ratio):
+        return "up from 0"
     return _times(change.ratio) + (" ({:.3f} to {:.3f})".format(*change.interval) if change.interval else "")
 
 
@@ -107,7 +123,7 @@ def print_precision_table(comparisons: Sequence[Comparison]) -> None:
     print_table(rows)
 
 
-def _print_comparison(pair: Pair, verdict: Verdict | Missing | None) -> None:
+def _print_comparison(pair: Pair, closing: Lines) -> None:
     *sides, comparison = pair
     runs, figures = (comparison.baseline, comparison.other), comparison.figures
     rows = [["", "A", "B", "B against A (95% interval)"]]
@@ -124,7 +140,7 @@ def _print_comparison(pair: Pair, verdict: Verdict | Missing | None) -> None:
     verdicts = [("speed", _speed_verdict(comparison)), *([("loss", _loss_verdict(figures))] if trains else [])]
     if speed := comparison.speed:
         verdicts.append(("noise", _NOISE[speed.noise]))
-    print_pairs([*verdicts, *_closing_lines(comparison, verdict)])
+    print_pairs([*verdicts, *closing])
 
 
 def _row_title(metric: str) -> str:

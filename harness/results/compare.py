@@ -28,6 +28,7 @@ _INFERENCE_RATIOS = _RATIOS | {
     "ttft_ratio": "ttft_ms.p50",
     "tpot_ratio": "tpot_ms.p50",
 }
+_FOLLOW_THE_STEP_TIME = ("tokens_per_s", "step_time_s", "mfu", "model_tflops_per_gpu")
 _LOSS_GAPS = ("last_loss_gap", "mean_loss_gap", "max_loss_gap")
 # Settings that decide the weights, the data or the update. Runs that differ in one have different losses anyway.
 _DECIDE_LOSSES = (
@@ -39,7 +40,7 @@ _DOUBTFUL = (
     Flag.NO_WARMUP, Flag.RECOMPILED, Flag.SHORT_OUTPUT, Flag.FAILED_REQUESTS, Flag.CLIENT_LIMITED, Flag.PREFIX_CACHE,
     Flag.PRECISION_UNSPECIFIED,
 )  # fmt: skip
-_SOFTWARE = ("driver", "cuda", "nccl", "cudnn", "container")
+_SOFTWARE = ("driver", "cuda", "nccl", "cudnn", "container", "harness_commit", "harness_dirty")
 
 
 @dataclass(frozen=True)
@@ -87,10 +88,8 @@ def compare_groups(baselines: Sequence[Result], others: Sequence[Result]) -> Com
     """Each side holds repeats of one job, and its first stands for its settings and losses. `pair_up` sorts others."""
     baseline, other = baselines[0], others[0]
     differences, apart = _differences(baseline, other), other_work(work_of(baseline), work_of(other))
-    reasons = [_why_unranked(run, other) for run in baselines]
-    reasons += [*(_why_unranked(baseline, run) for run in others), _why_mixed("A", baselines), _why_mixed("B", others)]
-    unranked = next(filter(None, reasons), None)
-    found = {name: unranked or _change(baselines, others, metric) for name, metric in _ratios(baseline).items()}
+    unranked = why_no_ratios(baselines, others)
+    found = {name: unranked or change_of(baselines, others, metric) for name, metric in _ratios(baseline).items()}
     changes = {name: change for name, change in found.items() if isinstance(change, Change)}
     figures: Readings = found | {name: change.ratio for name, change in changes.items()}
     unknown = {"a": unknown_settings(baseline), "b": unknown_settings(other)}
@@ -136,6 +135,12 @@ def describe_speed(ratio: float) -> str:
     return f"{ratio:.3g}x throughput, {1 - 1 / ratio:.0%} less time"
 
 
+def why_no_ratios(baselines: Sequence[Result], others: Sequence[Result]) -> Missing | None:
+    reasons = [_why_unranked(run, others[0]) for run in baselines]
+    reasons += [_why_unranked(baselines[0], run) for run in others]
+    return next(filter(None, (*reasons, _why_mixed("A", baselines), _why_mixed("B", others))), None)
+
+
 def _why_unranked(baseline: Result, other: Result) -> Missing | None:
     if speed_metric(baseline) != speed_metric(other):
         return Missing("one run trained and the other served")
@@ -160,13 +165,13 @@ def _why_mixed(side: str, runs: Sequence[Result]) -> Missing | None:
     return Missing(f"the runs of {side} are not repeats of one job: they differ in {apart}") if apart else None
 
 
-def _change(baselines: Sequence[Result], others: Sequence[Result], metric: str) -> Change | Missing:
+def change_of(baselines: Sequence[Result], others: Sequence[Result], metric: str) -> Change | Missing:
     for result in (*baselines, *others):
         if not isinstance(value := value_of(result, metric), int | float) or value <= 0:
             return Missing(result.missing.get(metric.partition(".")[0], f"{result.id} has no {metric}"))
     change = change_between_groups(*([value_of(run, metric) for run in side] for side in (baselines, others)))
     intervals = [run.metrics.get("tokens_per_s_ci95") for run in (*baselines, *others) if run.basis != "published"]
-    if change.interval is None and metric.startswith("tokens_per_s") and intervals and all(intervals):
+    if change.interval is None and metric.startswith(_FOLLOW_THE_STEP_TIME) and intervals and all(intervals):
         return change_between_runs(change.ratio, [interval for interval in intervals if interval])
     return change
 

@@ -45,7 +45,7 @@ def pair_up(baselines: Sequence[Result], others: Sequence[Result]) -> Pairing:
     sides, failed = [], []
     for side, runs in (("A", baselines), ("B", others)):
         finished = [run for run in runs if run.status in FINISHED]
-        failed += [LeftOut(side, [run], f"it ended as {run.status}") for run in runs if run.status not in FINISHED]
+        failed += failed_among(side, runs)
         sides.append([_Job(repeats) for repeats in repeats_among(finished or runs)])
     firsts, seconds = sides
     matches = [(a, b) for b in seconds for a in firsts if not other_work(a.work, b.work)]
@@ -58,6 +58,10 @@ def pair_up(baselines: Sequence[Result], others: Sequence[Result]) -> Pairing:
         if job not in paired
     ]
     return Pairing([Pair(a.runs, b.runs, compare_groups(a.runs, b.runs)) for a, b in chosen], unpartnered, failed)
+
+
+def failed_among(side: str, runs: Sequence[Result]) -> list[LeftOut]:
+    return [LeftOut(side, [run], f"it ended as {run.status}") for run in runs if run.status not in FINISHED]
 
 
 def _unambiguous(matches: list[tuple[_Job, _Job]]) -> list[tuple[_Job, _Job]]:

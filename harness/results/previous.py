@@ -11,10 +11,12 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from harness.results.flags import Flag
+from harness.results.pairing import LeftOut, Pairing, failed_among, pair_up
 from harness.results.periods import moment_of
 from harness.results.record import Result
-from harness.results.work import job_of, other_work, work_of
+from harness.results.work import job_of, other_work, repeats_among, work_of
 
+NO_PREVIOUS = "no earlier run that ended well did its work on its system"
 _SYSTEM = ("precision", "hardware", "gpus", "backend", "device", "provider", "smoke", "precision.emulate")
 _STATED_BY_AN_IMPORT = ("model", "precision", "hardware", "gpus")
 _TELL_UNNAMED_HARDWARE = ("hardware.device_names", "infer.endpoint")
@@ -48,6 +50,20 @@ def previous_runs(run: Result, stored: Sequence[Result], beside: Sequence[Result
     alive = {own, *map(_job, beside)}
     retuned = filter(None, (last_of(runs) for job, runs in jobs.items() if job not in alive))
     return max(retuned, key=lambda runs: _started(runs[0]), default=[])
+
+
+def pair_with_previous(runs: Sequence[Result], stored: Sequence[Result]) -> Pairing:
+    """Each job meets its own past or nothing: the nearest job of another would be a false baseline."""
+    whole = Pairing([], [], [])
+    for repeats in repeats_among(runs):
+        if baselines := previous_runs(min(repeats, key=_started), stored, beside=runs):
+            pairing = pair_up(baselines, repeats)
+            whole.pairs.extend(pairing.pairs)
+            whole.unpartnered.extend(pairing.unpartnered)
+        else:
+            whole.unpartnered.append(LeftOut("B", repeats, NO_PREVIOUS))
+    whole.failed.extend(failed_among("B", runs))
+    return whole
 
 
 def newest_of_each_job(runs: Sequence[Result]) -> list[list[Result]]:
