@@ -19,6 +19,7 @@ from harness.results.flags import Flag
 SCHEMA = 1
 REHEARSED = "rehearsed"  # the basis of a result from the null GPU
 STATUSES = ("ok", "failed", "oom", "interrupted")
+_SYSTEM_IN_A_ROW = ("framework", "framework_version", "harness_commit", "harness_dirty")
 _SERIES = {name for name, metric in METRICS.items() if metric.unit == "series"}
 
 
@@ -104,7 +105,7 @@ class Result:
             "tokens_per_s_ci95_high": high,
             "last_loss": losses[-1] if isinstance(losses, list) and losses else None,
             **{f"method.{key}": value for key, value in method.items()},
-            **{f"system.{key}": self.system[key] for key in ("framework", "framework_version") if key in self.system},
+            **{f"system.{key}": self.system[key] for key in _SYSTEM_IN_A_ROW if key in self.system},
             **flat_config(self.config),
         }
 

@@ -4,9 +4,11 @@ import shutil
 
 import pytest
 
+import harness
 from harness.cli.main import main
 from harness.measure.revision import describe_revision
 from harness.measure.system import describe_host
+from harness.results.export import to_csv
 from harness.results.store import Store
 from tests.support.made_up_runs import trained
 from tests.support.programs import ROOT, require_program, run
@@ -61,3 +63,10 @@ def test_show_prints_it_and_compare_shows_a_change(capsys):
     shown = " ".join(capsys.readouterr().out.split())
     assert f"commit {'b' * 12}, with uncommitted changes" in shown
     assert f"system.harness_commit {'a' * 12} {'b' * 12} differs" in shown
+
+
+def test_it_comes_back_from_a_csv_export(tmp_path):
+    result, revision = trained(0), {"harness_commit": "1234e5" * 6 + "1234", "harness_dirty": False}
+    result.system |= revision
+    (tmp_path / "runs.csv").write_text(to_csv([result]))
+    assert harness.import_results(tmp_path / "runs.csv")[0].system == revision

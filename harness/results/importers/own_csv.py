@@ -78,7 +78,7 @@ def _result(source: Source, row: dict[str, str], where: str) -> Result:
         if key in _NOT_METRICS or key in _GROUPS:
             continue
         if section == "system":
-            result.system[name] = unguarded(cell)
+            result.system[name] = _value(cell, bool if name == "harness_dirty" else str, place)
         elif section == "method":
             result.method[name] = _method_value(name, cell, place)
         elif section in types and not (key == "faults" and cell.startswith("[")):
