@@ -4,11 +4,13 @@ There is no index and no lock, because network filesystems get locks wrong. Each
 result.json appears last, by rename, so a reader sees a whole result or none.
 """
 
+import contextlib
 import csv
 import io
 import json
 import operator
 import os
+import shutil
 import threading
 from collections.abc import Iterator, Mapping, MutableSequence, Sequence
 from dataclasses import dataclass
@@ -26,7 +28,7 @@ MAX_RESULT_MIB = 64
 _STARTED = operator.attrgetter("started_at")
 
 
-def write_whole(path: Path, text: str, replace: bool = True) -> None:
+def write_whole(path: Path, text: str, replace: bool = True, keep_mode: bool = False) -> None:
     """Afterwards the file holds all of `text`, or is as it was. Without `replace`, a file that exists is kept."""
     if path.exists() and not path.is_file():  # a pipe or a device, which a rename would replace
         path.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
@@ -35,6 +37,9 @@ def write_whole(path: Path, text: str, replace: bool = True) -> None:
     temporary = path.with_name(f".{path.name}.{threading.get_native_id()}.partial")
     try:
         with temporary.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+            if keep_mode:
+                with contextlib.suppress(OSError):  # a bucket has no modes
+                    shutil.copymode(path, temporary)
             file.write(text)
             file.flush()
             os.fsync(file.fileno())
@@ -98,31 +103,37 @@ class Store:
 
     def find(self, reference: str) -> Result:
         """By id, by a part of one that is unique, by `latest`, or by the path of a run's folder or result file."""
-        if not reference:  # an unset shell variable, which would be a part of every id
-            raise InputError("a run's name is empty.")
-        names = self._names()
-        if reference in names:
-            path = self.root / reference / RESULT_FILE
-        elif reference == "latest" and (newest := max(self._read(names[::-1], []), key=_STARTED, default=None)):
+        names = self._names() if reference == "latest" else ()
+        if reference not in names and (newest := max(self._read(names[::-1], []), key=_STARTED, default=None)):
             return newest
-        elif os.path.exists(reference):  # noqa: PTH110 (it takes any text without raising)
-            path = Path(reference) / RESULT_FILE if Path(reference).is_dir() else Path(reference)
-        else:
-            matches = [name for name in names if reference in name]
-            if len(matches) > 1:
-                raise InputError(f"{reference!r} matches {len(matches)} runs, such as {matches[0]} and {matches[-1]}.")
-            if not matches:
-                hint = (
-                    suggestion(reference, names[-50:], "`harness list` shows the runs.")
-                    if names
-                    else "The store is empty."
-                )
-                raise InputError(f"no run {reference!r} in {self.root}. {hint}")
-            path = self.root / matches[0] / RESULT_FILE
+        path = self.locate(reference)
         try:
             return read_result(path)
         except UnreadableResult as error:
             raise InputError(f"cannot read {path}: {error}.") from None
+
+    def locate(self, reference: str) -> Path:
+        """Where the result of a run is or will be, by its id, a unique part of that, or a path."""
+        if not reference:  # an unset shell variable, which would be a part of every id
+            raise InputError("a run's name is empty.")
+        names = self._names()
+        if reference in names:
+            return self.root / reference / RESULT_FILE
+        if os.path.exists(reference):  # noqa: PTH110 (it takes any text without raising)
+            return Path(reference) / RESULT_FILE if Path(reference).is_dir() else Path(reference)
+        matches = [name for name in names if reference in name]
+        if len(matches) > 1:
+            raise InputError(f"{reference!r} matches {len(matches)} runs, such as {matches[0]} and {matches[-1]}.")
+        if not matches:
+            hint = (
+                suggestion(reference, names[-50:], "`harness list` shows the runs.") if names else "The store is empty."
+            )
+            raise InputError(f"no run {reference!r} in {self.root}. {hint}")
+        return self.root / matches[0] / RESULT_FILE
+
+    def folders(self) -> Sequence[Path]:
+        """Each run's, whether it has a result or not."""
+        return [self.root / name for name in self._names()]
 
     def ran(self, result: Result) -> bool:
         """Whether it is the store's own run. An import leaves a result and a config; a run leaves its log too."""
