@@ -4,11 +4,12 @@ import subprocess
 import pytest
 from hypothesis import settings
 
-from tests.support.programs import ROOT, nvml_header_folder, require_program
+from tests.support.programs import ROOT, TELEMETRY_OFF, nvml_header_folder, require_program
 
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 os.environ["OMP_NUM_THREADS"] = "1"  # tests run side by side
+os.environ |= TELEMETRY_OFF
 os.environ["CUDA_VISIBLE_DEVICES"] = ""  # the suite is the same on a GPU node; scripts/gpu_check.py uses the GPU
 
 
