@@ -13,6 +13,7 @@ from harness.config.compose import Job, compose_jobs
 from harness.config.errors import InputError
 from harness.config.overrides import key_of
 from harness.config.spec import HardwareSpec, ParallelSpec, PrecisionSpec, Spec, from_dict
+from harness.config.suite_jobs import names_suite
 from harness.config.support import check_precision
 from harness.estimate.cheapest import Choice, Offer, choose, gpu_counts, most_batch
 from harness.estimate.layouts import MICRO_BATCHES, on_each_backend, overrides_for, with_train
@@ -40,7 +41,7 @@ def has_limits(job: Job) -> bool:
 def limited_jobs(overrides: Sequence[str], sweep: bool, config_dir: str | None) -> list[Job] | None:
     """The jobs, if each has a limit. They may be refused as they stand, since their hardware is yet to be chosen."""
     check_overrides(overrides)
-    if not {f"budget.{name}" for name in LIMITS}.intersection(map(key_of, overrides)):
+    if names_suite(overrides) or not {f"budget.{name}" for name in LIMITS}.intersection(map(key_of, overrides)):
         return None
     jobs = compose_jobs(overrides, here=False, sweep=sweep, config_dir=config_dir)
     return jobs if all(map(has_limits, jobs)) else None

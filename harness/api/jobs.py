@@ -48,7 +48,9 @@ def checked_jobs(
         raise InputError("a rerun is of one job, and takes no suite. Run or submit the suite itself.")
     if not here and any(job.server for job in jobs):
         raise InputError("infer.endpoint names a server that already runs: benchmark it with `harness run`.")
-    if not (here or submitting) and any(job.spec and not (job.suite or settings_of(job.config).has_model) for job in jobs):
+    if not (here or submitting) and any(
+        job.spec and not (job.suite or settings_of(job.config).has_model) for job in jobs
+    ):
         raise InputError("the system benchmark has no model to plan or rehearse. Run it with `harness run`.")
     refusals = [job.refusal for job in jobs if job.refusal and not (searching and job.misfit)]
     if len(refusals) == len(jobs) or (refusals and config_only):

@@ -8,13 +8,15 @@ from typing import Any, Literal, overload
 
 from harness.api.budgeting import Question, has_limits, limited_jobs
 from harness.api.calls import Log, PathName, folder_text, silent
-from harness.api.jobs import checked_jobs, store_of
+from harness.api.jobs import checked_jobs, say_what_is_left_out, store_of
 from harness.api.own_runs import FAILURE_COSTS, failure_costs, measured_runs, step_times
 from harness.api.stores import StoreName
+from harness.api.suite_plans import add_run_costs, plan_without_model
 from harness.config.compose import Job
 from harness.config.errors import InputError
 from harness.config.overrides import key_of
 from harness.config.spec import BudgetSpec, Spec
+from harness.config.workloads import settings_of
 from harness.estimate.calibrate import calibrate
 from harness.estimate.flops import FLOP_CONVENTION
 from harness.estimate.plan import plan_metrics, training_outlook
@@ -74,6 +76,8 @@ def plan(
     options = PlanOptions(store, folder_text("config_dir", config_dir), search, limit, calibrate)
     jobs = limited_jobs(overrides, sweep, options.config_dir)
     jobs = jobs or checked_jobs(overrides, here=False, sweep=sweep, config_dir=config_dir, searching=search)
+    if jobs[0].suite and not sweep:
+        raise InputError("a suite gives a plan for each job. Call harness.plan with sweep=True.")
     plans = plan_jobs(jobs, options, log)
     return plans if sweep else plans[0]
 
@@ -81,18 +85,24 @@ def plan(
 def plan_jobs(jobs: Sequence[Job], options: PlanOptions, log: Log) -> list[Result]:
     """Gives a Result for each job, unless all are refused, which raises InputError."""
     once = functools.cache(log)  # each point of a sweep would repeat a warning
+    if jobs[0].suite and options.search:
+        raise InputError("--search is for one job or a sweep. A suite's jobs keep their layouts.")
+    say_what_is_left_out(jobs, log)
     plans = [_plan_or_refusal(job, options, once) for job in jobs]
+    add_run_costs(jobs, plans, options.config_dir)
     mark_cheapest(plans)
     refused = [(job, plan.error) for job, plan in zip(jobs, plans, strict=True) if plan.error]
     if len(refused) == len(jobs):
         raise InputError(refused[0][1])
     for job, reason in refused:
-        log(f"error: {' '.join(job.overrides)}: {reason}")
+        log(f"error: {job.title}: {reason}")
     return plans
 
 
 def _plan_or_refusal(job: Job, options: PlanOptions, log: Log) -> Result:
     reason = job.refusal
+    if job.spec and not settings_of(job.config).has_model:
+        return plan_without_model(job.spec)
     try:
         if has_limits(job):
             question = Question(job, options.config_dir, options.calibrate)

@@ -43,7 +43,9 @@ def _specs(config_dir: str | None, log: Log) -> list[Spec]:
 
 def _as_result(spec: Spec) -> Result:
     """In the form that filters read."""
-    recipe = Result(id=str(spec.recipe), workload=spec.workload.name, started_at="", basis="projected", config=spec.to_dict())
+    recipe = Result(
+        id=str(spec.recipe), workload=spec.workload.name, started_at="", basis="projected", config=spec.to_dict()
+    )
     recipe.flags = [Flag.PROXY.value] * spec.model.proxy
     match = published_match(recipe.config) if recipe.workload == "pretrain" and not why_other_work(recipe) else None
     recipe.record(

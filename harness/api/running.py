@@ -116,7 +116,7 @@ def _in_turn(
     say_what_is_left_out(jobs, log)
     for number, job in enumerate(runs, start=1):
         if numbered:
-            log(f"[{number}/{len(runs)}] {job.config['suite_job'] if job.suite else ' '.join(job.overrides)}")
+            log(f"[{number}/{len(runs)}] {job.title}")
         own_store = store_of(job, store)
         try:
             result = start(job, own_store)

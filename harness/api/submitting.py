@@ -147,7 +147,7 @@ def _with_preset(job: Job, options: SubmitOptions) -> Job:
         return job
     overrides = [f"cluster={preset}", *job.overrides]
     (with_preset,) = checked_jobs(overrides, here=False, config_dir=options.config_dir, submitting=True)
-    return in_suite(with_preset, job.suite, job.config["suite_job"]) if job.suite else with_preset
+    return in_suite(with_preset, job.suite, job.title) if job.suite else with_preset
 
 
 def _point(

@@ -9,7 +9,6 @@ from harness.config.spec import BudgetSpec, Spec
 from harness.config.suite import Suite
 from harness.config.workloads import settings_of
 from harness.estimate.duration import expected_minutes
-from harness.estimate.throughput import Calibration
 from harness.launch.time_limit import time_limit_min
 from harness.metrics.readings import Missing, Readings, split_missing
 from harness.results.prices import price_for
@@ -32,18 +31,23 @@ def add_run_costs(jobs: Sequence[Job], plans: Sequence[Result], config_dir: str 
     for job, plan in zip(jobs, plans, strict=True):
         if job.spec and job.suite and not plan.error:
             price = price_for(dataclasses.replace(job.spec, budget=budget), config_dir)
-            metrics, missing = split_missing(_run_costs(job, job.spec, job.suite, plan, price and price.usd_per_gpu_hour))
+            metrics, missing = split_missing(
+                _run_costs(job, job.spec, job.suite, plan, price and price.usd_per_gpu_hour)
+            )
             plan.metrics, plan.missing = plan.metrics | metrics, plan.missing | missing
-            plan.method |= {"startup_min": job.suite.startup_min} | ({"price": dataclasses.asdict(price)} if price else {})
+            plan.method |= {"startup_min": job.suite.startup_min} | (
+                {"price": dataclasses.asdict(price)} if price else {}
+            )
 
 
 def _run_costs(job: Job, spec: Spec, suite: Suite, plan: Result, usd_per_gpu_hour: float | None) -> Readings:
-    calibration = Calibration(**stated) if (stated := plan.method.get("calibration")) else None
-    spans = {"": expected_minutes(spec, suite.startup_min, calibration)}
+    spans = {"": expected_minutes(spec, suite.startup_min, plan.metrics.get("step_time_s"))}
     spans["_at_limit"] = time_limit_min(spec, job.cluster or Cluster())
     readings: Readings = {"expected_minutes": spans[""], "time_limit_min": spans["_at_limit"]}
     for suffix, minutes in spans.items():
-        hours = _NO_GPU if spec.device == "cpu" else minutes if isinstance(minutes, Missing) else minutes * spec.gpus / 60
+        hours = (
+            _NO_GPU if spec.device == "cpu" else minutes if isinstance(minutes, Missing) else minutes * spec.gpus / 60
+        )
         cost = hours if isinstance(hours, Missing) else hours * usd_per_gpu_hour if usd_per_gpu_hour else _NO_PRICE
         readings |= {f"gpu_hours{suffix}": hours, f"run_cost_usd{suffix}": cost}
     return readings

@@ -1,13 +1,14 @@
 """Remembers what a suite means to run, and submits only the jobs that it still lacks."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
 from harness.api.calls import Log
 from harness.api.jobs import say_what_is_left_out
-from harness.api.queue import TrackedJob, tracked_jobs
+from harness.api.queue import TrackedJob, tracked_jobs, unfinished_jobs
 from harness.api.submitting import SubmitOptions, submit_jobs, tracking_store
 from harness.config.compose import Job
 from harness.config.errors import InputError
@@ -26,7 +27,9 @@ def begin_round(jobs: Sequence[Job], store: Store) -> None:
     _record(jobs, store.list(brief=True).results, None, anew=True).write(store)
 
 
-def submit_suite(jobs: Sequence[Job], options: SubmitOptions, log: Log, announce: Log, again: bool = False) -> tuple[list[dict[str, Any]], list[str]]:
+def submit_suite(
+    jobs: Sequence[Job], options: SubmitOptions, log: Log, announce: Log, again: bool = False
+) -> tuple[list[dict[str, Any]], list[str]]:
     """Sends each job that has no attempt, or whose last one failed. With `again`, it sends them all.
 
     Like `submit_jobs`, it gives a document for each job that was sent, and why the others were not.
@@ -81,7 +84,7 @@ def _send(
         try:
             (document,), _ = submit_jobs([job], dataclasses.replace(options, after=after), log, announce)
         except InputError as error:
-            refused[job.config["suite_job"]] = str(error)
+            refused[job.title] = str(error)
         else:
             documents.append(document)
             awaited += [document["job_id"]] if document["job_id"] and _goes_first(job) else []
@@ -104,7 +107,7 @@ def _record(jobs: Sequence[Job], runs: Sequence[Result], earlier: SuiteRecord | 
     for job in jobs:
         if (job.config.get("label"), job.store) != (label, jobs[0].store):
             raise InputError(f"the jobs of suite {suite.name} must share one label and one store.")
-        name = job.config["suite_job"]
+        name = job.title
         config = settings_of(job.config).stored(job.config) if job.spec else job.config
         config = config if job.spec or job.server else Result.refused(config, "", "measured").config
         before = earlier.jobs[name].replaced if earlier and name in earlier.jobs else ()
@@ -124,4 +127,16 @@ def _suite(jobs: Sequence[Job]) -> Suite:
 
 
 def _goes_first(job: Job) -> bool:
-    return job.config["suite_job"] in _suite([job]).first_jobs
+    return job.title in _suite([job]).first_jobs
+
+
+def records_within(store: Store, run_ids: Collection[str]) -> list[SuiteRecord]:
+    """Those whose every attempt is among these runs. Such a record is deleted or relabelled with them."""
+    if not (records := suite_records(store)):
+        return []
+    waiting = [job.run for job in unfinished_jobs(store).jobs if not job.over]
+    attempts = attempts_by_job([*store.list(brief=True).results, *waiting])
+    ids = defaultdict(set)
+    for (suite, label, _), runs in attempts.items():
+        ids[suite, label] |= {run.id for run in runs}
+    return [each for each in records if set() < ids[each.suite, each.label] <= set(run_ids)]

@@ -16,7 +16,7 @@ from harness.measure.bench import BENCH
 from harness.metrics.definitions import title
 from harness.results.flags import Flag
 from harness.results.record import REHEARSED, Result
-from harness.results.table import job_title, number, printable, text
+from harness.results.table import job_title, number, printable, revision_text, text
 from harness.results.verdict import judge
 
 # Each line is a row of clauses. The first clause names the line's metric; a later one is left out if it is unknown.
@@ -68,6 +68,7 @@ def print_result(result: Result) -> None:
         "error": result.error,
         "label": setting("label"),
         "framework": " ".join(str(result.system.get(key) or "") for key in ("framework", "framework_version")).strip(),
+        "harness": revision_text(result),
         "source": result.method.get("source") or result.method.get("source_file"),
         "notes": result.method.get("notes"),
     }

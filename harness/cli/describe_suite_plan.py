@@ -45,6 +45,9 @@ def _totals(suite: Suite, plans: Sequence[Result]) -> Iterator[tuple[str, str]]:
         costs = [metrics[f"run_cost_usd{suffix}"] for metrics in known]
         cost = "no known price" if None in costs else f"${sum(costs):,.0f}"
         some = f" for the {len(known)} jobs that have a projection" * (len(known) < len(valid))
-        yield name, f"{sum(metrics[f'gpu_hours{suffix}'] for metrics in known):,.1f} GPU-hours and {cost}{some}, {words}"
+        yield (
+            name,
+            f"{sum(metrics[f'gpu_hours{suffix}'] for metrics in known):,.1f} GPU-hours and {cost}{some}, {words}",
+        )
     for price in dict.fromkeys(price_text(plan.method["price"]) for plan in valid if "price" in plan.method):
         yield "price", price

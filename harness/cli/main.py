@@ -13,7 +13,7 @@ from harness import __version__
 from harness.cli.garbage import kept_to_the_end
 from harness.config.errors import InputError, suggestion
 
-EXIT_FAILED, EXIT_BAD_INPUT = 1, 2
+EXIT_FAILED, EXIT_BAD_INPUT, EXIT_REGRESSION = 1, 2, 3
 COMMANDS = {
     "run": "run a benchmark and store its result",
     "plan": "validate a job and estimate its memory, speed, time and cost; runs nothing",
@@ -76,7 +76,7 @@ def _dispatch(argv: list[str]) -> int:
         print("usage: harness COMMAND [ARGUMENTS]\n\nLLM benchmarks for NVIDIA GPUs.\n")
         print("\n".join(f"  {command:<9} {purpose}" for command, purpose in COMMANDS.items()))
         print("\n`harness COMMAND --help` describes one, and `harness --version` gives the version.")
-        print("Exit status: 0 done, 1 the run failed, 2 bad input, 3 a regression.")
+        print("Exit status: 0 done, 1 the run failed, 2 bad input, 3 a regression, or a report that does not pass.")
         return 0
     if name in ("-V", "--version"):
         print(__version__)

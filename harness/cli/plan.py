@@ -9,6 +9,7 @@ from harness.cli.describe import print_result
 from harness.cli.describe_plan import print_scaling, print_search
 from harness.cli.describe_plan_budget import print_budget
 from harness.cli.describe_plan_sweep import print_side_by_side
+from harness.cli.describe_suite_plan import print_suite_plan
 from harness.cli.jobs import jobs_from, print_configs, swept_keys
 from harness.cli.main import EXIT_BAD_INPUT
 from harness.cli.output import note, print_json
@@ -31,7 +32,9 @@ def execute(arguments: argparse.Namespace) -> int:
         return print_configs(arguments, jobs)
     plans = plan_jobs(jobs, options, note)
     if arguments.json:
-        print_json([plan.to_dict() for plan in plans] if arguments.multirun else plans[0].to_dict())
+        print_json([plan.to_dict() for plan in plans] if arguments.multirun or jobs[0].suite else plans[0].to_dict())
+    elif suite := jobs[0].suite:
+        print_suite_plan(suite, plans)
     elif len(plans) > 1:
         swept = swept_keys(jobs)
         typed = ({key_of(word): word.partition("=")[2] for word in job.overrides} for job in jobs)

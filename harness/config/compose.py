@@ -36,6 +36,10 @@ class Job:
     suite: Suite | None = None  # the one that it is a job of
 
     @property
+    def title(self) -> str:
+        return self.config["suite_job"] if self.suite else " ".join(self.overrides)
+
+    @property
     def repeats(self) -> int:
         runnable = self.spec or self.server
         return runnable.repeats if runnable else 1

@@ -14,9 +14,9 @@ from harness.config.support import working_precisions
 from harness.config.workloads import SYSTEM_BENCH, settings_of, takes, with_workload
 
 Compose = Callable[[Sequence[str]], Job]
-_SET_BY_THE_SUITE = {
+_NOT_FOR_A_SUITE = {
     **dict.fromkeys(("workload", "recipe", "model", "precision"), "Write a suite of your own, or run that job alone"),
-    "gpus": "Write suite.max_gpus",
+    **dict.fromkeys(("gpus", "budget.usd", "budget.days"), "Size it with suite.max_gpus"),
     "repeats": "It judges one run of each job: run it again, or submit it with --again",
 }
 
@@ -49,7 +49,9 @@ def suite_jobs(
         except InputError as error:
             raise InputError(f"suite {suite.name}, job {entry.name}: {error}") from None
     if not jobs:
-        raise InputError(f"suite {suite.name} has no job to run: {left_out[-1][0]} is left out, since {left_out[-1][1]}.")
+        raise InputError(
+            f"suite {suite.name} has no job to run: {left_out[-1][0]} is left out, since {left_out[-1][1]}."
+        )
     if idle := [word for word in typed if word not in sizer.taken]:
         raise InputError(f"{key_of(idle[0])} would do nothing: no job of suite {suite.name} takes it.")
     suite = dataclasses.replace(suite, left_out=tuple(left_out), first_jobs=tuple(first))
@@ -75,8 +77,8 @@ def _named(overrides: Sequence[str], catalog: Catalog) -> tuple[Suite, list[str]
     if "suite" not in own:
         raise InputError("suite.max_gpus needs a suite, such as suite=gb300.")
     suite, others = read_suite(catalog, own["suite"]), [word for word in overrides if not names_suite([word])]
-    if key := next((key for key in map(key_of, others) if key in _SET_BY_THE_SUITE), None):
-        raise InputError(f"{key} does not go with a suite, which sets it for each job. {_SET_BY_THE_SUITE[key]}.")
+    if key := next((key for key in map(key_of, others) if key in _NOT_FOR_A_SUITE), None):
+        raise InputError(f"{key} does not go with a suite. {_NOT_FOR_A_SUITE[key]}.")
     if "suite.max_gpus" in own:
         suite = dataclasses.replace(suite, max_gpus=gpu_limit("suite.max_gpus", own["suite.max_gpus"]))
     return suite, others
@@ -129,7 +131,9 @@ class _Sizer:
         settings = settings_of(values)
         if settings is SYSTEM_BENCH and (self.rehearsing or self._smoke):
             raise _LeftOut(f"the system benchmark has no {'rehearsal' if self.rehearsing else 'smoke run'}")
-        shared, typed = ([w for w in words if takes(settings, key_of(w))] for words in (self.suite.overrides, self.typed))
+        shared, typed = (
+            [w for w in words if takes(settings, key_of(w))] for words in (self.suite.overrides, self.typed)
+        )
         words = [*[f"recipe={values['recipe']}"] * bool(entry.recipes), *shared, *own, *typed]
         words += [f"gpus={gpus}"] * bool(gpus and not self._smoke)
         job = self._checked(words)
@@ -168,7 +172,7 @@ class _Sizer:
     def _checked(self, words: Sequence[str]) -> Job:
         last_of_each = {key_of(word): word for word in words}
         if (job := self.compose(list(last_of_each.values()))).repeats > 1:
-            raise InputError(f"repeats does not go with a suite. {_SET_BY_THE_SUITE['repeats']}.")
+            raise InputError(f"repeats does not go with a suite. {_NOT_FOR_A_SUITE['repeats']}.")
         return job
 
     def _lacks(self, job: Job, precision: str) -> _LeftOut | None:

@@ -6,7 +6,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from harness.config.errors import InputError, suggestion
-from harness.config.spec import GOODPUT_SECTIONS, IN_PROCESS_ONLY, SERVER_ONLY, SUITE_KEYS, TRAIN_FOR_INFERENCE, Spec, WorkloadSpec
+from harness.config.spec import (
+    GOODPUT_SECTIONS,
+    IN_PROCESS_ONLY,
+    SERVER_ONLY,
+    SUITE_KEYS,
+    TRAIN_FOR_INFERENCE,
+    Spec,
+    WorkloadSpec,
+)
 
 BENCH = "bench"  # the system benchmark's name
 _STORED_FOR_BENCH = ("hardware", "device", "gpus", "env", "label", "provider")

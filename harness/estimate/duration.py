@@ -3,16 +3,16 @@
 from harness.config.spec import Spec
 from harness.config.suite import START_MIN
 from harness.config.workloads import PRETRAIN
-from harness.estimate.throughput import Calibration, project
+from harness.estimate.throughput import project
 from harness.metrics.readings import Missing
 
 
-def expected_minutes(
-    spec: Spec, startup_min: float = START_MIN, calibration: Calibration | None = None
-) -> float | Missing:
-    """The assumed start-up, and every step at the projected rate."""
+def expected_minutes(spec: Spec, startup_min: float = START_MIN, step_time_s: float | None = None) -> float | Missing:
+    """The assumed start-up, and every step at `step_time_s`, or else at the projected rate."""
     if spec.workload.name != PRETRAIN.name:
         return Missing(f"the length of a {spec.workload.name} job is not projected")
-    if isinstance(projection := project(spec, calibration), Missing):
-        return projection
-    return startup_min + (spec.train.steps + spec.profile.steps) * projection.step_time_s / 60
+    if step_time_s is None:
+        if isinstance(projection := project(spec), Missing):
+            return projection
+        step_time_s = projection.step_time_s
+    return startup_min + (spec.train.steps + spec.profile.steps) * step_time_s / 60

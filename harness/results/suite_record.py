@@ -7,7 +7,7 @@ import dataclasses
 import hashlib
 import json
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -47,6 +47,10 @@ class SuiteRecord:
         except OSError as error:
             raise InputError(f"store: cannot write in {store.root}: {error.strerror}.") from None
 
+    def with_label(self, label: str | None) -> "SuiteRecord":
+        jobs = {name: dataclasses.replace(job, config=job.config | {"label": label}) for name, job in self.jobs.items()}
+        return dataclasses.replace(self, label=label, jobs=jobs)
+
     def attempts(self, runs: Iterable[Result]) -> dict[str, list[Result]]:
         """Those that count for each of its jobs, oldest first."""
         found = attempts_by_job(runs)
@@ -82,24 +86,6 @@ def attempts_by_job(runs: Iterable[Result]) -> dict[JobKey, list[Result]]:
         if key := job_key(run):
             found[key].append(run)
     return {key: sorted(each, key=lambda run: (run.id[:15], run.started_at)) for key, each in found.items()}
-
-
-def follow_runs(
-    store: Store, runs: Sequence[Result], moved: Collection[str], to: Callable[[SuiteRecord], SuiteRecord | None]
-) -> None:
-    """Replaces each record whose attempts among `runs` have all been `moved`, by `rm` or `label`."""
-    attempts = attempts_by_job(runs)
-    for record in suite_records(store):
-        own = [run.id for key, each in attempts.items() if key[:2] == (record.suite, record.label) for run in each]
-        if own and all(run_id in moved for run_id in own) and (new := to(record)) != record:
-            if new and not new.path(store).exists():
-                new.write(store)
-            record.path(store).unlink(missing_ok=True)
-
-
-def with_label(record: SuiteRecord, label: str | None) -> SuiteRecord:
-    jobs = {name: dataclasses.replace(job, config=job.config | {"label": label}) for name, job in record.jobs.items()}
-    return dataclasses.replace(record, label=label, jobs=jobs)
 
 
 def _record(document: dict[str, Any]) -> SuiteRecord:

@@ -41,6 +41,17 @@ def job_title(result: Result) -> str:
     return f"{model}{f' in {precision}' if precision else ''}{place} ({result.basis})"
 
 
+def short_commit(commit: object) -> str:
+    return text(commit)[:12]
+
+
+def revision_text(result: Result) -> str | None:
+    if not (commit := result.system.get("harness_commit")):
+        return None
+    changes = ", with uncommitted changes" if result.system.get("harness_dirty") else ""
+    return f"{result.harness_version}, commit {short_commit(commit)}{changes}"
+
+
 def cell_of(key: str) -> Callable[[Any], str]:
     """Writes a metric's value in its shown unit."""
     return number(f"{{:{metric_of(key).digits}}}", unit_of(key).size)

@@ -53,6 +53,10 @@ class Reference:
     departures: tuple[str, ...] = ()  # how the run differs from the job behind the figure
     minimum: float | None = None  # where the source has its own bar, in place of PASS_SHARE
 
+    @property
+    def bar(self) -> float:
+        return self.minimum or PASS_SHARE * self.value
+
 
 @dataclass(frozen=True)
 class Judgement:
@@ -114,7 +118,9 @@ def why_other_work(result: Result) -> str | None:
     precision, stated_source = section_of(config, "precision"), section_of(config, "model").get("source")
     if Flag.PROXY in result.flags:
         return "its model is a proxy, with a changed shape"
-    if unknown := [key for key in _STATES_THE_WORK if not result.setting(key) and not (stated_source and key == "model")]:
+    if unknown := [
+        key for key in _STATES_THE_WORK if not result.setting(key) and not (stated_source and key == "model")
+    ]:
         return f"it does not state {', '.join(unknown)}: import it again with them"
     if precision.get("name") == UNSPECIFIED_FP8 or Flag.PRECISION_UNSPECIFIED in result.flags:
         return "it does not say which FP8 recipe ran: import it again with precision=fp8cs, fp8mx or another"
@@ -137,7 +143,9 @@ def against(result: Result, reference: Reference, measured: float | None = None)
     enough = rate >= reference.minimum if reference.minimum else rate / reference.value >= PASS_SHARE
     if enough:
         return Judgement(Verdict.PASS, None, reference, rate)
-    return Judgement(Verdict.FAIL, next(filter(None, (_finding(result, f) for f in _SLOWS_A_RUN)), None), reference, rate)
+    return Judgement(
+        Verdict.FAIL, next(filter(None, (_finding(result, f) for f in _SLOWS_A_RUN)), None), reference, rate
+    )
 
 
 def figure(value: Any) -> float | None:
@@ -147,7 +155,10 @@ def figure(value: Any) -> float | None:
 
 def _published_reference(result: Result, match: Match) -> Reference:
     row, train = match.row, section_of(result.config, "train")
-    sizes = {"gpus": (result.config.get("gpus"), row["gpus"]), "train.global_batch": (train.get("global_batch"), row["gbs"])}
+    sizes = {
+        "gpus": (result.config.get("gpus"), row["gpus"]),
+        "train.global_batch": (train.get("global_batch"), row["gbs"]),
+    }
     departures = [
         match.layout,
         *(f"{key}: {ours} here, {its} there" for key, (ours, its) in sizes.items() if ours and str(ours) != its),

@@ -1,0 +1,107 @@
+"""Judges runs against the user's own earlier ones, in place of the published figures."""
+
+import functools
+import json
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from harness.config.workloads import BENCH
+from harness.metrics.definitions import HIGHER, METRICS
+from harness.results.previous import previous_of
+from harness.results.record import Result
+from harness.results.verdict import RATE, Judge, Judgement, Reference, Verdict, against, figure, without_figures
+from harness.results.work import Work, job_of, other_work, work_of
+
+_JUDGED = {"pretrain": RATE, "inference": "output_tokens_per_s_per_gpu", "goodput": "goodput"}
+_BENCH_UNITS = ("tflops", "gb_per_s")
+_MAX_DEPARTURES = 12
+
+
+def against_previous(stored: Sequence[Result]) -> Judge:
+    alike = _by_system(stored)
+    return functools.partial(_judge, lambda run: previous_of(run, alike[_system_of(run)]))
+
+
+def against_runs(references: Sequence[Result]) -> Judge:
+    """Of those with its work on its system, a run gets the same job, else the same GPU count, and then the newest."""
+    alike = _by_system(references)
+
+    @functools.cache
+    def candidates(system: str) -> list[tuple[Result, dict[str, Any], Work]]:
+        """The two newest of each job, since the run that is judged may be one of them."""
+        jobs = defaultdict(list)
+        for run in sorted(alike[system], key=lambda run: run.started_at):
+            job, work = job_of(run), work_of(run)
+            jobs[json.dumps([job, work], sort_keys=True)].append((run, job, work))
+        return [each for repeats in jobs.values() for each in repeats[-2:]]
+
+    def choose(run: Result) -> Result | None:
+        job, work = job_of(run), work_of(run)
+        fitting = [
+            each for each in candidates(_system_of(run)) if each[0].id != run.id and not other_work(work, each[2])
+        ]
+        best = max(
+            fitting,
+            key=lambda each: (each[1] == job, each[1].get("gpus") == job.get("gpus"), each[0].started_at),
+            default=None,
+        )
+        return best[0] if best else None
+
+    return functools.partial(_judge, choose)
+
+
+def _judge(choose: Callable[[Result], Result | None], run: Result) -> Judgement:
+    if settled := without_figures(run):
+        return settled
+    if unknown := _unstated(run):
+        return Judgement(Verdict.NOT_COMPARABLE, f"it does not state {', '.join(unknown)}")
+    earlier = choose(run)
+    if not earlier or not (metric := _metric(run, earlier)):
+        return Judgement(Verdict.NO_REFERENCE, "no good GPU run among the references did this work on this system")
+    ours, theirs = job_of(run), job_of(earlier)
+    apart = [key for key in ours if key in theirs and ours[key] != theirs[key]][:_MAX_DEPARTURES]
+    departures = tuple(f"{key}: {ours[key]} here, {theirs[key]} there" for key in apart)
+    source = f"your {earlier.basis} run of {earlier.started_at[:10]}"
+    return against(run, Reference(metric, earlier.metrics[metric], earlier.id, source, departures))
+
+
+def _metric(run: Result, earlier: Result) -> str | None:
+    """Of a system benchmark, the rate that fell most."""
+    if run.workload != BENCH:
+        metric = _JUDGED.get(run.workload, "")
+        return metric if figure(earlier.metrics.get(metric)) else None
+    shares = {
+        name: ours / theirs
+        for name, metric in METRICS.items()
+        if metric.unit in _BENCH_UNITS and metric.better == HIGHER
+        if (ours := figure(run.metrics.get(name))) is not None and (theirs := figure(earlier.metrics.get(name)))
+    }
+    return min(shares, key=shares.__getitem__, default=None)
+
+
+def _unstated(run: Result) -> list[str]:
+    """Two runs that leave the same setting unknown need not share it."""
+    keys = {BENCH: ("hardware", "gpus"), "inference": ("model", "precision", "hardware", "gpus")}
+    return [
+        key
+        for key in keys.get(run.workload, ("model", "precision", "hardware", "train.seq_len"))
+        if not run.setting(key)
+    ]
+
+
+def _system_of(run: Result) -> str:
+    """A training rate per GPU carries over to another GPU count. No other figure does."""
+    hardware = run.setting("hardware")
+    names = run.setting("hardware.device_names") if hardware == "unknown" else None
+    return repr(
+        [run.workload, hardware, names, run.setting("precision"), run.workload != "pretrain" and run.setting("gpus")]
+    )
+
+
+def _by_system(runs: Sequence[Result]) -> dict[str, list[Result]]:
+    systems = defaultdict(list)
+    for run in runs:
+        if not without_figures(run) and not _unstated(run):
+            systems[_system_of(run)].append(run)
+    return systems
