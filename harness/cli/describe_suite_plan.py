@@ -1,5 +1,6 @@
 """What a suite would take to run, job by job and in all."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 from harness.cli.output import print_pairs, print_table, write
@@ -9,6 +10,7 @@ from harness.metrics.definitions import heading
 from harness.results.matching import section_of
 from harness.results.record import Result
 from harness.results.table import cell_of, number, printable, text
+from harness.results.verdict import PASS_SHARE
 
 _FIGURES = ("expected_minutes", "gpu_hours", "run_cost_usd", "time_limit_min")
 
@@ -23,7 +25,10 @@ def print_suite_plan(suite: Suite, plans: Sequence[Result]) -> None:
 
 def _cells(plan: Result) -> list[str]:
     published = section_of(plan.method, "published")
-    remark = f"refused: {plan.error}" if plan.error else "the reference has another layout" * ("layout" in published)
+    remark = f"refused: {plan.error}" if plan.error else ""
+    if "layout" in published:
+        short = (plan.metrics["tokens_per_s_per_gpu"] or math.inf) < PASS_SHARE * published["tokens_per_s_per_gpu"]
+        remark = "the reference has another layout" + ", and a sound cluster may fail it" * short
     return [
         *(text(value) for value in (plan.config["suite_job"], plan.config["gpus"], plan.metrics.get("memory_verdict"))),
         *(number("{:,.0f}")(figures.get("tokens_per_s_per_gpu")) for figures in (plan.metrics, published)),
