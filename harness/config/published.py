@@ -23,6 +23,10 @@ def inference_rows() -> list[Row]:
     return _rows("inference")
 
 
+def fabric_rows() -> list[Row]:
+    return _rows("fabric")
+
+
 def price_rows() -> list[Row]:
     return _rows("prices")
 

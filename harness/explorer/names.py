@@ -56,6 +56,7 @@ _FLAGS = {  # where the name, with spaces, would not explain itself
     "no_warmup": "no warm-up",
     "partial": "an unfinished run",
     "straggler": "a slow rank",
+    "below_mark": "a slow fabric",
     "throttled": "a throttled GPU",
     "power_limited": "a lowered power limit",
     "shared_gpu": "a shared GPU",

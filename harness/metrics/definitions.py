@@ -155,9 +155,18 @@ _BENCH = {
     "memory_gb_per_s": Metric("memory bandwidth", "gb_per_s", HIGHER, "memory GB/s", ",.4g"),
     "all_reduce_bus_gb_per_s": Metric("all-reduce", "gb_per_s", HIGHER, "all-reduce bus GB/s", ",.4g"),
     "all_to_all_bus_gb_per_s": Metric("all-to-all", "gb_per_s", HIGHER, "all-to-all bus GB/s", ",.4g"),
+    "all_reduce_16gib_bus_gb_per_s": Metric("all-reduce of 16 GiB", "gb_per_s", HIGHER, digits=",.4g"),
+    "all_gather_bus_gb_per_s": Metric("all-gather", "gb_per_s", HIGHER, digits=",.4g"),
+    "reduce_scatter_bus_gb_per_s": Metric("reduce-scatter", "gb_per_s", HIGHER, digits=",.4g"),
+    "host_to_device_gb_per_s": Metric("copy from the host", "gb_per_s", HIGHER, digits=",.4g"),
+    "device_to_host_gb_per_s": Metric("copy to the host", "gb_per_s", HIGHER, digits=",.4g"),
     "within_node_gb_per_s": Metric("links within a node", "gb_per_s", HIGHER),
     "between_nodes_gb_per_s": Metric("links between nodes", "gb_per_s", HIGHER),
     "outliers": Metric("outliers", "text"),
+    "nodes": Metric("nodes", "number"),
+    "nvlink_domains": Metric("NVLink domains", "number"),
+    "sharp": Metric("SHARP asked for", "text"),
+    "pcie_generation": Metric("PCIe generation", "number"),
 }
 _PLAN = {
     "memory_bytes_per_gpu": Metric("memory per GPU", "bytes", LOWER),
@@ -199,7 +208,10 @@ _COMPANIONS = {
     ("_band", "error band"): (
         "tokens_per_s_per_gpu", "days_to_train", "cost_usd", "days_to_train_after_failures", "cost_usd_after_failures",
     ),
-    ("_by_rank", "by rank"): ("matmul_tflops", "memory_gb_per_s", "within_node_gb_per_s", "between_nodes_gb_per_s"),
+    ("_by_rank", "by rank"): (
+        "matmul_tflops", "memory_gb_per_s", "within_node_gb_per_s", "between_nodes_gb_per_s",
+        "host_to_device_gb_per_s", "device_to_host_gb_per_s",
+    ),
 }  # fmt: skip
 METRICS |= {
     name + suffix: Metric(f"{METRICS[name].title}, {words}", METRICS[name].unit)

@@ -42,6 +42,7 @@ class Flag(StrEnum):
     )
     PARTIAL = "partial", "Run it again to the end."
     STRAGGLER = "straggler", "Check that GPU, or leave its node out."
+    BELOW_MARK = "below_mark", "Check the links' state and NCCL's settings, then halve the nodes to find a slow one."
     THROTTLED = "throttled", "Check the node's cooling and power supply."
     POWER_LIMITED = "power_limited", "Compare only with runs at the same limit."
     SHARED_GPU = "shared_gpu", "Speed, power and NVML memory include their load: run on an idle GPU."
