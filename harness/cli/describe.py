@@ -74,7 +74,7 @@ def print_result(result: Result) -> None:
         pairs += _training_lines(result)
         pairs += rehearsal_lines(result)
     elif result.workload == BENCH:
-        subject = f"system benchmark on {setting('gpus')} x {setting('hardware')} ({result.basis})"
+        subject = f"system benchmark on {setting('gpus') or '?'} x {setting('hardware') or '?'} ({result.basis})"
         pairs += bench_lines(result)
     elif result.workload == "inference":
         subject = inference_title(result)

@@ -10,13 +10,14 @@ from harness.results.export import to_json
 from harness.results.table import summary_rows
 
 _FILE_HELP = """a log of Megatron, NeMo, torchtitan, MaxText, MLPerf or transformers' Trainer; a result of vLLM, SGLang,
-AIPerf, GenAI-Perf or trtllm-bench; Google's goodput events; our own JSON or CSV export; a table of results. It may be
-gzipped"""
+AIPerf, GenAI-Perf or trtllm-bench; the output of nccl-tests; Google's goodput events; our own JSON or CSV export; a
+table of results. It may be gzipped"""
 _OVERRIDES_HELP = """what the file does not say, such as:
   model=llama31_8b precision=bf16 hardware=h100 gpus=32 train.seq_len=8192 train.global_batch=128
   framework=nemo version=25.07 provider=TEXT label=TEXT
   train.warmup=N   the steps to leave out, in place of the ones that are found
-  step_time_s=10   the reference step of Google's goodput"""
+  step_time_s=10   the reference step of Google's goodput
+  collective=all_reduce nodes=16 nvlink_domains=1 sharp=true   for nccl-tests"""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

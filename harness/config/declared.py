@@ -28,8 +28,11 @@ KEYS: dict[str, type] = {
     **dict.fromkeys(("infer.input_len", "infer.output_len", "infer.concurrency"), int),
     **dict.fromkeys(("infer.rate", "budget.usd_per_gpu_hour", "step_time_s"), float),
 }
+# Those of nccl-tests stand apart, since a table's columns may have these names and mean something else.
+FABRIC_KEYS: dict[str, type] = {"collective": str, "nodes": int, "nvlink_domains": int, "sharp": str}
+_TYPES = KEYS | FABRIC_KEYS
 _RENAMED = ("framework", "version", "provider", "label", "infer.served_model")  # the user's word replaces the file's
-_OUTSIDE_CONFIG = ("framework", "version", "step_time_s")
+_OUTSIDE_CONFIG = ("framework", "version", "step_time_s", *FABRIC_KEYS)
 _UNSPECIFIED_FP8 = "fp8"  # to `run` it is an alias; of another's run it does not say which recipe
 
 
@@ -45,9 +48,9 @@ class Declared:
             key, equals, text = override.lstrip("+").partition("=")
             if not equals:
                 raise InputError(f"{override!r} is not an override. Name one file, then KEY=VALUE, such as gpus=8.")
-            if key not in KEYS:
+            if key not in _TYPES:
                 hint = next((f"Did you mean {known}?" for known in KEYS if known.endswith(f".{key}")), None)
-                raise InputError(f"an import has no setting {key}. {hint or suggestion(key, KEYS)}")
+                raise InputError(f"an import has no setting {key}. {hint or suggestion(key, _TYPES)}")
             quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "'\""
             settings[key] = checked(key, text[1:-1] if quoted else text)
         refuse_secrets(settings)
@@ -123,7 +126,7 @@ class Declared:
 
 def checked(key: str, value: Any, where: str = "") -> Any:
     """The value as its setting's type."""
-    kind, lowest = KEYS[key], 0 if key == "train.warmup" else 1
+    kind, lowest = _TYPES[key], 0 if key == "train.warmup" else 1
     if kind is str:
         if not 0 < len(str(value)) <= MAX_TEXT:
             raise InputError(f"{where}{key} must be 1 to {MAX_TEXT} characters of text.")

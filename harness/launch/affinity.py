@@ -5,11 +5,17 @@ import ctypes
 import os
 import platform
 from pathlib import Path
+from typing import Any
 
 CPU_BIND = "HARNESS_CPU_BIND"
 PCI_DEVICES = Path("/sys/bus/pci/devices")
 _SET_MEMPOLICY = {"x86_64": 238, "aarch64": 237}  # glibc has no wrapper for it, and an image may have no libnuma
 _MPOL_BIND, _WORD_BITS = 2, 64
+
+
+def pci_address_of(gpu: Any) -> str:
+    """From torch's properties of a device, whose stubs leave out the PCI fields."""
+    return f"{gpu.pci_domain_id:04x}:{gpu.pci_bus_id:02x}:{gpu.pci_device_id:02x}.0"
 
 
 def bind_near(pci_address: str) -> str:

@@ -12,6 +12,12 @@ from harness.config.errors import InputError
 _NO_FABRIC = str(uuid.UUID(int=0))  # the cluster that NVML names where NVLink ends at the node
 
 
+def count_cliques(ranks: Sequence[Mapping[str, Any]]) -> int | None:
+    """None if any rank's is unknown, or if its NVLink ends at the node."""
+    cliques = {rank.get("nvlink_clique") for rank in ranks}
+    return len(cliques) if all(clique and not clique.startswith(_NO_FABRIC) for clique in cliques) else None
+
+
 def check_cliques(ranks: Sequence[Mapping[str, Any]], domain_ranks: int) -> None:
     """`ranks` holds each one's `host` and `nvlink_clique`. A clique that is unknown fails nothing."""
     for first in range(0, len(ranks), domain_ranks):

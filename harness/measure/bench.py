@@ -8,7 +8,9 @@ from typing import Any
 from harness.config.spec import Spec
 from harness.config.workloads import BENCH as BENCH
 from harness.config.workloads import bench_config as bench_config
+from harness.metrics.bus import bus_gb_per_s as bus_gb_per_s
 from harness.metrics.readings import Missing, Readings
+from harness.results.fabric import MARKED_ALL_REDUCE, MARKED_BYTES, MESSAGE_BYTES
 
 _UNREPORTED = Missing("the ranks did not report")
 Rank = dict[str, Any]  # its identity and its rates
@@ -23,10 +25,22 @@ class Sizes:
     rounds: int
     local_calls: int
     link_calls: int
+    host_bytes: int = 1 << 20
+    marked_bytes: int = 0  # of the all-reduce that is held against the published marks, if there is one
 
 
 SIZES = {  # on a GPU the products last seconds, so that a card that throttles has time to
-    "cuda": Sizes("bfloat16", 8192, 1 << 30, 1 << 30, rounds=7, local_calls=300, link_calls=5),
+    "cuda": Sizes(
+        "bfloat16",
+        8192,
+        1 << 30,
+        MESSAGE_BYTES,
+        rounds=7,
+        local_calls=300,
+        link_calls=5,
+        host_bytes=1 << 28,
+        marked_bytes=MARKED_BYTES,
+    ),
     "cpu": Sizes("float32", 256, 1 << 24, 1 << 20, rounds=3, local_calls=3, link_calls=2),
 }
 
@@ -43,16 +57,18 @@ RATES = {
     "matmul_tflops": Rate("GEMMs", "TFLOP/s", 0.9),
     "memory_gb_per_s": Rate("memory", "GB/s", 0.9),
     "all_reduce_bus_gb_per_s": Rate("all-reduce", "GB/s of bus bandwidth"),
+    MARKED_ALL_REDUCE: Rate("all-reduce", "GB/s of bus bandwidth", absent="it needs two GPUs, each with 16 GiB free"),
+    "all_gather_bus_gb_per_s": Rate("all-gather", "GB/s of bus bandwidth"),
+    "reduce_scatter_bus_gb_per_s": Rate("reduce-scatter", "GB/s of bus bandwidth"),
     "all_to_all_bus_gb_per_s": Rate("all-to-all", "GB/s of bus bandwidth"),
     "within_node_gb_per_s": Rate("links within a node", "GB/s", 0.8, "each node has one rank"),
     "between_nodes_gb_per_s": Rate("links between nodes", "GB/s", 0.8, "there is one node"),
+    # A link that has lost a PCIe generation or half its lanes runs at half the rate. Far memory costs less than that.
+    "host_to_device_gb_per_s": Rate("copies from the host", "GB/s", 0.6, "the ranks did not time it"),
+    "device_to_host_gb_per_s": Rate("copies to the host", "GB/s", 0.6, "the ranks did not time it"),
 }
-CHECKED = {"matmul_error": "GEMM", "copy_error": "copy"}  # each rank also sends these relative errors
-
-
-def bus_gb_per_s(collective: str, size_bytes: int, time_s: float, ranks: int) -> float:
-    """As NVIDIA/nccl-tests defines it in doc/PERFORMANCE.md. `size_bytes` is one rank's whole buffer."""
-    return size_bytes / time_s / 1e9 * {"all_reduce": 2, "all_to_all": 1}[collective] * (ranks - 1) / ranks
+# Each rank also sends these relative errors.
+CHECKED = {"matmul_error": "GEMM", "copy_error": "copy", "host_copy_error": "copy from the host and back"}
 
 
 def node_pairings(nodes: int) -> list[dict[int, int]]:

@@ -151,6 +151,11 @@ class NvmlGpu:
         return f"{uuids.UUID(bytes=bytes(fabric.clusterUuid))}.{fabric.cliqueId}"
 
     @_reading
+    def pcie_generation(self) -> int:
+        """The highest that both the GPU and its host allow. An idle link drops below it to save power."""
+        return pynvml.nvmlDeviceGetMaxPcieLinkGeneration(self._handle)
+
+    @_reading
     def driver_version(self) -> str:
         return pynvml.nvmlSystemGetDriverVersion()
 

@@ -7,10 +7,15 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from harness.measure.bench import SIZES, bus_gb_per_s, node_pairings
+from harness.measure.bench import SIZES, node_pairings
 from harness.measure.device import Device
+from harness.metrics.bus import bus_gb_per_s
+from harness.results.fabric import MARKED_ALL_REDUCE
 
 _CHECKED_ROWS = 64
+# torch 2.13 renamed both, and warns of the earlier names.
+_all_gather = getattr(dist, "all_gather_single", None) or dist.all_gather_into_tensor
+_reduce_scatter = getattr(dist, "reduce_scatter_single", None) or dist.reduce_scatter_tensor
 
 
 def _relative_error(found: torch.Tensor, right: torch.Tensor) -> float:
@@ -30,7 +35,25 @@ class Probes:
 
     def measure(self) -> dict[str, float]:
         rates = self._matmul() | self._copy()
-        return rates | (self._collectives() | self._links() if self._ranks > 1 else {})
+        return rates | (self._collectives() | self._links() | self._marked_all_reduce() if self._ranks > 1 else {})
+
+    def host_copies(self) -> dict[str, float]:
+        """A node's ranks take turns, as in nvbandwidth, since GPUs can share a PCIe switch or a socket's memory."""
+        on_device = self._buffer(self._sizes.host_bytes)[0]
+        sent, returned = torch.empty(2, len(on_device), pin_memory=on_device.is_cuda).uniform_()
+        copies = {
+            "host_to_device_gb_per_s": lambda: on_device.copy_(sent, non_blocking=True),
+            "device_to_host_gb_per_s": lambda: returned.copy_(on_device, non_blocking=True),
+        }
+        rates = {}
+        for turn in range(max(map(len, self._nodes))):
+            for name, copy in copies.items():
+                if turn == self._nodes[self._node].index(self._rank):
+                    rates[name] = sent.nbytes / self._time_s(copy, self._sizes.link_calls) / 1e9
+                else:
+                    self._time_s(lambda: None, 1)
+        some = slice(None, None, len(sent) // _CHECKED_ROWS**2)
+        return rates | {"host_copy_error": _relative_error(returned[some], sent[some])}
 
     def _time_s(self, work: Callable[[], Any], calls: int) -> float:
         """Of one call: the median over rounds that start together, after a round to warm up."""
@@ -67,13 +90,32 @@ class Probes:
         return {"memory_gb_per_s": 2 * source.nbytes / time_s / 1e9, "copy_error": error}
 
     def _collectives(self) -> dict[str, float]:
-        sent, received = (self._buffer(self._sizes.message_bytes, self._ranks) for _ in range(2))
+        # NCCL is far slower on shares that are not multiples of 16 bytes, so nccl-tests rounds them down too.
+        size_bytes = self._sizes.message_bytes - self._sizes.message_bytes % (16 * self._ranks)
+        sent, received = (self._buffer(size_bytes, self._ranks) for _ in range(2))
         calls: dict[str, Callable[[], Any]] = {
             "all_reduce": lambda: dist.all_reduce(sent),
+            "all_gather": lambda: _all_gather(received.view(-1), sent[0]),
+            "reduce_scatter": lambda: _reduce_scatter(received[0], sent.view(-1)),
             "all_to_all": lambda: dist.all_to_all_single(received, sent),
         }
         times_s = {name: self._time_s(call, self._sizes.link_calls) for name, call in calls.items()}
         return {f"{name}_bus_gb_per_s": bus_gb_per_s(name, sent.nbytes, s, self._ranks) for name, s in times_s.items()}
+
+    def _marked_all_reduce(self) -> dict[str, float]:
+        """Bus bandwidth still grows past 1 GiB, so only this size can be held against the published marks."""
+        if not self._sizes.marked_bytes:
+            return {}
+        fits = torch.ones(1, device=self._device.torch)
+        try:
+            values = self._buffer(self._sizes.marked_bytes)
+        except torch.OutOfMemoryError:
+            fits.zero_()
+        dist.all_reduce(fits, dist.ReduceOp.MIN)  # every rank takes part, or none
+        if not fits.item():
+            return {}
+        time_s = self._time_s(lambda: dist.all_reduce(values), calls=1)
+        return {MARKED_ALL_REDUCE: bus_gb_per_s("all_reduce", values.nbytes, time_s, self._ranks)}
 
     def _links(self) -> dict[str, float]:
         """A collective is as slow for every rank. Exchanges between a few show where the slow link is."""

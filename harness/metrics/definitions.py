@@ -158,6 +158,14 @@ _BENCH = {
     "all_reduce_16gib_bus_gb_per_s": Metric("all-reduce of 16 GiB", "gb_per_s", HIGHER, digits=",.4g"),
     "all_gather_bus_gb_per_s": Metric("all-gather", "gb_per_s", HIGHER, digits=",.4g"),
     "reduce_scatter_bus_gb_per_s": Metric("reduce-scatter", "gb_per_s", HIGHER, digits=",.4g"),
+    "broadcast_bus_gb_per_s": Metric("broadcast", "gb_per_s", HIGHER, digits=",.4g"),
+    "reduce_bus_gb_per_s": Metric("reduce", "gb_per_s", HIGHER, digits=",.4g"),
+    "gather_bus_gb_per_s": Metric("gather", "gb_per_s", HIGHER, digits=",.4g"),
+    "scatter_bus_gb_per_s": Metric("scatter", "gb_per_s", HIGHER, digits=",.4g"),
+    "send_receive_bus_gb_per_s": Metric("send and receive", "gb_per_s", HIGHER, digits=",.4g"),
+    "all_to_all_v_bus_gb_per_s": Metric("uneven all-to-all", "gb_per_s", HIGHER, digits=",.4g"),
+    "hypercube_bus_gb_per_s": Metric("hypercube exchange", "gb_per_s", HIGHER, digits=",.4g"),
+    "bus_gb_per_s_by_size": Metric("bus bandwidth by size", "series"),
     "host_to_device_gb_per_s": Metric("copy from the host", "gb_per_s", HIGHER, digits=",.4g"),
     "device_to_host_gb_per_s": Metric("copy to the host", "gb_per_s", HIGHER, digits=",.4g"),
     "within_node_gb_per_s": Metric("links within a node", "gb_per_s", HIGHER),
@@ -167,6 +175,7 @@ _BENCH = {
     "nvlink_domains": Metric("NVLink domains", "number"),
     "sharp": Metric("SHARP asked for", "text"),
     "pcie_generation": Metric("PCIe generation", "number"),
+    "host_memory_near": Metric("host memory near the GPU", "text"),
 }
 _PLAN = {
     "memory_bytes_per_gpu": Metric("memory per GPU", "bytes", LOWER),

@@ -14,6 +14,7 @@ from harness.metrics.definitions import title
 from harness.results.flags import Flag
 from harness.results.record import Result
 
+MESSAGE_BYTES = 1 << 30  # the size of every collective but the next, which has the size of the published marks
 MARKED_ALL_REDUCE, MARKED_BYTES = "all_reduce_16gib_bus_gb_per_s", 16 << 30
 _SCOPES = {"node": "one node", "rack": "in a rack", "network": "over InfiniBand", "host": "host copies"}
 _NEVER_MARKED = {
@@ -115,6 +116,8 @@ def _why_other_links(row: Row, result: Result) -> str:
         return "the mark for over two nodes needs SHARP, and NCCL_COLLNET_ENABLE=1 was not seen"
     if row["needs"] == "pcie5" and _count(result, "pcie_generation") != 5:
         return "the mark is for PCIe 5"
+    if row["scope"] == "host" and result.metrics.get("host_memory_near") is not True:
+        return "the mark is for host memory on the GPU's own NUMA node"
     needed, network = row["network_gbit_per_s"], result.setting("hardware.network_gbit_per_s")
     if needed and not (_is_number(network) and network >= float(needed)):
         return f"the mark is for a network of {needed} Gb/s a GPU, and hardware.network_gbit_per_s is {network}"

@@ -23,6 +23,7 @@ _NUMBERS: Shape = {str: float}
 _METRICS: Shape = {
     "tokens_per_s_ci95": (float, float), "losses": [float | None], "fits": bool, "outliers": list | str,
     "badput_s": _NUMBERS, "step_parts_s": _NUMBERS, "memory_parts_bytes": _NUMBERS, "extrapolations": [str],
+    "bus_gb_per_s_by_size": [(float, float)],
     "timeline": [(str, float, float)], "failures": _NUMBERS, "scaling": [dict], "layouts": [dict],
     "faults": [{"fault!": str, "rank!": float | None, "step!": float | None, "at_s!": float}],
     "projected_goodput": [{"gpus!": float, "goodput!": float, "between_failures_s!": float, "best_interval_s!": float}],

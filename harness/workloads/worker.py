@@ -7,12 +7,11 @@ import threading
 import time
 import traceback
 from pathlib import Path
-from typing import Any
 
 from harness.config.errors import InputError, first_line
 from harness.config.spec import Spec, from_dict
 from harness.config.workloads import with_bench_flag
-from harness.launch.affinity import CPU_BIND, bind_near
+from harness.launch.affinity import CPU_BIND, bind_near, pci_address_of
 from harness.launch.channel import Channel
 from harness.launch.ranks import FAILURE_GRACE_S
 from harness.workloads.events import Failed, Failure
@@ -66,8 +65,7 @@ def bind_if_asked(spec: Spec) -> None:
 
     asked, index = spec.device == "cuda" and os.environ.get(CPU_BIND) == "numa", int(os.environ["LOCAL_RANK"])
     if asked and index < torch.cuda.device_count():  # without that GPU, opening the device says why
-        gpu: Any = torch.cuda.get_device_properties(index)  # torch's stubs leave out the PCI fields
-        print(bind_near(f"{gpu.pci_domain_id:04x}:{gpu.pci_bus_id:02x}:{gpu.pci_device_id:02x}.0"))
+        print(bind_near(pci_address_of(torch.cuda.get_device_properties(index))))
 
 
 if __name__ == "__main__":

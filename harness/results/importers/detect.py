@@ -6,11 +6,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from harness.config.declared import Declared
+from harness.config.declared import FABRIC_KEYS, Declared
 from harness.config.errors import InputError
-from harness.results.importers import aiperf, aiperf_csv, google, hf_trainer, own_csv, own_json, table, vllm
+from harness.results.importers import aiperf, aiperf_csv, google, hf_trainer, nccl_tests, own_csv, own_json, table, vllm
 from harness.results.importers.draft import ID_PREFIX
 from harness.results.importers.logs import FORMATS, read_log
+from harness.results.importers.nccl_output import MARKERS as NCCL_MARKERS
 from harness.results.importers.printed import read_summaries
 from harness.results.importers.serving_table import SERVING_TABLE
 from harness.results.importers.source import Source
@@ -23,11 +24,11 @@ _JSON_FORMATS = (own_json, google, vllm, aiperf, hf_trainer)
 _SUMMARIES = (SERVING_TABLE, TRTLLM, hf_trainer.HF_TRAINER)
 _KNOWN = (
     "It reads logs of Megatron, NeMo, torchtitan, MaxText and MLPerf that hold a step, the summary of transformers' "
-    "Trainer, results of vLLM, SGLang, AIPerf, GenAI-Perf and trtllm-bench, Google's goodput events, our JSON and CSV "
-    "exports, and a table with one of the columns "
+    "Trainer, results of vLLM, SGLang, AIPerf, GenAI-Perf and trtllm-bench, the output of nccl-tests, Google's goodput "
+    "events, our JSON and CSV exports, and a table with one of the columns "
     f"{', '.join(table.SPEEDS)}."
 )
-_ONLY_FOR = {"step_time_s": "goodput", "train.warmup": "pretrain"}
+_ONLY_FOR = {"step_time_s": "goodput", "train.warmup": "pretrain"} | dict.fromkeys(FABRIC_KEYS, "bench")
 
 
 class Imported(NamedTuple):
@@ -81,9 +82,12 @@ def _read(source: Source, declared: Declared) -> list[Result]:
 
 
 def _read_printed(source: Source, declared: Declared) -> list[Result]:
-    if not source.holds([each.marker for each in FORMATS] + [each.marker for each in _SUMMARIES]):
+    markers = [each.marker for each in FORMATS] + [each.marker for each in _SUMMARIES]
+    if not source.holds([*markers, *NCCL_MARKERS]):
         return []  # one quick pass over a large file that holds nothing
-    return [result] if (result := read_log(source, declared)) else read_summaries(source, _SUMMARIES, declared)
+    if result := read_log(source, declared):
+        return [result]
+    return read_summaries(source, _SUMMARIES, declared) or nccl_tests.read(source, declared)
 
 
 def _read_json(source: Source, declared: Declared) -> list[Result]:
