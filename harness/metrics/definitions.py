@@ -174,6 +174,7 @@ _BENCH = {
     "nodes": Metric("nodes", "number"),
     "nvlink_domains": Metric("NVLink domains", "number"),
     "sharp": Metric("SHARP asked for", "text"),
+    "algorithms_limited": Metric("NCCL's algorithms limited", "text"),
     "pcie_generation": Metric("PCIe generation", "number"),
     "host_memory_near": Metric("host memory near the GPU", "text"),
 }

@@ -4,7 +4,7 @@ A mark applies only to a run like the one that it came from: the same GPU, whole
 same message size. Everything here reads a result's metrics, config, flags and basis, which a brief listing keeps.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +16,7 @@ from harness.results.record import Result
 
 MESSAGE_BYTES = 1 << 30  # the size of every collective but the next, which has the size of the published marks
 MARKED_ALL_REDUCE, MARKED_BYTES = "all_reduce_16gib_bus_gb_per_s", 16 << 30
-_SCOPES = {"node": "one node", "rack": "in a rack", "network": "over InfiniBand", "host": "host copies"}
+_SCOPES = {"node": "one node", "rack": "in a rack", "network": "over the network", "host": "host copies"}
 _NEVER_MARKED = {
     Flag.CPU: "no GPU was used",
     Flag.MIXED_GPUS: "its GPUs are of several kinds",
@@ -59,6 +59,8 @@ def why_unmarked(result: Result) -> str:
         return why
     if _slowest(result, MARKED_ALL_REDUCE) is None:
         return "the marks are for an all-reduce of 16 GiB, and this run has none"
+    if result.metrics.get("algorithms_limited") is True:
+        return "the marks are for NCCL's own choice of algorithm, and NCCL_ALGO or NCCL_NVLS_ENABLE=0 was set"
     nodes, gpus, per_node = _count(result, "nodes"), result.setting("gpus"), result.setting("hardware.gpus_per_node")
     if not nodes:
         return "the number of nodes is unknown"
@@ -84,6 +86,11 @@ def below_marks(result: Result) -> Iterator[tuple[Flag, str]]:
     ]
     if shortfalls:
         yield Flag.BELOW_MARK, "; ".join(shortfalls)
+
+
+def limits_algorithms(environment: Mapping[str, str]) -> bool:
+    """The marks need NCCL's own choice, which reduces in the NVLink switch. People force a ring to test a network."""
+    return bool(environment.get("NCCL_ALGO")) or environment.get("NCCL_NVLS_ENABLE") == "0"
 
 
 def _why_never(result: Result) -> str:

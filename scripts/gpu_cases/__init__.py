@@ -163,7 +163,7 @@ _LATER = [
     ),
     Case("out_of_memory", "a job that is too large is stored as oom", runs.out_of_memory, 20, alone=True),
     Case("interrupt", "SIGTERM stores what was measured", runs.interrupt, 60),
-    _timed("bench", "doctor --bench on every GPU, with NUMA binding", bench.system_bench, 90),
+    _timed("bench", "doctor --bench on every GPU, with NUMA binding and the marks", bench.system_bench, 90),
     Case("profile", "a profiler trace holds the ranges and the kernels", runs.profile, 60),
     _timed(
         "attention",

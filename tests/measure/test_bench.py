@@ -1,3 +1,7 @@
+import json
+import os
+import sys
+
 import pytest
 
 from harness.measure.bench import bus_gb_per_s, node_pairings, outliers
@@ -14,6 +18,45 @@ def ranks(metric, *nodes):
 def test_bus_bandwidth_follows_nccl_tests():
     assert bus_gb_per_s("all_reduce", 10**9, 0.01, ranks=8) == pytest.approx(175)
     assert bus_gb_per_s("all_to_all", 10**9, 0.01, ranks=8) == pytest.approx(87.5)
+
+
+@pytest.mark.slow
+def test_three_gloo_ranks_move_the_bytes_that_nccl_tests_counts(tmp_path):
+    """Each call is said to take a nanosecond, so a rate is a count of bytes. Three ranks divide no power of two."""
+    program = """
+import dataclasses, json, os, sys, torch, torch.distributed as dist
+from harness.measure import probes
+from harness.measure.device import Device
+
+for rank in (1, 2, 0):
+    if not rank or not os.fork():
+        break
+dist.init_process_group("gloo", store=dist.FileStore(sys.argv[1], 3), rank=rank, world_size=3)
+probes.SIZES["cpu"] = dataclasses.replace(probes.SIZES["cpu"], message_bytes=1024, marked_bytes=3000)
+probes.Probes._time_s = lambda self, work, calls: (dist.barrier(), work(), 1e-9)[-1]
+made = probes.Probes(Device(), rank, ["a", "a", "b"])
+rates = made.measure() | made.host_copies()
+if rank == 1:  # it alone lacks the memory
+    def full(size_bytes):
+        raise torch.OutOfMemoryError
+    made._buffer = full
+rates["after_oom"] = made._marked_all_reduce()
+dist.barrier()
+if not rank:
+    print(json.dumps(rates), flush=True)
+os._exit(0)
+"""
+    loopback = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
+    rates = json.loads(run([sys.executable, "-c", program, tmp_path / "meet"], env=loopback, timeout=120).stdout)
+    share = 336  # nccl-tests gives each of three ranks 84 floats of 1,024 bytes
+    expected = {
+        "all_reduce_bus_gb_per_s": 4 * share, "all_gather_bus_gb_per_s": 2 * share,
+        "reduce_scatter_bus_gb_per_s": 2 * share, "all_to_all_bus_gb_per_s": 2 * share,
+        "all_reduce_16gib_bus_gb_per_s": 4000, "host_to_device_gb_per_s": 2**20, "device_to_host_gb_per_s": 2**20,
+        "host_copy_error": 0,
+    }  # fmt: skip
+    assert {name: rates[name] for name in expected} == pytest.approx(expected)
+    assert rates["after_oom"] == {}
 
 
 @pytest.mark.parametrize("nodes", range(1, 8))
@@ -41,6 +84,8 @@ def test_two_cpu_ranks_store_a_result_that_the_other_commands_read():
     assert (result["workload"], result["flags"][0], "model" in result["config"]) == ("bench", "cpu", False)
     assert len(metrics["matmul_tflops_by_rank"]) == len(metrics["within_node_gb_per_s_by_rank"]) == 2
     assert metrics["all_to_all_bus_gb_per_s"] > 0 and result["missing"]["between_nodes_gb_per_s"] == "there is one node"
+    assert len(metrics["host_to_device_gb_per_s_by_rank"]) == 2 and metrics["reduce_scatter_bus_gb_per_s"] > 0
+    assert (metrics["nodes"], metrics["all_reduce_16gib_bus_gb_per_s"]) == (1, None)
     for command, said in {
         "list": "all-reduce bus GB/s",
         "export": "memory_gb_per_s",

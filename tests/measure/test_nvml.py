@@ -48,6 +48,7 @@ def test_every_reading_of_a_healthy_gpu(readings):
     }  # fmt: skip
     assert {name: readings[BUSY][name] for name in expected} == expected
     assert open_gpu(uuid(BUSY)).nvlink_clique() == "abababab-abab-abab-abab-abababababab.7"
+    assert open_gpu(uuid(BUSY)).pcie_generation() == 5
 
 
 def test_without_a_counter_power_is_sampled(readings):

@@ -84,6 +84,7 @@ nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t d, unsigned *c
     for (unsigned index = 0; index < *count; index++) processes[index].pid = 4000000 + index; /* the host's ids */
     return NVML_SUCCESS;
 }
+nvmlReturn_t nvmlDeviceGetMaxPcieLinkGeneration(nvmlDevice_t d, unsigned *out) { RETURN_UNLESS(0, out, 5); }
 nvmlReturn_t nvmlDeviceGetGpuFabricInfoV(nvmlDevice_t d, nvmlGpuFabricInfoV_t *out) {
     nvmlGpuFabricInfo_v2_t *fabric = (nvmlGpuFabricInfo_v2_t *)out;
     if (fabric->version != nvmlGpuFabricInfo_v2) return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;

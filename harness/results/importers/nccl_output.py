@@ -1,20 +1,22 @@
 """Picks the tests out of what NVIDIA/nccl-tests printed, among the lines of NCCL, mpirun and srun."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
 
 from harness.config.errors import InputError
-from harness.results.importers.source import Source
+from harness.results.importers.source import MAX_LINE_CHARS, Source
 
 MARKERS = ("busbw", "# nThread")
 ELEMENT_BYTES = {
     "int8": 1, "uint8": 1, "char": 1, "f8e4m3": 1, "f8e5m2": 1, "half": 2, "bfloat16": 2, "int": 4, "int32": 4,
     "uint32": 4, "float": 4, "int64": 8, "uint64": 8, "double": 8,
 }  # fmt: skip
-# Who printed a line, as `srun --label`, pdsh, `mpirun --tag-output` and MPICH's `-prepend-rank` say it.
-_WRITER = re.compile(r"\s{0,16}(\[[^\]\s]{1,80}\](?:<std\w{3}>:?)?|[\w.-]{1,80}:(?=\s))")
+_MPI_TAG = re.compile(r"(\[[^][\s]{1,80},\d{1,7}\]<std\w{3}>):?")  # of `mpirun --tag-output`
+# Who printed a line, as MPICH's `-prepend-rank`, `srun --label` and pdsh say it.
+_WRITER = re.compile(r"\s{0,16}(\[\d{1,7}\]|[\w.-]{1,80}:(?=\s))")
 _PROGRAM = re.compile(r"(?<![a-z_])([a-z_]{1,40})_perf")
 _VERSION = re.compile(r"# nccl-tests version (\S{1,40})")
 _RANK = re.compile(
@@ -27,7 +29,7 @@ _ROOT = re.compile(r"\s*(-1|\d{1,7})?")
 _FIGURE = re.compile(r"\d{1,15}(\.\d+)?(e[+-]\d\d)?\*?|N/A|-?nan|inf")
 _VERDICT = re.compile(r"Out of bounds values\s*:\s*(\d{1,15})")
 _FAILURE = re.compile(r"Test (?:NCCL |CUDA )?failure.*|Test timeout.*")
-_SETTING = re.compile(r"NCCL INFO (NCCL_\w+) set by environment to (\w+)")
+_SETTING = re.compile(r"NCCL INFO (NCCL_\w+) set by environment to ([^\s.]+)")
 _COMMUNICATOR = re.compile(r" nRanks (\d{1,7}) nNodes (\d{1,7}) .{0,60} MNNVL (\d)")
 
 
@@ -89,8 +91,7 @@ def read_tests(source: Source) -> list[Printed]:
     tests: list[Printed] = []
     by_writer: dict[str, Printed] = {}
     mentioned = None
-    for line in source.lines():
-        writer, text = (tag[1], line[tag.end() :]) if (tag := _WRITER.match(line)) else ("", line)
+    for writer, text in _lines_by_writer(source):
         test = by_writer.get(writer)
         if (stage := _stage_begun_by(text)) is not None:
             if test is None or stage <= test.stage:
@@ -108,6 +109,22 @@ def read_tests(source: Source) -> list[Printed]:
     for test in tests:
         _drop_unfinished(source, test)
     return tests
+
+
+def _lines_by_writer(source: Source) -> Iterator[tuple[str, str]]:
+    """mpirun tags each write, and a row takes three, so its tags and other ranks' lines can fall inside one."""
+    begun: dict[str, str] = {}
+    for line in source.lines():
+        _, *pieces = _MPI_TAG.split(line)
+        if not pieces:
+            yield (tag[1], line[tag.end() :]) if (tag := _WRITER.match(line)) else ("", line)
+        for writer, piece in zip(pieces[::2], pieces[1::2], strict=True):
+            text = begun.pop(writer, "") + piece
+            if text.endswith("\n") or len(text) > MAX_LINE_CHARS:
+                yield writer, text
+            else:
+                begun[writer] = text
+    yield from begun.items()
 
 
 def _stage_begun_by(text: str) -> Stage | None:

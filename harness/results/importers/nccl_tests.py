@@ -11,7 +11,7 @@ from harness.config.hardware_names import hardware_named
 from harness.config.workloads import BENCH
 from harness.metrics.bus import bus_factor
 from harness.metrics.readings import Missing, Readings
-from harness.results.fabric import MARKED_ALL_REDUCE, MARKED_BYTES, MESSAGE_BYTES, below_marks
+from harness.results.fabric import MARKED_ALL_REDUCE, MARKED_BYTES, MESSAGE_BYTES, below_marks, limits_algorithms
 from harness.results.flags import Flag
 from harness.results.importers.draft import begin, warn
 from harness.results.importers.nccl_output import ELEMENT_BYTES, MARKERS, Printed, Row, Stage, read_tests
@@ -177,4 +177,5 @@ def _layout(test: Printed, declared: Declared) -> Readings:
         "nodes": nodes or Missing("set nodes"),
         "nvlink_domains": domains or seen or Missing("set nvlink_domains"),
         "sharp": asked,
+        "algorithms_limited": limits_algorithms(test.environment) or Missing("the file shows no such setting"),
     }

@@ -8,7 +8,7 @@ from harness.measure.audit import audit_config, audit_kinds
 from harness.measure.audit_arithmetic import bench_fault
 from harness.measure.bench import Rank, bench_method, bench_metrics
 from harness.metrics.readings import Missing, Readings
-from harness.results.fabric import below_marks
+from harness.results.fabric import below_marks, limits_algorithms
 from harness.results.flags import Flag
 from harness.results.record import Result
 from harness.results.store import RunFolder
@@ -65,6 +65,7 @@ class BenchOutcome(Outcome):
             "nvlink_domains": (count_cliques(ranks) if spans_nodes else nodes)
             or Missing("a GPU is in no known clique"),
             "sharp": environment.get("NCCL_COLLNET_ENABLE") == "1",
+            "algorithms_limited": limits_algorithms(environment),
             # The highest, so that one GPU whose link came up slow does not excuse the others from the mark.
             "pcie_generation": max(generations) or Missing("NVML did not give it"),
             "host_memory_near": all(rank.get("host_memory_near") for rank in ranks),
