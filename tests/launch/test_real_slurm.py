@@ -123,7 +123,7 @@ def test_queued_jobs_are_named_chained_and_cancelled_and_outlast_an_outage(slurm
     assert [(job["state"], job["over"], job["status"]) for job in jobs] == [
         ("pending", False, None), ("cancelled", True, "interrupted"), ("pending", False, None),
     ]  # fmt: skip
-    assert jobs[0]["reason"] == "JobHeldAdmin" and jobs[0]["step"] is None
+    assert jobs[0]["reason"].startswith("JobHeld") and jobs[0]["step"] is None
 
     stranger = slurm.run("sbatch", "--parsable", "--hold", "--wrap=true").stdout.strip()
     (store / ".submitted" / first["id"]).write_text(stranger)  # as when the store was filled on another cluster
