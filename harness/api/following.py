@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from harness.api.queue import Tracked, TrackedJob, by_place, tracked_jobs
+from harness.api.queue import Tracked, TrackedJob, by_place, from_its_folder, tracked_jobs
 from harness.config.errors import InputError, suggestion
 from harness.launch.job_state import PENDING, RUNNING, SchedulerError
 from harness.launch.kubernetes import jobs as kubernetes
@@ -67,7 +67,7 @@ def until_over(store: Store, tracked: Tracked, tick_s: float = math.inf) -> Iter
         time.sleep(pause_s)
         fresh = tracked_jobs(store, [job.run.id for job in going])
         found = {job.run.id: job for job in fresh.jobs}
-        jobs = (job if job.over else found.get(job.run.id) or _if_kept(store, job) for job in tracked.jobs)
+        jobs = (job if job.over else found.get(job.run.id) or from_its_folder(store, job) for job in tracked.jobs)
         yield (tracked := Tracked([job for job in jobs if job], fresh.problems))
 
 
@@ -86,11 +86,6 @@ def _require(jobs: Sequence[TrackedJob], word: str, store: Store) -> TrackedJob:
         return job
     hint = suggestion(word, [job.run.id for job in jobs[-50:]], "`harness jobs` shows them.")
     raise InputError(f"no submitted job {word!r} in {store.root}. {hint}")
-
-
-def _if_kept(store: Store, job: TrackedJob) -> TrackedJob | None:
-    """A job whose files could not be read this time is still awaited, unless its run was deleted."""
-    return dataclasses.replace(job, over=None) if (store.root / job.run.id).exists() else None
 
 
 def _own_fields(job: TrackedJob) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from harness.config.errors import InputError
 from harness.config.stored import up_to_date
 from harness.config.workloads import BENCH, GOODPUT, bench_config
 from harness.launch import job_state, slurm
@@ -64,6 +65,13 @@ def unfinished_jobs(store: Store) -> Tracked:
     submitted = {*awaited_jobs(store), *_names(store.root / ON_KUBERNETES)}
     tracked = tracked_jobs(store, [name for name in submitted if _result(store, name) is None])
     return Tracked([job for job in tracked.jobs if not job.has_result], tracked.problems)
+
+
+def from_its_folder(store: Store, job: TrackedJob) -> TrackedJob | None:
+    """For a job whose record cannot be read now. It is still awaited, unless it has a result or was deleted."""
+    if result := _result(store, job.run.id):
+        return _with_result(job, result)
+    return _in_state(job, JobState()) if (store.root / job.run.id).exists() else None
 
 
 def by_place(jobs: Iterable[TrackedJob]) -> dict[kubernetes.Place, dict[str, str]]:
@@ -202,3 +210,5 @@ def _names(folder: Path) -> set[str]:
         return {name for name in os.listdir(folder) if not name.startswith(".")}  # noqa: PTH208
     except FileNotFoundError:
         return set()
+    except OSError as error:
+        raise InputError(f"store: cannot read {folder}: {error.strerror}.") from None

@@ -14,6 +14,7 @@ from harness.results.store import Store
 from harness.results.table import UNKNOWN, cell_of, printable, text
 
 _LINES_AROUND = 4  # the heading, the count, and room for the prompt
+_ID_CHARACTERS = 8  # all of a Slurm id, and the part of a Kubernetes name that finds the run
 
 
 def job_rows(jobs: Sequence[dict[str, Any]]) -> list[list[str]]:
@@ -66,8 +67,9 @@ def _picture(store: Store, tracked: Tracked, height: int) -> Any:
     grid = table.Table(*columns, "", box=None, pad_edge=False)
     for job, row in zip(jobs, rows, strict=True):
         known = job["step"] and job["steps"]
-        bar = progress_bar.ProgressBar(job["steps"], job["step"], width=12) if known else Text(text(job["reason"]))
-        grid.add_row(*(Text(cell, no_wrap=True) for cell in row), bar)
+        bar = progress_bar.ProgressBar(job["steps"], job["step"], width=12) if known else None
+        cells = (Text(cell, no_wrap=True) for cell in (row[0][-_ID_CHARACTERS:], *row[1:]))
+        grid.add_row(*cells, bar or Text(text(job["reason"]), no_wrap=True))
     warnings = (Text(printable(f"warning: {problem}")) for problem in tracked.problems)
     return console.Group(*warnings, Text(_counts(tracked)), grid)
 
