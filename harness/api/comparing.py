@@ -118,6 +118,8 @@ def compare_runs(a: Side, b: Side, fail_below: Limits, store: Store, log: Log) -
         pairing = pair_up(*sides)
     if not pairing.pairs:
         alone = _listed([left_out_text(each) for each in (*pairing.failed, *pairing.unpartnered)])
+        if a == PREVIOUS:
+            raise InputError(f"there is no {PREVIOUS} run to compare with. {alone}.")
         raise InputError(f"no run of A can be paired with one of B. {alone}. Name one run on each side to see them.")
     return Compared(sides, pairing, threshold, None if fail_below is None else judge(pairing, threshold, limits))
 
