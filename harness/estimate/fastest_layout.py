@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from harness.config.errors import InputError
 from harness.config.pipeline import NAMED_SPLITS
@@ -51,6 +51,10 @@ class Shape(NamedTuple):
     recompute: str
 
 
+def kept_layout(spec: Spec, fixed: Collection[str]) -> dict[str, Any]:
+    return {name: value for name, value in vars(spec.parallel).items() if f"parallel.{name}" in fixed}
+
+
 class Space:
     """The layouts of one job, on any number of GPUs. The settings whose keys are `fixed` stay as the job has them.
 
@@ -63,7 +67,7 @@ class Space:
         self._verdicts = ("fits",) if roomy else ("fits", "tight")
         self.spec, self.fixed, self.constants = spec, fixed, constants_for(spec, calibration)
         self.on_megatron, self.usable = spec.backend.name == "megatron", usable_bytes(spec) or 0
-        self._kept = {name: value for name, value in vars(spec.parallel).items() if f"parallel.{name}" in fixed}
+        self._kept = kept_layout(spec, fixed)
         self._floors: dict[Shape, float] = {}
         self._activations: dict[tuple[int, int, int, str], float] = {}
         self._states: dict[tuple[int, ...], int] = {}
