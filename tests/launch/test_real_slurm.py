@@ -181,3 +181,33 @@ def test_a_goodput_job_outlives_a_kill_and_a_requeue_as_one_result(slurm):
     result = stored(slurm, job)
     assert (result.status, result.metrics["restarts"], len(result.metrics["losses"])) == ("ok", 2, 400)
     assert result.metrics["steps_lost"] <= 3 and result.metrics["badput_s"]["queue"] > 0
+
+
+def test_a_suite_is_submitted_watched_partly_cancelled_submitted_again_and_reported(slurm):
+    def submit(*more):
+        jobs = slurm.harness("submit", "slurm", "suite=smoke", "label=accept", "cluster.gpus_per_node=1", *SHORT, *more)
+        return {job["config"]["suite_job"]: job for job in jobs}
+
+    def verdicts(status):
+        return {row["name"]: (row["verdict"], row["attempts"]) for row in slurm.harness("report", status=status)}
+
+    sent = submit("cluster.options=[--hold]")
+    assert list(sent) == ["system", "dense", "dense_fp8cs", "moe", "serving"]
+    assert all(f"afterany:{sent['system']['job_id']}" in job["script"] for job in list(sent.values())[1:])
+    assert submit() == {} and verdicts(3) == dict.fromkeys(sent, ("not_run", 1))
+
+    slurm.run(*HARNESS, "cancel", sent["moe"]["id"], sent["serving"]["job_id"])
+    slurm.run("scontrol", "release", ",".join(sent[name]["job_id"] for name in ("system", "dense", "dense_fp8cs")))
+    watched = slurm.harness("jobs", "--wait", "label=accept")
+    assert [job["state"] for job in watched] == ["completed"] * 3 + ["cancelled"] * 2
+    ran = dict.fromkeys(sent, ("not_comparable", 1))
+    assert verdicts(3) == ran | {"moe": ("not_run", 1), "serving": ("not_run", 1)}
+
+    assert list(submit()) == ["moe", "serving"]
+    slurm.run(*HARNESS, "jobs", "--wait", "suite=smoke")
+    assert verdicts(0) == ran | {"moe": ("not_comparable", 2), "serving": ("not_comparable", 2)}
+    hosts = read_result(Path(sent["dense"]["folder"], "result.json")).system["ranks"]
+    assert submit() == {} and len(hosts) == 2
+
+    for changed in (["--again"], ["train.lr=0.01"]):
+        assert len(submit("--dry-run", *changed)) == (5 if "--again" in changed else 3)

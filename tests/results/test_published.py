@@ -68,9 +68,12 @@ def test_only_the_real_thing_is_judged(fields):
     assert "published" not in judged(spec(LARGE), 9000, **fields).method
 
 
-def test_another_layout_is_not_judged():
+def test_another_layout_gets_the_newest_figure_for_the_work_and_says_so(capsys):
     job = spec(LARGE)
-    assert not judged(dataclasses.replace(job, parallel=dataclasses.replace(job.parallel, ep=16)), 9000).method
+    result = judged(dataclasses.replace(job, parallel=dataclasses.replace(job.parallel, ep=16)), 9000)
+    assert (result.method["published"]["tokens_per_s_per_gpu"], result.method["published"]["verdict"]) == (8816, "pass")
+    print_result(result)
+    assert "another layout: pp=4 vp=12 ep=16 here, pp=4 vp=12 ep=32 there" in capsys.readouterr().out
 
 
 def test_another_sequence_length_is_not_judged():
