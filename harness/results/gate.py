@@ -79,7 +79,7 @@ def gated_changes(comparison: Comparison) -> dict[str, Change]:
 
 def _worst(verdicts: Sequence[Verdict | Missing]) -> Verdict | Missing | None:
     missing = (verdict for verdict in verdicts if isinstance(verdict, Missing))
-    ranked = (Verdict.REGRESSION, *missing, Verdict.WITHIN_NOISE, Verdict.PASS)
+    ranked: list[Verdict | Missing] = [Verdict.REGRESSION, *missing, Verdict.WITHIN_NOISE, Verdict.PASS]
     return next((verdict for verdict in ranked if verdict in verdicts), None)
 
 
