@@ -17,10 +17,10 @@ from harness.config.secrets import refuse_secrets
 from harness.launch.sbatch import JOB_FILE
 from harness.results.query import is_filter, select
 from harness.results.record import Result, UnreadableResult
-from harness.results.store import LOG_FILE, RESULT_FILE, SUBMITTED, Store, read_result, write_whole
+from harness.results.store import LOG_FILE, ON_KUBERNETES, RESULT_FILE, SUBMITTED, Store, read_result, write_whole
 
 _CONFIG_FILE = "config.yaml"
-_MARKS_OF_A_RUN = (RESULT_FILE, JOB_FILE, LOG_FILE, _CONFIG_FILE)
+_MARKS_OF_A_RUN = (RESULT_FILE, LOG_FILE, _CONFIG_FILE)
 
 
 class Stored(NamedTuple):
@@ -44,11 +44,12 @@ def chosen_runs(store: Store, words: Sequence[str]) -> list[Stored]:
 
 def check_removal(runs: Sequence[Stored], force: bool) -> None:
     for folder, _, problem in (run for run in runs if not run.result):
-        if any(folder.iterdir()) and not any((folder / name).exists() for name in _MARKS_OF_A_RUN):
+        submitted = any(path.exists() for path in (folder / JOB_FILE, *_scheduler_records(folder)))
+        if not submitted and any(folder.glob("*")) and not any((folder / name).exists() for name in _MARKS_OF_A_RUN):
             raise InputError(f"{folder} is not a run's folder, so it is left alone.")
         if force:
             continue
-        if (folder / JOB_FILE).exists() and not (folder / RESULT_FILE).exists():
+        if submitted and not (folder / RESULT_FILE).exists():
             way_out = "Cancel it first, or add --force, which does not stop the job"
             raise InputError(f"{folder.name} is submitted and has no result yet. {way_out}.")
         raise InputError(f"{folder.name}: {problem}. Add --force to delete it anyway.")
@@ -80,14 +81,15 @@ def remove(run: Stored) -> None:
     try:
         if folder.is_symlink():
             folder.unlink()
-        else:
+        elif folder.exists():
             for path in sorted(folder.iterdir(), key=lambda path: path.name == RESULT_FILE):
                 if path.is_dir() and not path.is_symlink():
                     shutil.rmtree(path)
                 else:
                     path.unlink()
             folder.rmdir()
-        (folder.parent / SUBMITTED / folder.name).unlink(missing_ok=True)
+        for record in _scheduler_records(folder):
+            record.unlink(missing_ok=True)
     except OSError as error:
         raise InputError(f"cannot delete {folder}: {error.strerror}.") from None
 
@@ -129,6 +131,10 @@ def relabel(run: Stored, label: str | None) -> None:
         raise InputError(f"cannot label {run.folder}: {getattr(error, 'strerror', error)}.") from None
 
 
+def _scheduler_records(folder: Path) -> list[Path]:
+    return [folder.parent / records / folder.name for records in (SUBMITTED, ON_KUBERNETES)]
+
+
 def _read(folder: Path) -> Stored:
     try:
         return Stored(folder, read_result(folder / RESULT_FILE))
@@ -141,6 +147,8 @@ def _folder_named(store: Store, word: str) -> Path:
         result = find_run(store, word)
         holders = (folder for folder in (store.root / result.id, *store.folders()) if _read(folder).result == result)
         path = next(holders, Path(word)) / RESULT_FILE
+    elif word in store.awaited:  # a Kubernetes job's folder may be on a volume that is out of sight
+        path = store.root / word / RESULT_FILE
     else:
         path = store.locate(word)
     folder = path.absolute().parent

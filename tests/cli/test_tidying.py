@@ -8,7 +8,7 @@ import shutil
 import pytest
 import yaml
 
-from harness.results.store import Store
+from harness.results.store import ON_KUBERNETES, Store
 from tests.support.made_up_runs import trained
 from tests.support.programs import ROOT
 
@@ -82,6 +82,15 @@ def test_a_job_without_a_result_goes_only_by_name_and_with_force(cli, store):
     assert left(store) == ["queued"]
     cli("rm", "queued", "--yes", "--force")
     assert [path.name for path in store.rglob("*")] == [".submitted"]
+
+
+def test_a_kubernetes_jobs_record_goes_with_it_even_without_a_folder(cli, store):
+    (records := store / ON_KUBERNETES).mkdir()
+    for name in ("elsewhere", RUNS[0]):
+        (records / name).write_text("{}")
+    assert "is submitted" in cli("rm", "elsewhere", "--yes", status=2).err
+    cli("rm", "elsewhere", RUNS[0], "--yes", "--force")
+    assert left(store) == RUNS[1:] and not list(records.iterdir())
 
 
 def test_a_label_is_set_and_removed_and_stays_text(cli):
