@@ -144,7 +144,7 @@ def _has_nodes(row: Row, nodes: int) -> bool:
 
 def _slowest(result: Result, metric: str) -> float | None:
     by_rank = result.metrics.get(f"{metric}_by_rank")
-    rates = by_rank if isinstance(by_rank, list) else [result.metrics.get(metric)]
+    rates: list[Any] = by_rank if isinstance(by_rank, list) else [result.metrics.get(metric)]
     return min(filter(_is_number, rates), default=None)
 
 
