@@ -1,12 +1,12 @@
 """What `plan` does with `budget.usd` and `budget.days`: what it leaves open, and how it records what it found."""
 
+import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import Any, NamedTuple
 
 from harness.api.calls import check_overrides
 from harness.api.jobs import checked_jobs
-from harness.config.backend_parts import check_backend_parts
 from harness.config.budget import LIMITS
 from harness.config.catalog import Catalog
 from harness.config.compose import Job, compose_jobs
@@ -15,6 +15,8 @@ from harness.config.overrides import key_of
 from harness.config.spec import HardwareSpec, ParallelSpec, PrecisionSpec, Spec, from_dict
 from harness.config.suite_jobs import names_suite
 from harness.config.support import check_precision
+from harness.config.validate import validate
+from harness.config.validate_layout import LayoutError, batch_multiple, gpu_multiple, layout_problem
 from harness.estimate.cheapest import Choice, Offer, choose, gpu_counts, most_batch
 from harness.estimate.layouts import MICRO_BATCHES, on_each_backend, overrides_for, with_train
 from harness.estimate.memory import memory_plan
@@ -39,11 +41,15 @@ def has_limits(job: Job) -> bool:
 
 
 def limited_jobs(overrides: Sequence[str], sweep: bool, config_dir: str | None) -> list[Job] | None:
-    """The jobs, if each has a limit. They may be refused as they stand, since their hardware is yet to be chosen."""
+    """The jobs, if each has a limit. They may be refused as they stand, since their GPUs are yet to be chosen."""
     check_overrides(overrides)
-    if names_suite(overrides) or not {f"budget.{name}" for name in LIMITS}.intersection(map(key_of, overrides)):
+    keys = set(map(key_of, overrides))
+    if names_suite(overrides) or not keys & {f"budget.{name}" for name in LIMITS}:
         return None
-    jobs = compose_jobs(overrides, here=False, sweep=sweep, config_dir=config_dir)
+    if "hardware" in keys:
+        jobs = checked_jobs(overrides, here=False, sweep=sweep, config_dir=config_dir, searching=True)
+    else:  # a Question checks each, once it has put it on a GPU
+        jobs = compose_jobs(overrides, here=False, sweep=sweep, config_dir=config_dir)
     return jobs if all(map(has_limits, jobs)) else None
 
 
@@ -54,15 +60,17 @@ class Question:
         self._catalog, self._config_dir = Catalog(config_dir), config_dir
         self._fixed = {key_of(word) for word in asked.overrides if not word.startswith("~") and word[-5:] != "=null"}
         given = {key.partition(".")[0] for key in self._fixed}
+        given |= {"hardware"} if "device=cpu" in asked.overrides else set()
         if asked.config["recipe"]:
             chosen = self._catalog.compose(asked.overrides)
             given |= {group for group in ("hardware", "precision") if chosen[group]["name"] not in (None, "auto")}
         self._open = [group for group in ("hardware", "precision", "gpus") if group not in given]
-        words = [*asked.overrides, *[f"hardware={_STAND_IN}"] * ("hardware" in self._open)]
-        (self._job,) = checked_jobs(words, here=False, config_dir=config_dir, searching=True)
-        spec = self._job.misfit.spec if self._job.misfit else self._job.spec
-        assert spec is not None
-        self.spec = spec
+        if "hardware" not in self._fixed:
+            words = [*asked.overrides, *[f"hardware={_STAND_IN}"] * ("hardware" in self._open)]
+            (asked,) = checked_jobs(words, here=False, config_dir=config_dir, searching=True)
+        if not (spec := asked.misfit.spec if asked.misfit else asked.spec):
+            raise InputError(asked.refusal)
+        self.spec, self._misfit = spec, asked.misfit
         if "model" not in given and not spec.recipe:
             raise InputError("a budget needs the model to train. Add it, such as model=llama31_8b, or a recipe.")
         if spec.smoke:
@@ -81,8 +89,8 @@ class Question:
             rows = [self._row(choice, prices[choice.spec.hardware.name], calibration) for choice in choices]
             return Answer(choices[0].spec, {"within_budget": rows[0]["within_budget"], "budget_jobs": rows}, method)
         why = self._why_none_fits(offers[0].spec) if offers else _why_no_offer(left_out)
-        if self._job.misfit or "hardware" in self._open:
-            raise InputError(f"{self._job.misfit.problem} And {why}." if self._job.misfit else f"{why}.")
+        if self._misfit or "hardware" in self._open:  # there is no job as it was typed to plan instead
+            raise InputError(f"{why}.")
         return Answer(spec, {"within_budget": Missing(why), "budget_jobs": []}, method)
 
     def _offers(self, spec: Spec, warn: Callable[[str], None]) -> tuple[list[Offer], dict[str, Price], dict[str, str]]:
@@ -128,19 +136,31 @@ class Question:
             return reason
         if job.hardware.memory_gb is None:
             return "set hardware.memory_gb, to know what fits"
-        plain = replace(job, parallel=ParallelSpec(fsdp=False))
+        trial = self._trial(job)
         try:
-            check_backend_parts(plain)
-            check_precision(with_train(plain, micro_batch=job.train.micro_batch * MICRO_BATCHES[-1]))
+            check_precision(replace(trial, parallel=ParallelSpec(fsdp=False)))
+            validate(trial)
+        except LayoutError:
+            return None
         except InputError as error:
             return str(error).removesuffix(".")
         return None
 
+    def _trial(self, job: Spec) -> Spec:
+        """The job's own layout, on GPUs and a batch that it divides."""
+        layout = job.parallel
+        if job.backend != self.spec.backend and "parallel.fsdp" not in self._fixed:
+            layout = replace(layout, fsdp=False)
+        sized = replace(job, parallel=layout, gpus=math.lcm(job.gpus, gpu_multiple(layout)))
+        sized = with_train(sized, micro_batch=job.train.micro_batch * MICRO_BATCHES[-1])
+        return with_train(sized, global_batch=batch_multiple(sized))
+
     def _why_none_fits(self, spec: Spec) -> str:
-        counts = gpu_counts(spec, self._fixed)
-        gpus = f"gpus={spec.gpus}" if "gpus" in self._fixed else f"up to {counts[-1]:,} GPUs"
+        gpus = f"gpus={spec.gpus}" if "gpus" in self._fixed else f"up to {gpu_counts(spec, self._fixed)[-1]:,} GPUs"
         kept = sorted(key for key in self._fixed if key.startswith(("gpus", "parallel.", "train.")) or "batch" in key)
-        way_out = f". Try leaving out or changing {', '.join(kept)}" if kept else ""
+        problem = spec.backend.name == "megatron" and layout_problem(self._trial(spec))
+        way_out = f". Change or drop {' or '.join(kept)}" if kept else ""
+        way_out += f". As it stands, {problem.removesuffix('.')}" if problem else ""
         return f"no layout on {gpus} is valid, has a projection and fits in memory{way_out}"
 
     def _batch(self, spec: Spec) -> str:

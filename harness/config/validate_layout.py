@@ -49,6 +49,10 @@ def batch_multiple(spec: Spec) -> int:
     return spec.train.micro_batch * spec.data_ranks * (spec.parallel.pp if spec.parallel.vp > 1 else 1)
 
 
+def gpu_multiple(parallel: ParallelSpec) -> int:
+    return math.lcm(parallel.replicas, parallel.pp * math.lcm(parallel.tp * parallel.cp, parallel.ep * parallel.etp))
+
+
 def groups_past_nvlink(spec: Spec) -> Iterator[str]:
     """The groups that talk in every layer and yet do not fit inside one NVLink domain."""
     parallel, domain = spec.parallel, spec.hardware.nvlink_gpus
@@ -117,7 +121,7 @@ def _problems(spec: Spec) -> Iterator[str]:
 
 def _ways_out(spec: Spec) -> list[str]:
     parallel = spec.parallel
-    unit = math.lcm(parallel.tp * parallel.pp * parallel.cp, parallel.pp * parallel.ep * parallel.etp)
+    unit = gpu_multiple(parallel)
     gpus = -(-spec.gpus // unit) * unit
     ways = [] if layout_problem(dataclasses.replace(spec, gpus=gpus)) else [f"gpus={gpus}"]
     ways += itertools.islice(_nearest_layouts(spec), 2)

@@ -9,9 +9,10 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
-from harness.config.spec import Spec
+from harness.config.spec import ParallelSpec, Spec
+from harness.config.validate_layout import gpu_multiple
 from harness.estimate.cost import bill, goodput_at
-from harness.estimate.fastest_layout import FastestLayout, Space
+from harness.estimate.fastest_layout import FastestLayout, Space, kept_layout
 from harness.estimate.layouts import divisors
 from harness.estimate.memory import memory_plan
 from harness.estimate.plan import LEAST_GOODPUT
@@ -97,9 +98,8 @@ def gpu_counts(spec: Spec, fixed: Collection[str]) -> list[int]:
     """Parts of a node, then 1, 2, 3, 4, 6, 8, 12 nodes and so on, and the counts that suit what is fixed."""
     if "gpus" in fixed:
         return [spec.gpus]
-    node, parallel = spec.hardware.gpus_per_node or 1, spec.parallel
-    size = {name: getattr(parallel, name) if f"parallel.{name}" in fixed else 1 for name in vars(parallel)}
-    unit = math.lcm(node, size["replicas"], size["pp"] * math.lcm(size["tp"] * size["cp"], size["ep"] * size["etp"]))
+    node = spec.hardware.gpus_per_node or 1
+    unit = math.lcm(node, gpu_multiple(ParallelSpec(**kept_layout(spec, fixed))))
     counts = {spec.gpus, *divisors(node)}
     counts |= {first * unit << doublings for first in (1, 3) for doublings in range(MOST_GPUS.bit_length())}
     if "train.global_batch" in fixed:

@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from harness.config.errors import InputError
 from harness.config.pipeline import NAMED_SPLITS
@@ -51,6 +51,10 @@ class Shape(NamedTuple):
     recompute: str
 
 
+def kept_layout(spec: Spec, fixed: Collection[str]) -> dict[str, Any]:
+    return {name: value for name, value in vars(spec.parallel).items() if f"parallel.{name}" in fixed}
+
+
 class Space:
     """The layouts of one job, on any number of GPUs. The settings whose keys are `fixed` stay as the job has them.
 
@@ -63,7 +67,7 @@ class Space:
         self._verdicts = ("fits",) if roomy else ("fits", "tight")
         self.spec, self.fixed, self.constants = spec, fixed, constants_for(spec, calibration)
         self.on_megatron, self.usable = spec.backend.name == "megatron", usable_bytes(spec) or 0
-        self._kept = {name: value for name, value in vars(spec.parallel).items() if f"parallel.{name}" in fixed}
+        self._kept = kept_layout(spec, fixed)
         self._floors: dict[Shape, float] = {}
         self._activations: dict[tuple[int, int, int, str], float] = {}
         self._states: dict[tuple[int, ...], int] = {}
@@ -199,7 +203,7 @@ class FastestLayout:
         heapq.heappush(self._queue, (bound, recomputes, next(self._order), step))
 
     def _add_families(self) -> None:
-        """A shape is never faster than the same one without tensor and context ranks, which stands for it at first."""
+        """A shape is never faster than one with fewer tensor or context ranks, so that one stands for it at first."""
         space = self.space
         self._sizes = space.sizes(self.gpus)
         recompute = space.spec.train.recompute if "train.recompute" in space.fixed else "none"
@@ -212,9 +216,12 @@ class FastestLayout:
 
     def _add_shapes(self, family: Shape) -> None:
         space = self.space
-        if "train.recompute" not in space.fixed and (more := MORE_RECOMPUTE.get(family.recompute)):
+        if family.tp == 1 and "train.recompute" not in space.fixed and (more := MORE_RECOMPUTE.get(family.recompute)):
             self._add_family(family._replace(recompute=more))
-        for tp, cp in itertools.product(self._sizes["tp"], self._sizes["cp"]):
+        wider = (Shape(tp, *family[1:]) for tp in self._sizes["tp"] if tp > family.tp)
+        if following := next((shape for shape in wider if space.divides(shape, self.gpus)), None):
+            self._add_family(following)
+        for tp, cp in itertools.product({family.tp}.intersection(self._sizes["tp"]), self._sizes["cp"]):
             if space.divides(shape := Shape(tp, cp, *family[2:]), self.gpus):
                 room = math.gcd(self.gpus // (tp * cp), self.gpus // (shape.ep * shape.etp))
                 if depths := [pp for pp in self._sizes["pp"] if room % pp == 0 and self._may_run(shape, pp)]:

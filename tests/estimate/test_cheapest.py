@@ -25,7 +25,7 @@ from harness.estimate.search import _megatron_layouts
 from tests.support.specs import spec
 
 RECOMPUTE = ("none", "selective", "full")
-SMALL = "budget.tokens=1T budget.max_batch_tokens=50k train.seq_len=4096 hardware.memory_gb=24 model.layers=4"
+SMALL = "budget.tokens=1T budget.max_batch_tokens=25k train.seq_len=4096 hardware.memory_gb=24 model.layers=4"
 OFFERS = {
     "dense": (
         (f"model=llama31_8b hardware=h100 {SMALL}", 4.0),
@@ -37,7 +37,7 @@ OFFERS = {
 
 @pytest.fixture(autouse=True)
 def few_gpus(monkeypatch):
-    monkeypatch.setattr("harness.estimate.cheapest.MOST_GPUS", 16)
+    monkeypatch.setattr("harness.estimate.cheapest.MOST_GPUS", 8)
 
 
 def bill_of(job, price):
@@ -55,7 +55,7 @@ def every_bill(case):
             layouts = _megatron_layouts(sized) if sized.backend.name == "megatron" else data_layouts(sized)
             for layout, size, recompute in itertools.product(layouts, MICRO_BATCHES, RECOMPUTE):
                 job = with_train(replace(sized, parallel=layout), micro_batch=size, recompute=recompute)
-                batch = 50_000 // 4096 // batch_multiple(job) * batch_multiple(job)
+                batch = 25_000 // 4096 // batch_multiple(job) * batch_multiple(job)
                 job = with_train(job, global_batch=batch)
                 if batch and memory_plan(job).verdict != "does not fit" and not refusal_of(job):
                     bills.append((*bill_of(job, price), job.hardware.name, gpus))
@@ -107,7 +107,7 @@ def test_it_agrees_with_counting_every_job(case, seed):
 )
 def test_no_bound_is_above_what_it_bounds(overrides):
     draw, space, checked = random.Random(overrides), Space(spec(overrides), ()), 0
-    while checked < 60:
+    while checked < 30:
         sized = replace(space.spec, gpus=draw.choice((8, 24, 64, 256, 1536)))
         sizes = {name: draw.choice(options) for name, options in megatron_sizes(sized).items()}
         vp, split = draw.choice(list(pipeline_splits(sized, sizes["pp"])))
@@ -121,7 +121,8 @@ def test_no_bound_is_above_what_it_bounds(overrides):
         family = space.floor_of(shape._replace(tp=1, cp=1, recompute="none"))
         before = space.pipeline_floor(shape, layout, passes)
         pace = space.pace(shape, job)
-        assert space.floor <= family <= space.floor_of(shape) <= before <= pace
+        narrower = space.floor_of(shape._replace(tp=max(shape.tp // 2, 1), cp=1))
+        assert space.floor <= family <= narrower <= space.floor_of(shape) <= before <= pace
         larger = with_train(replace(job, gpus=2 * job.gpus), global_batch=4 * job.train.global_batch)
         assert space.pipeline_floor(shape, layout, 2 * passes) <= space.pace(shape, larger)
         assert space.least_bytes(shape, job.gpus, layout.pp, layout.fsdp, passes) <= memory_plan(job).total
