@@ -11,16 +11,14 @@ from typing import Any
 
 from harness.architecture.family import known_families
 from harness.config.catalog import Catalog, Values
-from harness.config.errors import InputError
 from harness.config.hybrid import MTP_RELEASE
 from harness.config.megatron import conditions, megatron_settings
 from harness.config.megatron_versions import lacking_settings, release_of
 from harness.config.pipeline import NAMED_SPLITS, uneven_layout
 from harness.config.spec import ModelSpec, PrecisionSpec, Spec, from_dict
-from harness.config.support import check_alignment, has_compiled_te, installed_version, working_precisions
+from harness.config.support import has_compiled_te, installed_version, working_precisions
 from harness.config.validate_layout import batch_multiple, layout_problem
 from harness.config.validate_megatron import needing_te
-from harness.config.validate_windows import check_windows
 
 SEQ_LEN, MICRO_BATCH = 128, 2
 _MAX_LAYERS = 128
@@ -134,20 +132,9 @@ def _fitted(spec: Spec, typed: Collection[str], has_te: bool, first_time: bool) 
 
     layouts = [dict(zip(_LARGEST, sizes, strict=True)) for sizes in itertools.product(*map(choices, _LARGEST))]
     for sizes in sorted(layouts, key=kept, reverse=True):
-        fitting = next((deep for deep in _deepened(spec, sizes, typed) if not layout_problem(deep)), None)
-        if fitting and _kernels_take_its_shards(fitting):
+        if fitting := next((deep for deep in _deepened(spec, sizes, typed) if not layout_problem(deep)), None):
             return fitting
     return next(_deepened(spec, layouts[0], typed), spec)  # validation says why the smallest does not fit
-
-
-def _kernels_take_its_shards(spec: Spec) -> bool:
-    try:
-        check_windows(spec)
-        if spec.precision.quantized:
-            check_alignment(spec)
-    except InputError:
-        return False
-    return True
 
 
 def _deepened(spec: Spec, sizes: dict[str, Any], typed: Collection[str]) -> Iterator[Spec]:

@@ -227,11 +227,17 @@ def _check_kernel(spec: Spec) -> None:
 
 
 def check_alignment(spec: Spec) -> None:
+    if problem := next(alignment_problems(spec), None):
+        raise InputError(problem)
+
+
+def alignment_problems(spec: Spec, of_shards: bool = False) -> Iterator[str]:
+    """With `of_shards`, only those that the layout causes, by cutting a side that is aligned when whole."""
     multiple = ALIGNMENT[spec.precision.scaling]
     for name, whole, cut in _gemm_sides(spec):
         name, size = (f"{name} / {cut} ranks" if cut > 1 else name), whole // cut
-        if size % multiple:
-            raise InputError(
+        if size % multiple and not (of_shards and whole % multiple):
+            yield (
                 f"precision={spec.precision.name} needs {name} to be a multiple of {multiple}, but it is {size}. "
                 f"The next is {-(-size // multiple) * multiple}."
             )

@@ -9,6 +9,8 @@ from harness.architecture.whole import architecture_of
 from harness.config.errors import InputError
 from harness.config.pipeline import NAMED_SPLITS, stages, uneven_layout
 from harness.config.spec import ParallelSpec, Spec
+from harness.config.support import alignment_problems
+from harness.config.validate_windows import context_parallel_problems
 
 SIZES = ("tp", "pp", "vp", "cp", "ep", "etp")
 _MAX_SIZE_OFFERED = 1024
@@ -34,14 +36,16 @@ def check_layout(spec: Spec) -> None:
 
 
 def layout_problem(spec: Spec) -> str | None:
-    """The first rule of Megatron's that the layout breaks."""
+    """The first rule of Megatron's, or of the kernels that take its shards, that the layout breaks."""
     if problem := next(_problems(spec), None):
         return f"parallel: {problem}."
     try:
         stages(spec.model, spec.parallel)
     except InputError as error:
         return str(error)
-    return None
+    cuts_gemms = spec.precision.quantized and spec.parallel.tp * spec.parallel.cp * spec.parallel.etp > 1
+    misaligned = alignment_problems(spec, of_shards=True) if cuts_gemms else ()
+    return next(itertools.chain(misaligned, context_parallel_problems(spec)), None)
 
 
 def batch_multiple(spec: Spec) -> int:

@@ -32,12 +32,12 @@ def _problems(spec: Spec) -> Iterator[str]:
         softmax = spec.megatron.get("softmax_type")
         if softmax and (softmax == "learnable") != model.attention_sinks:
             yield f"megatron.softmax_type={softmax} would add or drop weights. It is set through model.attention_sinks."
-        if parts and spec.parallel.cp > 1:
-            yield from _context_parallel_problems(spec)
 
 
-def _context_parallel_problems(spec: Spec) -> Iterator[str]:
+def context_parallel_problems(spec: Spec) -> Iterator[str]:
     """These are Transformer Engine's rules."""
+    if spec.parallel.cp == 1 or not any(isinstance(p, WindowedAttention) for p in architecture_of(spec.model).parts):
+        return
     model, parallel, way = spec.model, spec.parallel, megatron_settings(spec)["cp_comm_type"]
     able = ["a2a"] if model.attention_sinks else ["a2a", "all_gather"]
     if unable := [each for each in (way if isinstance(way, list) else [way]) if each not in able]:

@@ -107,7 +107,8 @@ class Space:
         if gpus % (shape.tp * shape.cp) or gpus % (shape.ep * shape.etp):
             return False
         if (sizes := shape[:4]) not in self._valid:
-            self._valid[sizes] = not self.on_megatron or not layout_problem(self._one_pass(shape))
+            job = self._one_pass(shape._replace(micro_batch=math.lcm(*self.micro_batches)))  # the best aligned
+            self._valid[sizes] = not self.on_megatron or not layout_problem(job)
         return self._valid[sizes]
 
     def layouts(self, shape: Shape, gpus: int, pp: int) -> list[ParallelSpec]:

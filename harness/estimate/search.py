@@ -94,6 +94,7 @@ def _jobs(spec: Spec, capacity: float) -> Iterator[Spec]:
 
 def _megatron_layouts(spec: Spec) -> Iterator[ParallelSpec]:
     sizes = megatron_sizes(spec)
+    spec = with_train(spec, micro_batch=MICRO_BATCHES[-1] * spec.train.micro_batch)  # a smaller one may be misaligned
     for pp in sizes["pp"]:
         splits = list(pipeline_splits(spec, pp))
         for tp, cp, ep, etp in itertools.product(sizes["tp"], sizes["cp"], sizes["ep"], sizes["etp"]):

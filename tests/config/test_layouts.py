@@ -117,3 +117,16 @@ def test_experts_keep_all_their_optimizer_state_where_no_rank_has_a_copy():
 def test_we_accept_what_megatron_accepts_and_place_the_layers_alike():
     accepted, refused = run([sys.executable, "-m", "tests.support.megatron_layouts"]).stdout.split()[-2:]
     assert min(int(accepted), int(refused)) > 50
+
+
+@pytest.mark.parametrize(
+    ("model", "sizes", "said"),
+    [
+        (f"{MOE} precision=fp8block", {"etp": 4}, "/ 4 ranks to be a multiple of 128, but it is 192"),
+        ("model=gpt_oss_120b", {"tp": 4, "cp": 4}, "must divide model.kv_heads=8"),
+    ],
+)
+def test_a_layout_whose_shards_the_kernels_refuse_is_a_layout_problem(model, sizes, said):
+    assert said in layout_problem(job := laid_out(model, 16, **sizes))
+    with pytest.raises(InputError, match=r"Try parallel\.(etp|tp|cp)=2"):
+        check_layout(job)
