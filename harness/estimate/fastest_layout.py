@@ -107,7 +107,8 @@ class Space:
         if gpus % (shape.tp * shape.cp) or gpus % (shape.ep * shape.etp):
             return False
         if (sizes := shape[:4]) not in self._valid:
-            self._valid[sizes] = not self.on_megatron or not layout_problem(self._one_pass(shape))
+            job = self._one_pass(shape._replace(micro_batch=math.lcm(*self.micro_batches)))  # the best aligned
+            self._valid[sizes] = not self.on_megatron or not layout_problem(job)
         return self._valid[sizes]
 
     def layouts(self, shape: Shape, gpus: int, pp: int) -> list[ParallelSpec]:
@@ -203,7 +204,7 @@ class FastestLayout:
         heapq.heappush(self._queue, (bound, recomputes, next(self._order), step))
 
     def _add_families(self) -> None:
-        """A shape is never faster than the same one without tensor and context ranks, which stands for it at first."""
+        """A shape is never faster than one with fewer tensor or context ranks, so that one stands for it at first."""
         space = self.space
         self._sizes = space.sizes(self.gpus)
         recompute = space.spec.train.recompute if "train.recompute" in space.fixed else "none"
@@ -216,9 +217,12 @@ class FastestLayout:
 
     def _add_shapes(self, family: Shape) -> None:
         space = self.space
-        if "train.recompute" not in space.fixed and (more := MORE_RECOMPUTE.get(family.recompute)):
+        if family.tp == 1 and "train.recompute" not in space.fixed and (more := MORE_RECOMPUTE.get(family.recompute)):
             self._add_family(family._replace(recompute=more))
-        for tp, cp in itertools.product(self._sizes["tp"], self._sizes["cp"]):
+        wider = (Shape(tp, *family[1:]) for tp in self._sizes["tp"] if tp > family.tp)
+        if following := next((shape for shape in wider if space.divides(shape, self.gpus)), None):
+            self._add_family(following)
+        for tp, cp in itertools.product({family.tp}.intersection(self._sizes["tp"]), self._sizes["cp"]):
             if space.divides(shape := Shape(tp, cp, *family[2:]), self.gpus):
                 room = math.gcd(self.gpus // (tp * cp), self.gpus // (shape.ep * shape.etp))
                 if depths := [pp for pp in self._sizes["pp"] if room % pp == 0 and self._may_run(shape, pp)]:

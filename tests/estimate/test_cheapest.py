@@ -121,7 +121,8 @@ def test_no_bound_is_above_what_it_bounds(overrides):
         family = space.floor_of(shape._replace(tp=1, cp=1, recompute="none"))
         before = space.pipeline_floor(shape, layout, passes)
         pace = space.pace(shape, job)
-        assert space.floor <= family <= space.floor_of(shape) <= before <= pace
+        narrower = space.floor_of(shape._replace(tp=max(shape.tp // 2, 1), cp=1))
+        assert space.floor <= family <= narrower <= space.floor_of(shape) <= before <= pace
         larger = with_train(replace(job, gpus=2 * job.gpus), global_batch=4 * job.train.global_batch)
         assert space.pipeline_floor(shape, layout, 2 * passes) <= space.pace(shape, larger)
         assert space.least_bytes(shape, job.gpus, layout.pp, layout.fsdp, passes) <= memory_plan(job).total
