@@ -51,12 +51,14 @@ def loop_cost_s() -> float:
     return sum(step.time_s for step in loop.steps) / IDLE_STEPS
 
 
-def command_s(*arguments: str) -> float:
+def command_s(*arguments: str, status: int = 0) -> float:
     times = []
     for _ in range(REPEATS):
         started = time.perf_counter()
-        subprocess.run([*HARNESS, *arguments], check=True, stdout=subprocess.DEVNULL)
+        done = subprocess.run([*HARNESS, *arguments], stdout=subprocess.DEVNULL)
         times.append(time.perf_counter() - started)
+        if done.returncode != status:
+            raise SystemExit(f"harness {arguments[0]} exited with {done.returncode}")
     return median(times)
 
 
@@ -67,13 +69,22 @@ def fill_store(store: Path, result: dict[str, Any]) -> None:
         (folder / "result.json").write_text(json.dumps(result | {"id": folder.name}))
 
 
+def as_if_on_gpus(result: dict[str, Any]) -> dict[str, Any]:
+    """A CPU run is never judged. With this config it fails its reference, which is the most that a report does."""
+    config = compose_spec(["recipe=llama3_8b_pretrain_8gpu_h100_fp8cs"]).to_dict()
+    metrics = result["metrics"] | {"tokens_per_s_per_gpu": 1.0}
+    return result | {"config": config, "flags": [], "findings": {}, "metrics": metrics}
+
+
 def main() -> int:
-    with tempfile.TemporaryDirectory() as one, tempfile.TemporaryDirectory() as many:
+    with tempfile.TemporaryDirectory() as folder:
+        one, many, judged = (Path(folder, name) for name in ("one", "many", "judged"))
         done = subprocess.run(
             [*HARNESS, "run", "device=cpu", f"store={one}", "--json"], capture_output=True, check=True
         )
         result = json.loads(done.stdout)
-        fill_store(Path(many), result)
+        fill_store(many, result)
+        fill_store(judged, as_if_on_gpus(result))
         step_s, cost_s = result["metrics"]["step_time_s"], loop_cost_s()
         rows = [
             (f"loop cost, {cost_s * 1e3:.2f} ms of a {step_s * 1e3:.0f} ms step", 100 * cost_s / step_s, 1, "%"),
@@ -82,6 +93,15 @@ def main() -> int:
             ("list, 1 run", command_s("list", f"store={one}"), 1, "s"),
             (f"list, {STORED_RUNS:,} runs", command_s("list", f"store={many}"), 2, "s"),
             (f"list --json, {STORED_RUNS:,} runs", command_s("list", f"store={many}", "--json"), 2, "s"),
+            *(
+                (
+                    f"report {form}, {STORED_RUNS:,} runs",
+                    command_s("report", f"store={judged}", *form.split(), status=3),
+                    3,
+                    "s",
+                )
+                for form in ("", "--json", "--format html")
+            ),
         ]
     for name, value, target, unit in rows:
         print(f"{name:<42} {value:5.2f} {unit}  target {target} {unit}: {'met' if value < target else 'MISSED'}")

@@ -3,7 +3,13 @@
 description: NVIDIA's acceptance workloads for GB300, after a check of the fabric
 max_gpus: 512
 jobs:
-  - {name: fabric, overrides: [workload=bench, hardware=gb300], gpus: max, first: true}
+  # A rack's NVLink and the network have a mark each, and traffic that crosses both has none.
+  - {name: fabric_rack, overrides: [workload=bench, hardware=gb300], gpus: max, max_gpus: 64, first: true}
+  - name: fabric_network
+    overrides: [workload=bench, hardware=gb300, env.NCCL_MNNVL_ENABLE=0]
+    gpus: max
+    min_gpus: 76
+    first: true
   - {name: llama3_8b_fp8cs, recipes: [llama3_8b_pretrain_8gpu_gb300_fp8cs]}
   - {name: qwen3_30b_a3b_fp8mx, recipes: [qwen3_30b_a3b_pretrain_8gpu_gb300_fp8mx]}
   - name: deepseek_v3_bf16

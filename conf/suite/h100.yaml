@@ -3,7 +3,9 @@ description: NVIDIA's acceptance workloads for H100, after a check of the fabric
 max_gpus: 512
 jobs:
   - {name: fabric_one_node, overrides: [workload=bench, hardware=h100], gpus: node, first: true}
-  - {name: fabric, overrides: [workload=bench, hardware=h100], gpus: max, first: true}
+  # Past two nodes the mark needs SHARP. Without it, the largest job still finds a slow node.
+  - {name: fabric_two_nodes, overrides: [workload=bench, hardware=h100, gpus=16], first: true}
+  - {name: fabric, overrides: [workload=bench, hardware=h100], gpus: max, min_gpus: 24, first: true}
   - {name: llama3_8b_bf16, recipes: [llama3_8b_pretrain_8gpu_h100_bf16]}
   - {name: llama3_8b_fp8cs, recipes: [llama3_8b_pretrain_8gpu_h100_fp8cs]}
   - {name: qwen3_30b_a3b_fp8cs, recipes: [qwen3_30b_a3b_pretrain_16gpu_h100_fp8cs]}

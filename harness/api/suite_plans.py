@@ -32,7 +32,7 @@ def add_run_costs(jobs: Sequence[Job], plans: Sequence[Result], config_dir: str 
         if job.spec and job.suite and not plan.error:
             price = price_for(dataclasses.replace(job.spec, budget=budget), config_dir)
             metrics, missing = split_missing(
-                _run_costs(job, job.spec, job.suite, plan, price and price.usd_per_gpu_hour)
+                _run_costs(job, job.spec, job.suite, plan, price.usd_per_gpu_hour if price else None)
             )
             plan.metrics, plan.missing = plan.metrics | metrics, plan.missing | missing
             plan.method |= {"startup_min": job.suite.startup_min} | (

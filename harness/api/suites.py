@@ -136,7 +136,7 @@ def records_within(store: Store, run_ids: Collection[str]) -> list[SuiteRecord]:
         return []
     waiting = [job.run for job in unfinished_jobs(store).jobs if not job.over]
     attempts = attempts_by_job([*store.list(brief=True).results, *waiting])
-    ids = defaultdict(set)
+    ids: dict[tuple[str, str | None], set[str]] = defaultdict(set)
     for (suite, label, _), runs in attempts.items():
         ids[suite, label] |= {run.id for run in runs}
     return [each for each in records if set() < ids[each.suite, each.label] <= set(run_ids)]

@@ -13,7 +13,8 @@ from harness import __version__
 from harness.cli.garbage import kept_to_the_end
 from harness.config.errors import InputError, suggestion
 
-EXIT_FAILED, EXIT_BAD_INPUT, EXIT_REGRESSION = 1, 2, 3
+EXIT_FAILED, EXIT_BAD_INPUT = 1, 2
+EXIT_REGRESSION = 3
 COMMANDS = {
     "run": "run a benchmark and store its result",
     "plan": "validate a job and estimate its memory, speed, time and cost; runs nothing",

@@ -13,7 +13,7 @@ MAX_JOBS = 200
 START_MIN = 5.0  # an assumption: to start the ranks, build the model and compile
 _NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,63}", re.ASCII)
 _SUITE_KEYS = ("name", "description", "max_gpus", "startup_min", "overrides", "jobs")
-_JOB_KEYS = ("name", "overrides", "recipes", "gpus", "precisions", "first")
+_JOB_KEYS = ("name", "overrides", "recipes", "gpus", "min_gpus", "max_gpus", "precisions", "first")
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,8 @@ class Entry:
     gpus: str | None = None  # `max` or `node`; otherwise the job keeps its own size
     precisions: tuple[str, ...] = ()  # a job for each that the GPU has
     first: bool = False  # on Slurm, the others wait until it has ended
+    min_gpus: int = 1  # it is left out below this size
+    max_gpus: int | None = None  # and does not grow past this one
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,7 @@ def _suite(name: str, stated: dict[str, Any]) -> Suite:
         entries,
         str(stated["description"]) if stated.get("description") else None,
         None if limit is None else gpu_limit("max_gpus", limit),
-        startup_min,
+        float(startup_min),
         _texts(stated, "overrides"),
     )
 
@@ -85,7 +87,7 @@ def _entry(job: Any, number: int) -> Entry:
     if not isinstance(job, dict):
         raise InputError(f"job {number} must hold settings, such as `{{name: small, overrides: [model=tiny]}}`.")
     _check_keys(job, _JOB_KEYS, f"job {number}")
-    if type(name := job.get("name")) not in (str, int) or not _NAME.fullmatch(name := str(name)):
+    if type(job.get("name")) not in (str, int) or not _NAME.fullmatch(name := str(job["name"])):
         raise InputError(f"job {number} needs a name of up to 64 letters, digits, dots, dashes and underscores.")
     if job.get("gpus") not in (None, "max", "node"):
         raise InputError(f"{name}: gpus is max or node. For a fixed count, put gpus=N among its overrides.")
@@ -94,7 +96,8 @@ def _entry(job: Any, number: int) -> Entry:
     overrides, recipes, precisions = (_texts(job, key) for key in ("overrides", "recipes", "precisions"))
     if len(recipes) > MAX_JOBS:
         raise InputError(f"{name} has more recipes than the limit of {MAX_JOBS}.")
-    return Entry(name, overrides, recipes, job.get("gpus"), precisions, first)
+    sizes = {key: gpu_limit(f"{name}: {key}", job[key]) for key in ("min_gpus", "max_gpus") if key in job}
+    return Entry(name, overrides, recipes, job.get("gpus"), precisions, first, **sizes)
 
 
 def _check_keys(stated: dict[Any, Any], known: Collection[str], owner: str) -> None:

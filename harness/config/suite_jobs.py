@@ -122,11 +122,14 @@ class _Sizer:
     def _for_all(self) -> list[str]:
         return [*self.suite.overrides, *self.typed]
 
+    def _limit(self, entry: Entry) -> int | None:
+        return min(filter(None, (self.suite.max_gpus, entry.max_gpus)), default=None)
+
     def _values(self, words: Sequence[str]) -> Values:
         return with_workload(self.catalog.compose(self.expanded(words)), set(map(key_of, words)))
 
     def _sized(self, entry: Entry) -> tuple[list[str], Job]:
-        own, limit = list(entry.overrides), self.suite.max_gpus
+        own, limit = list(entry.overrides), self._limit(entry)
         values, gpus = self._best_recipe(entry) if entry.recipes else (self._values(own), None)
         settings = settings_of(values)
         if settings is SYSTEM_BENCH and (self.rehearsing or self._smoke):
@@ -142,6 +145,8 @@ class _Sizer:
             job = self._checked(words)
         elif limit and job.spec and job.spec.gpus > limit:
             raise _LeftOut(f"it needs {job.spec.gpus} GPUs, and suite.max_gpus is {limit}")
+        if job.spec and job.spec.gpus < entry.min_gpus and not self._smoke:
+            raise _LeftOut(f"it is for {entry.min_gpus} GPUs or more, and would get {job.spec.gpus}")
         self.taken.update(typed)
         return words, job
 
@@ -149,7 +154,7 @@ class _Sizer:
         """The recipe that uses the most GPUs, and its size if that is not its own. Of equals, the one grown least."""
         if entry.gpus == "node":
             raise InputError("gpus: node does not go with recipes, which have sizes of their own.")
-        limit, sized = self.suite.max_gpus, []
+        limit, sized = self._limit(entry), []
         candidates = [self._values([f"recipe={name}", *entry.overrides]) for name in entry.recipes]
         for values in candidates:
             own = values["gpus"] or 1
@@ -163,7 +168,7 @@ class _Sizer:
 
     def _whole_nodes(self, entry: Entry, job: Job) -> int:
         assert job.spec
-        limit, stated = self.suite.max_gpus, job.cluster and job.cluster.gpus_per_node
+        limit, stated = self._limit(entry), job.cluster and job.cluster.gpus_per_node
         node = job.spec.gpus if self.here else stated or job.spec.hardware.gpus_per_node or job.spec.gpus
         if not limit or limit <= node:
             return min(limit or node, node)

@@ -1,7 +1,6 @@
 """Names a submitted job by what it runs, and by what sets it apart from those that were submitted with it."""
 
 import re
-from collections import defaultdict
 from collections.abc import Collection, Sequence
 
 from harness.config.compose import Job
@@ -13,15 +12,9 @@ _MAX_NAME, _MAX_VALUE = 100, 40
 
 
 def swept_words(jobs: Sequence[Job]) -> list[list[str]]:
-    """For each job, the overrides that some other lacks. A suite's jobs have names of their own."""
-    alike = defaultdict(list)
-    for job in jobs:
-        alike[job.config.get("suite_job")].append(set(job.overrides))
-    shared = {name: set.intersection(*overrides) for name, overrides in alike.items()}
-    return [
-        [word for word in job.overrides if word not in shared[job.config.get("suite_job")] and key_of(word) != "store"]
-        for job in jobs
-    ]
+    """For each job, the overrides that some other lacks."""
+    shared = set.intersection(*(set(job.overrides) for job in jobs))
+    return [[word for word in job.overrides if word not in shared and key_of(word) != "store"] for job in jobs]
 
 
 def job_name(spec: Spec, swept: Collection[str] = (), repeat: int | None = None) -> tuple[str, str]:
@@ -37,8 +30,8 @@ def job_name(spec: Spec, swept: Collection[str] = (), repeat: int | None = None)
         facts = {"workload": BENCH, "gpus": facts["gpus"], "hardware": facts["hardware"]}
     point = [fact for key, fact in facts.items() if key in keys]
     common = [fact for key, fact in facts.items() if key not in keys]
-    if suite_job := getattr(spec, "suite_job", None):
-        common, point = [], [suite_job, *point]
+    if spec.suite_job:
+        common, point = [], [spec.suite_job]
     elif spec.recipe and not point and all(f"_{fact}_" in f"_{spec.recipe}_" for fact in facts.values()):
         common, point = ([], [spec.recipe]) if "recipe" in keys else ([spec.recipe], [])
     elif spec.recipe and "recipe" in keys:  # the overrides have made its name untrue

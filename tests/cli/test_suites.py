@@ -61,7 +61,7 @@ def test_a_plan_sizes_each_job_and_prices_the_whole(cli):
     out, err = cli(*words, "--json")
     plans = {plan["config"]["suite_job"]: plan for plan in json.loads(out)}
     sizes = {name: plan["config"]["gpus"] for name, plan in plans.items()}
-    assert list(sizes.values()) == [8, 136, 8, 8, 16, 128, 128, 128, 128]
+    assert list(sizes.values()) == [8, 16, 136, 8, 8, 16, 128, 128, 128, 128]
     assert "left out qwen3_235b_a22b_bf16: it needs 256 GPUs, and suite.max_gpus is 140" in err
     llama, fabric = plans["llama3_70b_fp8cs"], plans["fabric"]["metrics"]
     assert llama["config"]["train"]["global_batch"] == 2 * recipes()[llama["config"]["recipe"]].train.global_batch
@@ -74,7 +74,7 @@ def test_a_plan_sizes_each_job_and_prices_the_whole(cli):
 @pytest.mark.slow
 def test_each_job_for_gb300_is_valid_on_512_gpus_and_fits(cli):
     shown = cli("plan", "suite=gb300").out
-    assert "17 to run, 0 refused, 0 left out" in shown and "does not fit" not in shown
+    assert "18 to run, 0 refused, 0 left out" in shown and "does not fit" not in shown
     hours = [
         float(line.split()[6].replace(",", "")) for line in shown.splitlines() if " fits " in line or " tight " in line
     ]
