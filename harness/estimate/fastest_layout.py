@@ -21,6 +21,7 @@ from harness.estimate.capacity import usable_bytes
 from harness.estimate.layouts import (
     MICRO_BATCHES,
     MORE_RECOMPUTE,
+    Recompute,
     data_layouts,
     megatron_sizes,
     pipeline_splits,
@@ -48,7 +49,7 @@ class Shape(NamedTuple):
     ep: int
     etp: int
     micro_batch: int
-    recompute: str
+    recompute: Recompute
 
 
 def kept_layout(spec: Spec, fixed: Collection[str]) -> dict[str, Any]:

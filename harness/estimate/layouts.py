@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from harness.config.errors import InputError
 from harness.config.pipeline import uneven_layout
@@ -11,10 +11,12 @@ from harness.config.spec import ParallelSpec, Spec
 from harness.config.validate import validate
 from harness.config.validate_layout import SIZES
 
+Recompute = Literal["none", "selective", "full"]
+
 MICRO_BATCHES = (1, 2, 4, 8, 16)
 _MAX_TP, _MAX_CP, _MAX_VP = 16, 64, 16
 _MIN_CP_TOKENS = 2048  # of a sequence on one rank; with fewer, attention cannot hide the ring
-MORE_RECOMPUTE = {"none": "selective", "selective": "full"}
+MORE_RECOMPUTE: dict[Recompute, Recompute] = {"none": "selective", "selective": "full"}
 
 
 def on_each_backend(spec: Spec, try_megatron: bool) -> Iterator[Spec]:

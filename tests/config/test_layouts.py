@@ -127,6 +127,7 @@ def test_we_accept_what_megatron_accepts_and_place_the_layers_alike():
     ],
 )
 def test_a_layout_whose_shards_the_kernels_refuse_is_a_layout_problem(model, sizes, said):
-    assert said in layout_problem(job := laid_out(model, 16, **sizes))
+    job = laid_out(model, 16, **sizes)
+    assert said in layout_problem(job)
     with pytest.raises(InputError, match=r"Try parallel\.(etp|tp|cp)=2"):
         check_layout(job)
