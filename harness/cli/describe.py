@@ -140,7 +140,10 @@ def _verdict_lines(result: Result) -> Iterator[tuple[str, str]]:
     """An import stores no comparison, so it is made now."""
     judgement = judge(result)
     if (reference := judgement.reference) and "published" not in result.method:
-        yield "verdict", f"{judgement.verdict}: {judgement.share:.1%} of {reference.value:,.0f}, {reference.title}"
+        yield (
+            "verdict",
+            f"{judgement.verdict}: {judgement.shown_share:.1%} of {reference.value:,.0f}, {reference.title}",
+        )
         yield from (("departs from it", departure) for departure in reference.departures)
 
 

@@ -5,6 +5,7 @@ A new field's default must be what the harness did before it, since stored confi
 """
 
 import dataclasses
+import functools
 import typing
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
@@ -16,6 +17,7 @@ from harness.bounds import OR_ZERO, UNLIMITED, Bounds
 MAX_RUNS = 1000  # of one command: the points of its sweep, with their repeats
 SUITE_KEYS = ("suite", "suite_job")
 T = TypeVar("T")
+_type_hints = functools.cache(typing.get_type_hints)
 Count = NewType("Count", int)  # may be typed as 15T or 15e12
 Dollars = NewType("Dollars", float)  # may be typed as 2.5M
 
@@ -296,7 +298,7 @@ def without(values: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]
 def from_dict(cls: type[T], values: Mapping[str, Any]) -> T:
     """Build a Spec, or one of its sections, from plain values. A null takes the field's default."""
     arguments: dict[str, Any] = {}
-    for name, kind in typing.get_type_hints(cls).items():
+    for name, kind in _type_hints(cls).items():
         value = values.get(name)
         if isinstance(kind, type) and dataclasses.is_dataclass(kind):
             arguments[name] = from_dict(kind, value or {})

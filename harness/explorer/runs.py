@@ -47,7 +47,7 @@ def read_run(result: Result, shared: Shared) -> Run:
         "status": text(result.status),
         "error": text(result.error),
         "verdict": judgement and judgement.verdict.value,
-        "share": judgement and rounded(judgement.share),
+        "share": judgement and rounded(judgement.shown_share),
         "started": text(result.started_at),
         "label": text(config.get("label")),
         "provider": text(config.get("provider")).strip(),

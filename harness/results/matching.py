@@ -13,6 +13,7 @@ from harness.config.published import UNSPECIFIED_FP8, Row, training_rows
 
 SPLITS = ("tp", "pp", "vp", "cp", "ep")
 _LAYOUT = (*SPLITS, "fsdp")
+_SECTIONS = ("model", "hardware", "precision", "train", "parallel")
 _MAKERS = ("NeMo", "Megatron-Bridge")  # NVIDIA's own, the later one last
 _LESS_WORK = ("drops tokens", "may not have run")  # in a row's notes
 Layout = tuple[Any, ...]  # a value for each of _LAYOUT, or None where the job does not state it
@@ -35,13 +36,14 @@ class Match:
 
 def published_match(config: Mapping[str, Any]) -> Match | None:
     """Prefers a row that a recipe has in this layout, then NVIDIA's newest in any layout, then the fastest."""
-    model, train, parallel = (section_of(config, name) for name in ("model", "train", "parallel"))
-    work = (model.get("name"), *(section_of(config, name).get("name") for name in ("hardware", "precision")))
-    layout = tuple(parallel.get(name) for name in (*_LAYOUT, "etp"))
-    settings = (*work, train.get("seq_len"), config.get("gpus"), *layout)
-    if model.get("source") or not all(isinstance(each, str | int | None) for each in settings):
+    model, hardware, precision, train, parallel = [section_of(config, name) for name in _SECTIONS]
+    if model.get("source"):
         return None
-    return _match(*settings)
+    work = model.get("name"), hardware.get("name"), precision.get("name"), train.get("seq_len")
+    try:
+        return _match(*work, config.get("gpus"), *map(parallel.get, (*_LAYOUT, "etp")))
+    except TypeError:  # an edited config has a list in a setting's place
+        return None
 
 
 def section_of(config: Mapping[str, Any], name: str) -> Mapping[str, Any]:

@@ -10,10 +10,19 @@ from harness.config.workloads import BENCH
 from harness.metrics.definitions import HIGHER, METRICS
 from harness.results.previous import previous_of
 from harness.results.record import Result
-from harness.results.verdict import RATE, Judge, Judgement, Reference, Verdict, against, figure, without_figures
+from harness.results.verdict import (
+    JUDGED,
+    Judge,
+    Judgement,
+    Reference,
+    Verdict,
+    against,
+    figure,
+    unreferenced,
+    without_figures,
+)
 from harness.results.work import Work, job_of, other_work, work_of
 
-_JUDGED = {"pretrain": RATE, "inference": "output_tokens_per_s_per_gpu", "goodput": "goodput"}
 _BENCH_UNITS = ("tflops", "gb_per_s")
 _MAX_DEPARTURES = 12
 
@@ -58,7 +67,7 @@ def _judge(choose: Callable[[Result], Result | None], run: Result) -> Judgement:
         return Judgement(Verdict.NOT_COMPARABLE, f"it does not state {', '.join(unknown)}")
     earlier = choose(run)
     if not earlier or not (metric := _metric(run, earlier)):
-        return Judgement(Verdict.NO_REFERENCE, "no good GPU run among the references did this work on this system")
+        return unreferenced(run, "no good GPU run among the references did this work on this system")
     ours, theirs = job_of(run), job_of(earlier)
     apart = [key for key in ours if key in theirs and ours[key] != theirs[key]][:_MAX_DEPARTURES]
     departures = tuple(f"{key}: {ours[key]} here, {theirs[key]} there" for key in apart)
@@ -69,7 +78,7 @@ def _judge(choose: Callable[[Result], Result | None], run: Result) -> Judgement:
 def _metric(run: Result, earlier: Result) -> str | None:
     """Of a system benchmark, the rate that fell most."""
     if run.workload != BENCH:
-        metric = _JUDGED.get(run.workload, "")
+        metric = JUDGED.get(run.workload, "")
         return metric if figure(earlier.metrics.get(metric)) else None
     shares = {
         name: ours / theirs

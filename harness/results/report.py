@@ -37,7 +37,7 @@ class Row:
             "name": self.name,
             "verdict": judgement.verdict.value,
             "share": judgement.share,
-            "metric": reference and reference.metric,
+            "metric": judgement.metric,
             "measured": judgement.measured,
             "reference": reference and reference.value,
             "minimum": reference and reference.bar,

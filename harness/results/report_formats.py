@@ -7,16 +7,17 @@ from typing import Any
 
 from harness import __version__
 from harness.config.errors import InputError
-from harness.metrics.definitions import heading
+from harness.metrics.definitions import heading, unit_of
 from harness.results import fast_json
 from harness.results.export import markdown_table, markdown_text, rows_as_csv
 from harness.results.matching import section_of
 from harness.results.record import Result
 from harness.results.report import Report, Row, departures
-from harness.results.table import UNKNOWN, any_value, printable, revision_text, text
+from harness.results.table import UNKNOWN, any_value, number, printable, revision_text, text
 from harness.results.verdict import PASS_SHARE
 
 _SOFTWARE = ("framework", "framework_version", "container", "driver", "cuda", "nccl", "cudnn", "python", "os")
+_UNDER_A_ROW = ("look at", "run")  # too long for the columns of a printed page
 _MAX_NAMED = 12
 
 
@@ -49,19 +50,21 @@ def to_html(report: Report) -> str:
     except ImportError:
         raise InputError("the page is written with jinja2, which is not installed: pip install jinja2.") from None
     source = (resources.files("harness.results") / "report.html").read_text(encoding="utf-8")
-    head, *rows = report_table(report)
-    return (
-        jinja2.Environment(autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
-        .from_string(source)
-        .render(
-            headline=report.headline,
-            scope=_scope(report),
-            head=head,
-            rows=rows,
-            sections=_sections(report),
-            pass_share=f"{PASS_SHARE:.0%}",
-            made=f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC by gpu-harness {__version__}",
-        )
+    names, *table = report_table(report)
+    head, rows = [name for name in names if name not in _UNDER_A_ROW], []
+    for cells in (dict(zip(names, row, strict=True)) for row in table):
+        notes = [(name.capitalize(), cells[name]) for name in _UNDER_A_ROW if cells.get(name, "") not in ("", UNKNOWN)]
+        rows.append((cells["verdict"], [(name, cells[name]) for name in head], notes))
+    page = jinja2.Environment(autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined).from_string(source)
+    return page.render(
+        headline=report.headline,
+        scope=_scope(report),
+        head=head,
+        width=len(head),
+        rows=rows,
+        sections=_sections(report),
+        pass_share=f"{PASS_SHARE:.0%}",
+        made=f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC by gpu-harness {__version__}",
     )
 
 
@@ -77,8 +80,8 @@ def _cells(row: Row) -> dict[str, str]:
         "system": printable(f"{gpus or '?'} x {hardware or '?'}"),
         "measured": any_value(judgement.measured),
         "reference": any_value(reference and reference.value),
-        "unit": heading(reference.metric) if reference else UNKNOWN,
-        "share": UNKNOWN if judgement.share is None else _percent(judgement.share),
+        "unit": _unit(judgement.metric) if judgement.metric else UNKNOWN,
+        "share": number("{:.1%}")(judgement.shown_share),
         "verdict": judgement.verdict.value,
         "basis": "" if run.basis == "measured" else printable(run.basis),
         "against": printable(reference.title + ", another layout" * bool(another_layout)) if reference else UNKNOWN,
@@ -88,9 +91,8 @@ def _cells(row: Row) -> dict[str, str]:
     }
 
 
-def _percent(share: float) -> str:
-    """A fail must not read as 95.0%."""
-    return f"{PASS_SHARE - 0.001 if PASS_SHARE - 0.001 < share < PASS_SHARE else share:.1%}"
+def _unit(metric: str) -> str:
+    return ", ".join(filter(None, (unit_of(metric).symbol, heading(metric))))
 
 
 def _scope(report: Report) -> str:
@@ -102,12 +104,13 @@ def _scope(report: Report) -> str:
 
 def _sections(report: Report) -> dict[str, list[tuple[str, str]]]:
     """What each line is about, and what it says. A fact that several rows share stands once."""
+    named_rows = [(row, row.name) for row in report.rows]
 
     def facts(of: Callable[[Row], Iterable[str]]) -> list[tuple[str, str]]:
         holders: dict[str, dict[str, None]] = {}
-        for row in report.rows:
+        for row, name in named_rows:
             for fact in of(row):
-                holders.setdefault(fact, {})[row.name] = None
+                holders.setdefault(fact, {})[name] = None
         return [(_named(names), printable(fact)) for fact, names in holders.items()]
 
     sections = {

@@ -11,13 +11,14 @@ from typing import Any
 
 from harness.config.published import UNSPECIFIED_FP8
 from harness.config.workloads import BENCH
-from harness.results.fabric import fabric_marks, why_unmarked
+from harness.results.fabric import MARKED_ALL_REDUCE, fabric_marks, why_unmarked
 from harness.results.flags import Flag
 from harness.results.matching import Match, published_match, section_of
 from harness.results.record import Result
 
 PASS_SHARE = 0.95  # NVIDIA's bar for accepting a cluster
 RATE = "tokens_per_s_per_gpu"
+JUDGED = {"pretrain": RATE, "inference": "output_tokens_per_s_per_gpu", "goodput": "goodput", BENCH: MARKED_ALL_REDUCE}
 _NOT_A_GPU_FIGURE = {
     Flag.CPU: "it ran on a CPU",
     Flag.SMOKE: "it is a smoke run",
@@ -64,10 +65,18 @@ class Judgement:
     why: str | None = None  # for any verdict but a pass: the reason, or the first thing to look at
     reference: Reference | None = None
     measured: float | None = None
+    metric: str | None = None  # of `measured`
 
     @property
     def share(self) -> float | None:
         return self.measured / self.reference.value if self.measured is not None and self.reference else None
+
+    @property
+    def shown_share(self) -> float | None:
+        """Rounded for people. A fail must not read as 95.0%."""
+        if (share := self.share) is None:
+            return None
+        return min(round(share, 3), PASS_SHARE - 0.001) if share < PASS_SHARE else round(share, 3)
 
 
 Judge = Callable[[Result], Judgement]
@@ -84,11 +93,11 @@ def judge(result: Result) -> Judgement:
     if result.workload == BENCH:
         return _against_marks(result)
     if result.workload != "pretrain":
-        return Judgement(Verdict.NO_REFERENCE, "only pretraining and the fabric have published figures to pass")
+        return unreferenced(result, "only pretraining and the fabric have published figures to pass")
     if why := why_other_work(result):
         return Judgement(Verdict.NOT_COMPARABLE, why)
     if not (match := published_match(result.config)):
-        return Judgement(Verdict.NO_REFERENCE, "none is published for this model, precision, system and length")
+        return unreferenced(result, "no figure is published for this model, precision, system and length")
     return against(result, _published_reference(result, match))
 
 
@@ -141,11 +150,15 @@ def against(result: Result, reference: Reference, measured: float | None = None)
         why = result.missing.get(reference.metric) or "it is unknown"
         return Judgement(Verdict.NOT_COMPARABLE, f"{reference.metric}: {why}")
     enough = rate >= reference.minimum if reference.minimum else rate / reference.value >= PASS_SHARE
-    if enough:
-        return Judgement(Verdict.PASS, None, reference, rate)
-    return Judgement(
-        Verdict.FAIL, next(filter(None, (_finding(result, f) for f in _SLOWS_A_RUN)), None), reference, rate
-    )
+    cause = None if enough else next((_finding(result, flag) for flag in _SLOWS_A_RUN if flag in result.flags), None)
+    return Judgement(Verdict.PASS if enough else Verdict.FAIL, cause, reference, rate, reference.metric)
+
+
+def unreferenced(result: Result, why: str) -> Judgement:
+    """The run's own figure is still worth showing."""
+    metric = JUDGED.get(result.workload, "")
+    measured = figure(result.metrics.get(metric))
+    return Judgement(Verdict.NO_REFERENCE, why, None, measured, None if measured is None else metric)
 
 
 def figure(value: Any) -> float | None:
@@ -172,7 +185,7 @@ def _against_marks(result: Result) -> Judgement:
     marks, unmarked = fabric_marks(result), why_unmarked(result)
     failed = [mark for mark in marks if mark.failed]
     if not failed and (unmarked or not marks):
-        return Judgement(Verdict.NO_REFERENCE, unmarked or None)
+        return unreferenced(result, unmarked)
     mark = min(failed, key=lambda mark: mark.measured / mark.minimum, default=marks[0])
     title = f"{mark.scope}, at least {mark.minimum:,g} GB/s"
     return against(result, Reference(mark.metric, mark.expected, title, mark.source, (), mark.minimum), mark.measured)

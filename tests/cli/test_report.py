@@ -87,7 +87,7 @@ def of_a_log(**stated):
         ),
         (lambda: trained(0, 2e4, precision__scaling="current"), "not_comparable", "not that of bf16"),
         (lambda: trained(0, 2e4, train__seq_len=2048, **FP8), "no_reference", "length"),
-        (lambda: trained(0, 2e4, model__source="/mine", **FP8), "no_reference", "none is published"),
+        (lambda: trained(0, 2e4, model__source="/mine", **FP8), "no_reference", "no figure is published"),
         (qwen, "pass", None),
         (lambda: qwen(train__routing="learned"), "not_comparable", "routing"),
         (lambda: qwen(megatron__moe_expert_capacity_factor=1.0), "not_comparable", "drops tokens"),
@@ -101,6 +101,7 @@ def test_only_a_gpu_run_of_the_same_work_can_pass(cli, run, verdict, said):
     keep(run())
     (row,) = rows(cli, status=3 * (verdict in ("fail", "not_run")))
     assert row["verdict"] == verdict and (row["look_at"] is None if said is None else said in row["look_at"])
+    assert (row["measured"] is None) == (verdict in ("not_run", "not_comparable") or said == "no memory")
     assert (row["share"] is None) == (verdict not in ("pass", "fail") or said == "no memory")
 
 
