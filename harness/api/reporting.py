@@ -15,30 +15,34 @@ from harness.results.suite_record import suite_records
 from harness.results.verdict import Judge, Verdict, judge
 
 
-def make_report(store: Store, words: Sequence[str], against: Sequence[str], log: Log) -> Report:
-    """`words` are filters and runs. A filter on `verdict` picks among the rows, once each job has its last attempt."""
+def make_report(store: Store, words: Sequence[str], against: Sequence[str], log: Log, to_share: bool = False) -> Report:
+    """`words` are filters and runs. A filter on `verdict` picks among the rows, once each job has its last attempt.
+
+    A report `to_share` is made from copies without secrets.
+    """
     waiting = list(_without_results(store, log))
     known = {run.id for run in waiting}
     stored = stored_runs(store, lambda line: line.removeprefix("skipped ").partition(":")[0] in known or log(line))
     known = {run.id for run in stored}
     runs, records = stored + [run for run in waiting if run.id not in known], suite_records(store)
     runs += list(unsent_jobs(records, runs))
+    runs = without_secrets(runs)[0] if to_share else runs
 
     on_verdict = [word for word in words if key_filtered_by(word) == "verdict"]
-    chosen = _chosen(store, runs, [word for word in words if word not in on_verdict], "")
-    rows = report_rows(chosen, records, _judge(store, stored, against))
+
+    def chosen(words: Sequence[str], place: str) -> list[Result]:
+        found = _chosen(store, runs, words, place)
+        return without_secrets(found)[0] if to_share and not all(map(is_filter, words)) else found
+
+    judged, judge_one = chosen([word for word in words if word not in on_verdict], ""), judge
+    if against:
+        narrowing = [word for word in against if word != PREVIOUS]
+        judged, judge_one = _with_own_references(judged, chosen(narrowing, "--against: "), PREVIOUS in against)
+    rows = report_rows(judged, records, judge_one)
     for word in on_verdict:
         rows = _with_verdict(rows, word)
     suites = {repr([row.run.config.get(key) for key in ("suite", "label")]) for row in rows} if records else set()
     return Report(rows, [each for each in records if repr([each.suite, each.label]) in suites], words, against)
-
-
-def to_share(report: Report) -> Report:
-    """For a file that is handed on."""
-    runs, _ = without_secrets([row.run for row in report.rows])
-    return dataclasses.replace(
-        report, rows=[dataclasses.replace(row, run=run) for row, run in zip(report.rows, runs, strict=True)]
-    )
 
 
 def _without_results(store: Store, log: Log) -> Iterator[Result]:
@@ -65,15 +69,18 @@ def _chosen(store: Store, runs: Sequence[Result], words: Sequence[str], place: s
     return chosen
 
 
-def _judge(store: Store, stored: Sequence[Result], against: Sequence[str]) -> Judge:
-    if not against:
-        return judge
+def _with_own_references(judged: list[Result], references: list[Result], previous: bool) -> tuple[list[Result], Judge]:
+    """No run is on both sides: the narrower selection keeps it."""
     from harness.results.own_references import against_previous, against_runs
 
-    if PREVIOUS not in against:
-        return against_runs(_chosen(store, stored, against, "--against: "))
-    others = [word for word in against if word != PREVIOUS]
-    return against_previous(_chosen(store, stored, others, "--against: ") if others else stored)
+    if previous:
+        return judged, against_previous(references)
+    judged_ids, reference_ids = ({run.id for run in side} for side in (judged, references))
+    if judged_ids == reference_ids:
+        raise InputError("--against selects the very runs that are to be judged.")
+    if reference_ids < judged_ids:
+        return [run for run in judged if run.id not in reference_ids], against_runs(references)
+    return judged, against_runs([run for run in references if run.id not in judged_ids])
 
 
 def _with_verdict(rows: Sequence[Row], word: str) -> list[Row]:

@@ -30,7 +30,8 @@ def add_run_costs(jobs: Sequence[Job], plans: Sequence[Result], config_dir: str 
     budget = next((job.spec.budget for job in jobs if job.spec and job.spec.budget != BudgetSpec()), BudgetSpec())
     for job, plan in zip(jobs, plans, strict=True):
         if job.spec and job.suite and not plan.error:
-            price = price_for(dataclasses.replace(job.spec, budget=budget), config_dir)
+            priced = job.spec if settings_of(job.config).has_model else dataclasses.replace(job.spec, budget=budget)
+            price = price_for(priced, config_dir)
             metrics, missing = split_missing(
                 _run_costs(job, job.spec, job.suite, plan, price.usd_per_gpu_hour if price else None)
             )

@@ -10,16 +10,18 @@ from harness.api.calls import Log
 from harness.api.jobs import say_what_is_left_out
 from harness.api.queue import TrackedJob, tracked_jobs, unfinished_jobs
 from harness.api.submitting import SubmitOptions, submit_jobs, tracking_store
+from harness.config.cluster import Cluster
 from harness.config.compose import Job
 from harness.config.errors import InputError
-from harness.config.spec import without
 from harness.config.suite import Suite
 from harness.config.workloads import settings_of
-from harness.launch.job_state import COMPLETED
-from harness.results.record import Result
+from harness.launch.job_state import COMPLETED, GONE
+from harness.results.record import Result, flat_config
 from harness.results.store import Store
 from harness.results.suite_record import MeantJob, SuiteRecord, attempts_by_job, suite_records
-from harness.results.verdict import Verdict, judge
+from harness.results.verdict import SPOILED, Verdict, judge
+
+_PLACE = ("partition", "context", "namespace", "node_selector")
 
 
 def begin_round(jobs: Sequence[Job], store: Store) -> None:
@@ -44,16 +46,20 @@ def submit_suite(
     say_what_is_left_out(jobs, log)
     for problem in tracked.problems:
         log(f"warning: {problem}")
-    if live := [run for job in record.jobs.values() for run in job.replaced if run in queued and not queued[run].over]:
+    live = [run for job in record.jobs.values() for run in job.replaced if run in queued and not queued[run].over]
+    if again and live:
         log(f"warning: {len(live)} earlier job(s) of this suite may still run, and will not count. See `harness jobs`.")
 
     wanted, awaited = [], []
     for job, (name, attempts) in zip(jobs, record.attempts(runs).items(), strict=True):
         last = queued.get(attempts[-1].id) if attempts else None
         if why := attempts and _why_kept(attempts[-1], last):
-            log(f"{name} is not sent again: {why}")
+            _refuse_another_place(earlier, record)
+            log(f"{name} is not sent again: {why}{_other_settings(attempts[-1], record.jobs[name])}")
             awaited += [last.job_id] if last and last.over is False and name in _suite(jobs).first_jobs else []
         else:
+            if last and not last.has_result and last.state == GONE:
+                log(f"warning: {name} is sent again, though job {last.job_id} may have left a result on the cluster.")
             wanted.append(job)
     if not wanted:
         log("nothing is missing or failed. --again sends every job anew, as does another label.")
@@ -98,11 +104,27 @@ def _why_kept(run: Result, job: TrackedJob | None) -> str | None:
         return f"job {job.job_id} is {job.state}"
     if job and not job.has_result:
         return f"job {job.job_id} completed, with its result on the cluster" if job.state == COMPLETED else None
-    return None if judge(run).verdict in (Verdict.FAIL, Verdict.NOT_RUN) else f"{run.id} ran it"
+    spoiled = run.config.get("device") != "cpu" and not SPOILED.keys().isdisjoint(run.flags)
+    return None if spoiled or judge(run).verdict in (Verdict.FAIL, Verdict.NOT_RUN) else f"{run.id} ran it"
+
+
+def _other_settings(run: Result, job: MeantJob) -> str:
+    had, has = flat_config(run.config), flat_config(job.config)
+    apart = [key for key in had | has if had.get(key) != has.get(key) and not key.startswith("budget.")]
+    return f", with another {', '.join(apart[:3])}. --again sends it" if apart else ""
+
+
+def _refuse_another_place(earlier: SuiteRecord | None, record: SuiteRecord) -> None:
+    """A pass on one partition says nothing of the next."""
+    before = earlier.place if earlier else record.place
+    if key := next((key for key in _PLACE if before.get(key) != record.place.get(key)), None):
+        raise InputError(
+            f"suite {record.suite} went to cluster.{key}={before.get(key) or 'null'} under this label. "
+            "For other nodes, give it another label, or add --again to replace those runs."
+        )
 
 
 def _record(jobs: Sequence[Job], runs: Sequence[Result], earlier: SuiteRecord | None, anew: bool) -> SuiteRecord:
-    """An attempt with other settings does not count for the job as it is now."""
     suite, label, attempts, meant = _suite(jobs), jobs[0].config.get("label"), attempts_by_job(runs), {}
     for job in jobs:
         if (job.config.get("label"), job.store) != (label, jobs[0].store):
@@ -111,14 +133,12 @@ def _record(jobs: Sequence[Job], runs: Sequence[Result], earlier: SuiteRecord | 
         config = settings_of(job.config).stored(job.config) if job.spec else job.config
         config = config if job.spec or job.server else Result.refused(config, "", "measured").config
         before = earlier.jobs[name].replaced if earlier and name in earlier.jobs else ()
-        replaced = [
-            run.id
-            for run in attempts.get((suite.name, label, name), ())
-            if anew or run.id in before or without(run.config, ["budget"]) != without(config, ["budget"])
-        ]
+        replaced = [run.id for run in attempts.get((suite.name, label, name), ()) if anew or run.id in before]
         meant[name] = MeantJob(config, replaced, job.refusal)
     now = datetime.now(UTC).isoformat(timespec="milliseconds")
-    return SuiteRecord(suite.name, label, now, meant, dict(suite.left_out), suite.description)
+    cluster = next((job.cluster for job in jobs if job.cluster), Cluster())
+    place = {key: list(value) if type(value) is tuple else value for key in _PLACE if (value := getattr(cluster, key))}
+    return SuiteRecord(suite.name, label, now, meant, dict(suite.left_out), suite.description, place)
 
 
 def _suite(jobs: Sequence[Job]) -> Suite:

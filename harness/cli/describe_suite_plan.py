@@ -26,9 +26,10 @@ def print_suite_plan(suite: Suite, plans: Sequence[Result]) -> None:
 def _cells(plan: Result) -> list[str]:
     published = section_of(plan.method, "published")
     remark = f"refused: {plan.error}" if plan.error else ""
-    if "layout" in published:
+    if "layout" in published or published.get("recipe") not in (None, plan.config.get("recipe")):
         short = (plan.metrics["tokens_per_s_per_gpu"] or math.inf) < PASS_SHARE * published["tokens_per_s_per_gpu"]
-        remark = "the reference has another layout" + ", and a sound cluster may fail it" * short
+        remark = f"the reference has another {'layout' if 'layout' in published else 'recipe'}"
+        remark += ", and a sound cluster may fail it" * short
     return [
         *(text(value) for value in (plan.config["suite_job"], plan.config["gpus"], plan.metrics.get("memory_verdict"))),
         *(number("{:,.0f}")(figures.get("tokens_per_s_per_gpu")) for figures in (plan.metrics, published)),
@@ -42,7 +43,7 @@ def _totals(suite: Suite, plans: Sequence[Result]) -> Iterator[tuple[str, str]]:
     yield "jobs", f"{len(valid)} to run, {len(plans) - len(valid)} refused, {len(suite.left_out)} left out"
     for name, suffix, words in (
         ("expected", "", f"with {suite.startup_min:g} min assumed for each start"),
-        ("at most", "_at_limit", "if each is submitted and runs to its default time limit"),
+        ("at most", "_at_limit", "if each is submitted and runs to its time limit"),
     ):
         if not (known := [plan.metrics for plan in valid if plan.metrics[f"gpu_hours{suffix}"] is not None]):
             yield name, f"unknown: {valid[0].missing[f'gpu_hours{suffix}']}"

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from harness.api.reporting import make_report, to_share
+from harness.api.reporting import make_report
 from harness.api.stores import named_store, store_root
 from harness.cli.arguments import add_store_arguments
 from harness.cli.garbage import kept_to_the_end
@@ -39,14 +39,14 @@ def execute(arguments: argparse.Namespace) -> int:
     name = _format_of(arguments, out)
     named, words = named_store(arguments.words, arguments.store)
     with kept_to_the_end():
-        report = make_report(Store(store_root(named)), words, arguments.against, note)
+        report = make_report(Store(store_root(named)), words, arguments.against, note, to_share=bool(name))
         if out:
-            write_out(out, FORMATS[str(name)](to_share(report)))
+            write_out(out, FORMATS[str(name)](report))
             note(f"wrote {len(report.rows):,} row(s) to {out}")
         if arguments.json:
             write(FORMATS["json"](report))
         elif name and not out:
-            write(FORMATS[name](to_share(report)))
+            write(FORMATS[name](report))
         else:
             _print_report(report)
     return 0 if report.holds else EXIT_REGRESSION

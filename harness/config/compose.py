@@ -29,7 +29,7 @@ class Job:
     store: str | None
     spec: Spec | None = None
     refusal: str | None = None
-    cluster: Cluster | None = None  # set for a job that is to be submitted
+    cluster: Cluster | None = None  # set for a job that is not to run here
     server: ServerSpec | None = None
     rehearsal: Rehearsal | None = None
     misfit: LayoutError | None = None  # set where the refusal is of the layout, which a search can replace
@@ -120,6 +120,6 @@ def _job(overrides: list[str], values: Values, catalog: Catalog, here: bool, sub
         asked = {key: value for key, value in values.items() if key not in (*OUTSIDE_SPEC, "chosen", "recipe_gpus")}
         misfit = error if isinstance(error, LayoutError) else None
         return Job(tuple(overrides), asked, values["store"], refusal=str(error), misfit=misfit)
-    cluster = from_dict(Cluster, values["cluster"]) if submitting else None
+    cluster = None if here else from_dict(Cluster, values["cluster"])
     rehearsal = from_dict(Rehearsal, values["rehearse"])
     return Job(tuple(overrides), spec.to_dict(), values["store"], spec, cluster=cluster, rehearsal=rehearsal)

@@ -52,7 +52,7 @@ def suite_jobs(
         raise InputError(
             f"suite {suite.name} has no job to run: {left_out[-1][0]} is left out, since {left_out[-1][1]}."
         )
-    if idle := [word for word in typed if word not in sizer.taken]:
+    if idle := [word for word in (*typed, *suite.overrides) if word not in sizer.taken]:
         raise InputError(f"{key_of(idle[0])} would do nothing: no job of suite {suite.name} takes it.")
     suite = dataclasses.replace(suite, left_out=tuple(left_out), first_jobs=tuple(first))
     return [in_suite(job, suite, name) for name, job in jobs.items()]
@@ -126,18 +126,21 @@ class _Sizer:
         return min(filter(None, (self.suite.max_gpus, entry.max_gpus)), default=None)
 
     def _values(self, words: Sequence[str]) -> Values:
-        return with_workload(self.catalog.compose(self.expanded(words)), set(map(key_of, words)))
+        return with_workload(self.catalog.compose(self.expanded(_last_of_each(words))), set(map(key_of, words)))
 
     def _sized(self, entry: Entry) -> tuple[list[str], Job]:
         own, limit = list(entry.overrides), self._limit(entry)
-        values, gpus = self._best_recipe(entry) if entry.recipes else (self._values(own), None)
-        settings = settings_of(values)
-        if settings is SYSTEM_BENCH and (self.rehearsing or self._smoke):
-            raise _LeftOut(f"the system benchmark has no {'rehearsal' if self.rehearsing else 'smoke run'}")
+        workload = [word for word in self.suite.overrides if key_of(word) == "workload"]
+        recipes = [self._values([*workload, f"recipe={name}", *own]) for name in entry.recipes]
+        settings = settings_of(recipes[0] if recipes else self._values([*workload, *own]))
         shared, typed = (
             [w for w in words if takes(settings, key_of(w))] for words in (self.suite.overrides, self.typed)
         )
-        words = [*[f"recipe={values['recipe']}"] * bool(entry.recipes), *shared, *own, *typed]
+        self.taken.update(shared, typed)
+        if settings is SYSTEM_BENCH and (self.rehearsing or self._smoke):
+            raise _LeftOut(f"the system benchmark has no {'rehearsal' if self.rehearsing else 'smoke run'}")
+        recipe, gpus = self._best_recipe(entry, recipes) if recipes else (None, None)
+        words = [*[f"recipe={recipe}"] * bool(recipe), *shared, *own, *typed]
         words += [f"gpus={gpus}"] * bool(gpus and not self._smoke)
         job = self._checked(words)
         if entry.gpus and not entry.recipes and job.spec and not self._smoke:
@@ -147,15 +150,13 @@ class _Sizer:
             raise _LeftOut(f"it needs {job.spec.gpus} GPUs, and suite.max_gpus is {limit}")
         if job.spec and job.spec.gpus < entry.min_gpus and not self._smoke:
             raise _LeftOut(f"it is for {entry.min_gpus} GPUs or more, and would get {job.spec.gpus}")
-        self.taken.update(typed)
         return words, job
 
-    def _best_recipe(self, entry: Entry) -> tuple[Values, int | None]:
+    def _best_recipe(self, entry: Entry, candidates: Sequence[Values]) -> tuple[str, int | None]:
         """The recipe that uses the most GPUs, and its size if that is not its own. Of equals, the one grown least."""
         if entry.gpus == "node":
             raise InputError("gpus: node does not go with recipes, which have sizes of their own.")
         limit, sized = self._limit(entry), []
-        candidates = [self._values([f"recipe={name}", *entry.overrides]) for name in entry.recipes]
         for values in candidates:
             own = values["gpus"] or 1
             if not limit or own <= limit:
@@ -164,7 +165,7 @@ class _Sizer:
             least = min(values["gpus"] for values in candidates)
             raise _LeftOut(f"it needs {least} GPUs, and suite.max_gpus is {limit}")
         gpus, own, values = max(sized, key=lambda each: each[:2])
-        return values, gpus if gpus != own else None
+        return values["recipe"], gpus if gpus != own else None
 
     def _whole_nodes(self, entry: Entry, job: Job) -> int:
         assert job.spec
@@ -175,8 +176,7 @@ class _Sizer:
         return limit // node * node if entry.gpus == "max" else node
 
     def _checked(self, words: Sequence[str]) -> Job:
-        last_of_each = {key_of(word): word for word in words}
-        if (job := self.compose(list(last_of_each.values()))).repeats > 1:
+        if (job := self.compose(_last_of_each(words))).repeats > 1:
             raise InputError(f"repeats does not go with a suite. {_NOT_FOR_A_SUITE['repeats']}.")
         return job
 
@@ -186,3 +186,7 @@ class _Sizer:
         if not job.spec or job.spec.device == "cpu" or scaling in (None, "none", *working_precisions(job.spec)):
             return None
         return _LeftOut(f"backend={job.spec.backend.name} has no {precision} kernel for {job.spec.hardware.name}")
+
+
+def _last_of_each(words: Sequence[str]) -> list[str]:
+    return list({key_of(word): word for word in words}.values())

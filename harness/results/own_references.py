@@ -23,7 +23,7 @@ from harness.results.verdict import (
 )
 from harness.results.work import Work, job_of, other_work, work_of
 
-_BENCH_UNITS = ("tflops", "gb_per_s")
+_BENCH_RATES = [name for name, its in METRICS.items() if its.unit in ("tflops", "gb_per_s") and its.better == HIGHER]
 _MAX_DEPARTURES = 12
 
 
@@ -33,23 +33,21 @@ def against_previous(stored: Sequence[Result]) -> Judge:
 
 
 def against_runs(references: Sequence[Result]) -> Judge:
-    """Of those with its work on its system, a run gets the same job, else the same GPU count, and then the newest."""
+    """None of `references` may be among the runs that are judged, which would then vouch for each other.
+
+    Of those with its work on its system, a run gets the same job, else the same GPU count, and then the newest.
+    """
     alike = _by_system(references)
 
     @functools.cache
     def candidates(system: str) -> list[tuple[Result, dict[str, Any], Work]]:
-        """The two newest of each job, since the run that is judged may be one of them."""
-        jobs = defaultdict(list)
-        for run in sorted(alike[system], key=lambda run: run.started_at):
-            job, work = job_of(run), work_of(run)
-            jobs[json.dumps([job, work], sort_keys=True)].append((run, job, work))
-        return [each for repeats in jobs.values() for each in repeats[-2:]]
+        """The newest of each job."""
+        described = ((run, job_of(run), work_of(run)) for run in sorted(alike[system], key=lambda run: run.started_at))
+        return list({json.dumps(each[1:], sort_keys=True): each for each in described}.values())
 
     def choose(run: Result) -> Result | None:
         job, work = job_of(run), work_of(run)
-        fitting = [
-            each for each in candidates(_system_of(run)) if each[0].id != run.id and not other_work(work, each[2])
-        ]
+        fitting = [each for each in candidates(_system_of(run)) if not other_work(work, each[2])]
         best = max(
             fitting,
             key=lambda each: (each[1] == job, each[1].get("gpus") == job.get("gpus"), each[0].started_at),
@@ -76,17 +74,16 @@ def _judge(choose: Callable[[Result], Result | None], run: Result) -> Judgement:
 
 
 def _metric(run: Result, earlier: Result) -> str | None:
-    """Of a system benchmark, the rate that fell most."""
+    """Of a system benchmark, the rate that fell most, or one that it lacks."""
     if run.workload != BENCH:
         metric = JUDGED.get(run.workload, "")
         return metric if figure(earlier.metrics.get(metric)) else None
-    shares = {
-        name: ours / theirs
-        for name, metric in METRICS.items()
-        if metric.unit in _BENCH_UNITS and metric.better == HIGHER
-        if (ours := figure(run.metrics.get(name))) is not None and (theirs := figure(earlier.metrics.get(name)))
-    }
+    shares = {name: (figure(run.metrics.get(name)) or 0) / rate for name, rate in _bench_rates(earlier).items()}
     return min(shares, key=shares.__getitem__, default=None)
+
+
+def _bench_rates(run: Result) -> dict[str, float]:
+    return {name: rate for name in _BENCH_RATES if (rate := figure(run.metrics.get(name)))}
 
 
 def _unstated(run: Result) -> list[str]:
@@ -103,9 +100,9 @@ def _system_of(run: Result) -> str:
     """A training rate per GPU carries over to another GPU count. No other figure does."""
     hardware = run.setting("hardware")
     names = run.setting("hardware.device_names") if hardware == "unknown" else None
-    return repr(
-        [run.workload, hardware, names, run.setting("precision"), run.workload != "pretrain" and run.setting("gpus")]
-    )
+    gpus = run.workload != "pretrain" and run.setting("gpus")
+    message = run.workload == BENCH and [run.method.get(key) for key in ("collective", "message_bytes")]
+    return repr([run.workload, hardware, names, run.setting("precision"), gpus, message])
 
 
 def _by_system(runs: Sequence[Result]) -> dict[str, list[Result]]:

@@ -9,7 +9,7 @@ from harness.config.workloads import BENCH
 from harness.results.matching import section_of
 from harness.results.record import Result
 from harness.results.suite_record import SuiteRecord, attempts_by_job, job_key
-from harness.results.verdict import RATE, Judge, Judgement, Verdict
+from harness.results.verdict import RATE, SPOILED, Judge, Judgement, Verdict
 
 _UNEXPLAINED = "no flag explains it: set its software against the reference's, and run it with profile.steps=2"
 _SETTINGS = ("suite", "label", "model", "precision", "hardware", "gpus")
@@ -67,9 +67,12 @@ class Report:
     @property
     def headline(self) -> str:
         counts = Counter(row.judgement.verdict for row in self.rows)
-        overall = "FAIL" if counts[Verdict.FAIL] else "INCOMPLETE" if counts[Verdict.NOT_RUN] else "PASS"
+        spoiled = any(not SPOILED.keys().isdisjoint(row.run.flags) for row in self.rows) and counts[Verdict.PASS]
+        overall = "FAIL" if counts[Verdict.FAIL] else "INCOMPLETE" if counts[Verdict.NOT_RUN] or spoiled else "PASS"
         overall = "NO VERDICT" if overall == "PASS" and not counts[Verdict.PASS] else overall
-        return f"{overall}: " + ", ".join(f"{counts[verdict]:,} {verdict}" for verdict in Verdict if counts[verdict])
+        said = f"{overall}: " + ", ".join(f"{counts[verdict]:,} {verdict}" for verdict in Verdict if counts[verdict])
+        fabrics = (row.judgement.verdict for row in self.rows if row.run.workload == BENCH)
+        return said + "; a check of the fabric has no reference" * (Verdict.NO_REFERENCE in fabrics)
 
     @property
     def left_out(self) -> list[str]:
@@ -104,9 +107,9 @@ def report_rows(runs: Sequence[Result], records: Sequence[SuiteRecord], judge: J
     jobs = attempts_by_job(runs)
     meant = {(record.suite, record.label, name): job for record in records for name, job in record.jobs.items()}
     judged = []
-    for key in [key for key in meant | jobs if key in jobs]:
-        replaced = meant[key].replaced if key in meant else ()
-        counted = [run for run in jobs[key] if run.id not in replaced] or jobs[key]
+    left_out = {(record.suite, record.label, name) for record in records for name in record.left_out}
+    for key in [key for key in meant | jobs if key in jobs and key not in left_out] or jobs:
+        counted = [run for run in jobs[key] if not run.id or key not in meant or meant[key].counts(run)] or jobs[key]
         judged.append((counted[-1], judge(counted[-1]), sum(bool(run.id) for run in counted)))
     judged += [(run, judge(run), 1) for run in runs if not job_key(run)]
     slow_fabrics = {

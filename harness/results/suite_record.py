@@ -18,6 +18,7 @@ from harness.results.record import Result
 from harness.results.store import Store, write_whole
 
 SUITES = ".suites"
+_IDENTITY = ("workload", "recipe", "model", "model.layers", "precision", "hardware", "gpus", "smoke", "train.seq_len")
 JobKey = tuple[str, str | None, str]  # the suite, the label and the job
 
 
@@ -26,6 +27,11 @@ class MeantJob:
     config: dict[str, Any]
     replaced: list[str] = field(default_factory=list)  # attempts that no longer count, since the job began anew
     refusal: str | None = None  # why it could not be sent
+
+    def counts(self, run: Result) -> bool:
+        """A run of another size or model is no attempt at the job as it is now. Tuning does not matter."""
+        meant = Result(id="", workload="", started_at="", config=self.config)
+        return run.id not in self.replaced and all(run.setting(key) == meant.setting(key) for key in _IDENTITY)
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,7 @@ class SuiteRecord:
     jobs: dict[str, MeantJob]
     left_out: dict[str, str]
     description: str | None = None
+    place: dict[str, Any] = field(default_factory=dict)  # the `cluster.` settings that say whose nodes it went to
 
     def path(self, store: Store) -> Path:
         return store.root / SUITES / f"{hashlib.sha256(ascii([self.suite, self.label]).encode()).hexdigest()[:20]}.json"
@@ -55,7 +62,7 @@ class SuiteRecord:
         """Those that count for each of its jobs, oldest first."""
         found = attempts_by_job(runs)
         return {
-            name: [run for run in found.get((self.suite, self.label, name), ()) if run.id not in job.replaced]
+            name: [run for run in found.get((self.suite, self.label, name), ()) if job.counts(run)]
             for name, job in self.jobs.items()
         }
 
@@ -96,4 +103,4 @@ def _record(document: dict[str, Any]) -> SuiteRecord:
     if not all(type(job.config["workload"]["name"]) is str for job in jobs.values()):
         raise ValueError("a job has no workload")
     names = (str(document["suite"]), document["label"], str(document["written_at"]))
-    return SuiteRecord(*names, jobs, dict(document["left_out"]), document["description"])
+    return SuiteRecord(*names, jobs, dict(document["left_out"]), document["description"], dict(document["place"]))

@@ -12,7 +12,7 @@ from typing import Any
 from harness.config.published import UNSPECIFIED_FP8
 from harness.config.workloads import BENCH
 from harness.results.fabric import MARKED_ALL_REDUCE, fabric_marks, why_unmarked
-from harness.results.flags import Flag
+from harness.results.flags import MIN_MEASURED_STEPS, Flag
 from harness.results.matching import Match, published_match, section_of
 from harness.results.record import Result
 
@@ -23,15 +23,18 @@ _NOT_A_GPU_FIGURE = {
     Flag.CPU: "it ran on a CPU",
     Flag.SMOKE: "it is a smoke run",
     Flag.EMULATED: "its number format was emulated",
+}
+SPOILED = {  # a run that was meant to be judged, and cannot be
     Flag.MIXED_GPUS: "its GPUs are of several kinds",
     Flag.ABOVE_PEAK: "its rate is past the GPU's peak",
     Flag.FIGURES_DIFFER: "the file's own figures contradict the settings that it was imported with",
-    Flag.SKIPPED_STEPS: "some of its steps were skipped",
+    Flag.FEW_STEPS: f"under {MIN_MEASURED_STEPS} steps were measured",
 }
+_BROKEN = (Flag.BAD_ARITHMETIC, Flag.SKIPPED_STEPS, Flag.FAILED_REQUESTS)
 _SLOWS_A_RUN = (  # the likeliest cause first
     Flag.BELOW_MARK, Flag.STRAGGLER, Flag.THROTTLED, Flag.POWER_LIMITED, Flag.SHARED_GPU, Flag.LOCAL_LAYERS,
     Flag.PLAIN_SCAN, Flag.PLAIN_DELTA_RULE, Flag.EXPERT_LOOP, Flag.PAST_NVLINK, Flag.BUFFER_OVERFLOW, Flag.DATA_STALL,
-    Flag.RECOMPILED, Flag.NO_WARMUP, Flag.UNSTEADY, Flag.CLIENT_LIMITED, Flag.OVERLOADED, Flag.FEW_STEPS, Flag.ROUNDED,
+    Flag.RECOMPILED, Flag.NO_WARMUP, Flag.UNSTEADY, Flag.CLIENT_LIMITED, Flag.OVERLOADED, Flag.ROUNDED,
 )  # fmt: skip
 _SCALINGS = {"bf16": "none", "fp8cs": "current", "fp8row": "row", "fp8mx": "mx", "nvfp4": "nvfp4"}  # those published
 _STATES_THE_WORK = ("model", "precision", "hardware", "train.seq_len")
@@ -106,9 +109,13 @@ def without_figures(result: Result) -> Judgement | None:
     if result.basis not in ("measured", "imported"):
         return Judgement(Verdict.NOT_COMPARABLE, f"it is {result.basis}, not measured")
     if result.status == "interrupted" or (result.status == "ok" and Flag.PARTIAL in result.flags):
-        return Judgement(Verdict.NOT_RUN, result.error or "it did not run to its end")
-    if result.status != "ok" or Flag.BAD_ARITHMETIC in result.flags:
-        return Judgement(Verdict.FAIL, result.error or _finding(result, Flag.BAD_ARITHMETIC) or result.status)
+        return Judgement(
+            Verdict.NOT_RUN, result.error or result.findings.get(Flag.PARTIAL) or "it did not run to its end"
+        )
+    if result.status != "ok":
+        return Judgement(Verdict.FAIL, result.error or result.status)
+    if broken := next((flag for flag in _BROKEN if flag in result.flags), None):
+        return Judgement(Verdict.FAIL, _finding(result, broken))
     if why := why_not_a_gpu_figure(result):
         return Judgement(Verdict.NOT_COMPARABLE, why)
     if result.workload == BENCH and Flag.STRAGGLER in result.flags:
@@ -118,7 +125,7 @@ def without_figures(result: Result) -> Judgement | None:
 
 def why_not_a_gpu_figure(result: Result) -> str | None:
     flags = [Flag.CPU] if section_of(result.config, "hardware").get("name") == "cpu" else result.flags
-    return next((why for flag, why in _NOT_A_GPU_FIGURE.items() if flag in flags), None)
+    return next((why for flag, why in (_NOT_A_GPU_FIGURE | SPOILED).items() if flag in flags), None) if flags else None
 
 
 def why_other_work(result: Result) -> str | None:
@@ -141,6 +148,8 @@ def why_other_work(result: Result) -> str | None:
         return "the published figures have train.routing=balanced, and this run's routing was learned"
     if section_of(config, "megatron").get("moe_expert_capacity_factor") is not None:
         return "megatron.moe_expert_capacity_factor drops tokens, and the published run dropped none"
+    if (optimizer := section_of(config, "megatron").get("optimizer")) not in (None, "adam", "muon", "dist_muon"):
+        return f"megatron.optimizer={optimizer} does other work than the published run's optimizer"
     return None
 
 

@@ -13,6 +13,7 @@ from tests.support.programs import require_program
 
 LLAMA = ["model=llama31_8b", "precision=fp8cs", "hardware=h100", "gpus=8", "train.seq_len=8192"]
 PUBLISHED = 14_451  # Megatron-Bridge's performance summary for 25.11: Llama 3 8B in FP8 on 8 H100s
+BROKEN = ("no memory", "skipped_steps", "failed_requests")
 FP8 = {"precision": "fp8cs", "precision__scaling": "current"}
 
 
@@ -83,11 +84,14 @@ def of_a_log(**stated):
         (lambda: with_fields(trained(0, 2e4, **FP8), basis="projected"), "not_comparable", "projected"),
         *(
             (lambda flag=flag: trained(0, 2e4, flags=[flag], **FP8), "not_comparable", "")
-            for flag in ("cpu", "emulated", "proxy", "smoke", "mixed_gpus", "above_peak", "skipped_steps")
+            for flag in ("cpu", "emulated", "proxy", "smoke", "mixed_gpus", "above_peak", "few_steps")
         ),
         (lambda: trained(0, 2e4, precision__scaling="current"), "not_comparable", "not that of bf16"),
         (lambda: trained(0, 2e4, train__seq_len=2048, **FP8), "no_reference", "length"),
         (lambda: trained(0, 2e4, model__source="/mine", **FP8), "no_reference", "no figure is published"),
+        (lambda: trained(0, 2e4, flags=["skipped_steps"], **FP8), "fail", "skipped_steps"),
+        (lambda: served(0, flags=["failed_requests"]), "fail", "failed_requests"),
+        (lambda: trained(0, 2e4, megatron__optimizer="sgd", **FP8), "not_comparable", "sgd"),
         (qwen, "pass", None),
         (lambda: qwen(train__routing="learned"), "not_comparable", "routing"),
         (lambda: qwen(megatron__moe_expert_capacity_factor=1.0), "not_comparable", "drops tokens"),
@@ -101,8 +105,38 @@ def test_only_a_gpu_run_of_the_same_work_can_pass(cli, run, verdict, said):
     keep(run())
     (row,) = rows(cli, status=3 * (verdict in ("fail", "not_run")))
     assert row["verdict"] == verdict and (row["look_at"] is None if said is None else said in row["look_at"])
-    assert (row["measured"] is None) == (verdict in ("not_run", "not_comparable") or said == "no memory")
-    assert (row["share"] is None) == (verdict not in ("pass", "fail") or said == "no memory")
+    assert (row["measured"] is None) == (verdict in ("not_run", "not_comparable") or said in BROKEN)
+    assert (row["share"] is None) == (verdict not in ("pass", "fail") or said in BROKEN)
+
+
+def test_a_log_that_ends_in_a_crash_did_not_run_and_one_that_went_on_did(cli, tmp_path):
+    lines, crash = log_at(tmp_path, 1.0).read_text().splitlines(True), "RuntimeError: CUDA error: uncorrectable ECC\n"
+    for place in (30, 50):
+        (log := tmp_path / f"{place}.log").write_text("".join([*lines[:place], crash, *lines[place:]]))
+        cli("import", log, *LLAMA)
+    assert [row["verdict"] for row in rows(cli, status=3)] == ["pass", "not_run"]
+
+
+def test_the_headline_says_what_a_pass_leaves_unjudged(cli):
+    keep(trained(0, 2e4, **FP8), bench(1, None))
+    assert "PASS: 1 pass, 1 no_reference; a check of the fabric has no reference" in cli("report").out
+    keep(trained(2, 2e4, flags=["mixed_gpus"], **FP8))
+    assert "INCOMPLETE" in cli("report").out
+
+
+def test_a_system_benchmark_that_lacks_a_rate_does_not_pass_on_the_others(cli):
+    keep(bench(0, 470.0), bench(1, None), bench(2, 400.0))
+    report = rows(cli, "--against", "run-00000", status=3)
+    assert [(row["verdict"], row["measured"]) for row in report] == [("not_comparable", None), ("fail", 400)]
+
+
+def test_a_report_that_is_handed_on_holds_no_secret(cli):
+    old, new = ("hf_" + letter * 34 for letter in "ab")
+    keep(trained(0, env__HF_TOKEN=old), trained(1, env__HF_TOKEN=new))
+    keep(with_fields(trained(2), status="failed", error=f"401 for token {new}"))
+    for name in ("html", "md", "csv", "json"):
+        shown = cli("report", "--against", "run-00000", "--format", name, status=3).out
+        assert "a" * 34 not in shown and "b" * 34 not in shown
 
 
 def test_a_fail_never_reads_as_95_percent(cli):
@@ -143,7 +177,9 @@ def test_ones_own_runs_are_the_reference_for_the_same_work_alone(cli):
     ]  # fmt: skip
     assert report[0]["share"] == 0.96 and "gpus: 16 here, 8 there" in report[1]["departures"]
     assert rows(cli, "run-00004", "--against", "previous")[0]["reference_name"] == "run-00000"
-    assert rows(cli, "run-00004", "--against", "run-00004")[0]["verdict"] == "no_reference"
+    assert "the very runs" in cli("report", "run-00004", "--against", "run-00004", status=2).err
+    for words in (["label=new", "--against", "label=old,new"], ["--against", "label=old"]):
+        assert rows(cli, *words, status=3) == report
     assert "--against: no matching runs" in cli("report", "--against", "label=olde", status=2).err
 
 
@@ -162,7 +198,7 @@ def test_a_report_of_nothing_does_not_pass_and_odd_results_do_not_stop_one(cli, 
 @pytest.fixture
 def hostile(cli, tmp_path):
     """Writes a report whose every text from a user is markup and a formula."""
-    passed = trained(0, 2e4, label=f"{HOSTILE}|[a](b)\x1b[2J\nx", env={"HF_TOKEN": "hf_" + "a" * 34}, **FP8)
+    passed = trained(0, 2e4, label=f"{HOSTILE}|[a](b)\x1b[2J\nx", **FP8)
     passed.system |= {"driver": HOSTILE, "ranks": [{"host": HOSTILE, "gpu": HOSTILE}]}
     keep(passed, with_fields(trained(1, suite=HOSTILE, suite_job=HOSTILE), status="failed", error=HOSTILE))
 
@@ -201,5 +237,5 @@ def test_the_page_holds_the_evidence_as_text_and_prints(hostile):
         ]  # fmt: skip
         shown = page.locator("body").inner_text()
         assert all(part in shown for part in (f"driver {HOSTILE}", f"1 x {HOSTILE}", "performance-summary", "14,451"))
-        assert "hf_aaaa" not in page.content() and page.pdf().startswith(b"%PDF")
+        assert page.pdf().startswith(b"%PDF")
         assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")

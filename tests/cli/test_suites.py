@@ -1,5 +1,6 @@
 """Suites: how they are sized, planned and remembered. tests/launch/test_real_slurm.py submits one."""
 
+import dataclasses
 import json
 import re
 
@@ -135,6 +136,37 @@ def test_a_run_is_remembered_through_another_round_a_new_label_and_a_removal(cli
     assert "no runs" in cli("report", status=2).err
 
 
+def test_each_job_has_its_own_price_and_the_time_limit_that_was_typed(cli, own):
+    jobs = (f"{{name: j{n}, overrides: [hardware=h100, gpus={n}, budget.usd_per_gpu_hour={n}]}}" for n in (1, 8))
+    plans = answer(cli, "plan", *own(f"jobs: [{', '.join(jobs)}]"), "cluster.time_limit_min=600")
+    assert [plan["metrics"]["run_cost_usd_at_limit"] for plan in plans] == [10, 640]
+
+
+def test_only_what_changes_the_job_sends_a_finished_one_again(cli, own):
+    suite = own("jobs: [{name: one, overrides: [hardware=h100]}, {name: all, overrides: [hardware=h100], gpus: max}]")
+    jobs = checked_jobs(["suite=own", "suite.max_gpus=8"], here=False, config_dir=suite[2], submitting=True)
+    begin_round(jobs, Store())
+    for job, flags in zip(jobs, ([], ["mixed_gpus"]), strict=True):
+        result = dataclasses.replace(Result.begin(job.config), flags=flags)
+        Store().create(result.id).publish(result)
+
+    def sent(*words):
+        return [job["config"]["suite_job"] for job in answer(cli, "submit", "slurm", *suite, "--dry-run", *words)]
+
+    assert sent("suite.max_gpus=8") == ["all"]
+    cli("rm", "flags=mixed_gpus", "--yes")
+    Store().create("all").publish(dataclasses.replace(Result.begin(jobs[1].config), id="all"))
+    assert sent("suite.max_gpus=16") == ["all"] and sent("suite.max_gpus=8", "--again") == ["one", "all"]
+    out, err = cli("submit", "slurm", *suite, "suite.max_gpus=8", "env.NCCL_DEBUG=INFO", "--dry-run")
+    assert not out and "with another env.NCCL_DEBUG" in err
+    assert "another label" in cli("submit", "slurm", *suite, "cluster.partition=b", "--dry-run", status=2).err
+
+    begin_round(
+        checked_jobs(["suite=own", "suite.max_gpus=4"], here=False, config_dir=suite[2], submitting=True), Store()
+    )
+    assert verdicts(cli, status=3) == {"all": "not_run"}
+
+
 def test_a_damaged_record_stops_the_report(cli, own, store):
     begin_round(checked_jobs(["suite=own"], here=False, config_dir=own()[2]), Store())
     Store().create("other").publish(Result(id="other", workload="bench", started_at="", config={}))
@@ -156,6 +188,7 @@ def test_a_damaged_record_stops_the_report(cli, own, store):
         (OWN, ["seed=1,2", "-m"], "a suite is no sweep"),
         (OWN, ["train.step=1"], "Did you mean train.steps?"),
         (OWN, ["infer.requests=3"], "no job of suite own takes it"),
+        ("overrides: [usecase=chat]\njobs: [{name: a}]", [], "usecase would do nothing"),
         ("jobs: []", [], "own.yaml: jobs must list at least one"),
         ("job: []", [], "Did you mean jobs?"),
         ("jobs: [{name: a}, {name: a}]", [], "two jobs are named a"),

@@ -208,6 +208,3 @@ def test_a_suite_is_submitted_watched_partly_cancelled_submitted_again_and_repor
     assert verdicts(0) == ran | {"moe": ("not_comparable", 2), "serving": ("not_comparable", 2)}
     hosts = read_result(Path(sent["dense"]["folder"], "result.json")).system["ranks"]
     assert submit() == {} and len(hosts) == 2
-
-    for changed in (["--again"], ["train.lr=0.01"]):
-        assert len(submit("--dry-run", *changed)) == (5 if "--again" in changed else 3)

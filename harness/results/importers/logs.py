@@ -22,6 +22,7 @@ from harness.results.record import Result
 FORMATS = (MEGATRON, NEMO, MAXTEXT, TORCHTITAN, BRIDGE, DLLOGGER, MLPERF)
 MIN_STEPS = MIN_MEASURED_STEPS
 _FIELD_END = " |\n"  # in every format, a value counts only once something follows it
+_CRASHES = ("CUDA error:", "CUDA out of memory", "Watchdog caught collective", "NCCL error")
 
 
 @dataclass
@@ -33,6 +34,7 @@ class _Found:
     later: dict[str, Any] = field(default_factory=dict)  # a restart states its settings again
     started: str | None = None
     cut: bool = False
+    crash: str | None = None  # one that no step follows
 
     def take_step(self, source: Source, line: str) -> bool:
         series, taken = self.series, self.series.lines
@@ -40,6 +42,7 @@ class _Found:
             return False
         series.add(step)
         if series.lines > taken:
+            self.crash = None
             self.cut = not line.endswith("\n") and step != series.log.step(line + _FIELD_END)
             if self.later:
                 _require_same(source, self.settings, self.later)
@@ -76,6 +79,12 @@ def read_log(source: Source, declared: Declared) -> Result | None:
     record_training(result, declared, log_metrics(series, declared, step_tokens), reported)
     result.method |= _method(series)
     _audit(result, series)
+    if main.crash:
+        warn(
+            result,
+            Flag.PARTIAL,
+            f'"{main.crash.rstrip(":")}" follows the last step, so the job did not run to its end.',
+        )
     if main.cut:
         result.flag([(Flag.CUT_LINE, "the last line has no end, so its last value may be cut short and is left out")])
     return result
@@ -86,7 +95,7 @@ def _scan(source: Source, warmup: int | None) -> dict[str, _Found]:
     found = {log.name: _Found(Series(log, warmup)) for log in FORMATS}
     steps = [(log.marker, found[log.name]) for log in FORMATS]
     headers = [(marker, found[log.name]) for log in FORMATS for marker in log.setting_markers]
-    for line in source.lines([MEMORY_MARKER, *dict.fromkeys(marker for marker, _ in steps + headers)]):
+    for line in source.lines([MEMORY_MARKER, *_CRASHES, *dict.fromkeys(marker for marker, _ in steps + headers)]):
         if MEMORY_MARKER in line:
             for log in (MEGATRON, BRIDGE):
                 found[log.name].series.add_memory(memory_peaks(line))
@@ -94,6 +103,9 @@ def _scan(source: Source, warmup: int | None) -> dict[str, _Found]:
             if marker in line and each.take_step(source, line):
                 break
         else:
+            if crash := next((marker for marker in _CRASHES if marker in line), None):
+                for each in found.values():
+                    each.crash = each.crash or crash
             for marker, each in headers:
                 if marker in line:
                     (each.later if each.series.lines else each.settings).update(each.series.log.settings(line))
