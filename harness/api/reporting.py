@@ -34,7 +34,8 @@ def make_report(store: Store, words: Sequence[str], against: Sequence[str], log:
         found = _chosen(store, runs, words, place)
         return without_secrets(found)[0] if to_share and not all(map(is_filter, words)) else found
 
-    judged, judge_one = chosen([word for word in words if word not in on_verdict], ""), judge
+    judged = chosen([word for word in words if word not in on_verdict], "")
+    judge_one: Judge = judge
     if against:
         narrowing = [word for word in against if word != PREVIOUS]
         judged, judge_one = _with_own_references(judged, chosen(narrowing, "--against: "), PREVIOUS in against)

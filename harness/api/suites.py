@@ -19,7 +19,7 @@ from harness.launch.job_state import COMPLETED, GONE
 from harness.results.record import Result, flat_config
 from harness.results.store import Store
 from harness.results.suite_record import MeantJob, SuiteRecord, attempts_by_job, suite_records
-from harness.results.verdict import SPOILED, Verdict, judge
+from harness.results.verdict import Verdict, judge, why_spoiled
 
 _PLACE = ("partition", "context", "namespace", "node_selector")
 
@@ -104,7 +104,7 @@ def _why_kept(run: Result, job: TrackedJob | None) -> str | None:
         return f"job {job.job_id} is {job.state}"
     if job and not job.has_result:
         return f"job {job.job_id} completed, with its result on the cluster" if job.state == COMPLETED else None
-    spoiled = run.config.get("device") != "cpu" and not SPOILED.keys().isdisjoint(run.flags)
+    spoiled = run.config.get("device") != "cpu" and why_spoiled(run)
     return None if spoiled or judge(run).verdict in (Verdict.FAIL, Verdict.NOT_RUN) else f"{run.id} ran it"
 
 

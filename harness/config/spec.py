@@ -7,7 +7,7 @@ A new field's default must be what the harness did before it, since stored confi
 import dataclasses
 import functools
 import typing
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, NewType, TypeVar
 
@@ -17,7 +17,7 @@ from harness.bounds import OR_ZERO, UNLIMITED, Bounds
 MAX_RUNS = 1000  # of one command: the points of its sweep, with their repeats
 SUITE_KEYS = ("suite", "suite_job")
 T = TypeVar("T")
-_type_hints = functools.cache(typing.get_type_hints)
+_type_hints: Callable[[type], dict[str, Any]] = functools.cache(typing.get_type_hints)
 Count = NewType("Count", int)  # may be typed as 15T or 15e12
 Dollars = NewType("Dollars", float)  # may be typed as 2.5M
 

@@ -12,7 +12,6 @@ from harness.config.errors import InputError
 from harness.results import fast_json
 from harness.results.record import Result
 from harness.results.table import summary_rows
-from harness.results.verdict import verdict_of
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
@@ -23,7 +22,7 @@ def to_json(results: Sequence[Result]) -> str:
 
 def to_csv(results: Sequence[Result]) -> str:
     """A row a run, with every metric and setting. An unknown value is an empty cell."""
-    return rows_as_csv([result.row() | {"verdict": verdict_of(result)} for result in results], first="id")
+    return rows_as_csv([result.row() for result in results], first="id")
 
 
 def rows_as_csv(rows: Sequence[dict[str, Any]], first: str) -> str:

@@ -93,6 +93,8 @@ class Result:
 
     def row(self) -> dict[str, Any]:
         """Gives every metric and setting in one flat dictionary: a row of the CSV export, or of a DataFrame."""
+        from harness.results.verdict import verdict_of  # which reads Results
+
         # A series would overflow a spreadsheet's cell.
         metrics, method = without(self.metrics, _SERIES), without(self.method, ("milestones",))
         interval, losses = metrics.pop("tokens_per_s_ci95", None), self.metrics.get("losses")
@@ -107,6 +109,7 @@ class Result:
             **{f"method.{key}": value for key, value in method.items()},
             **{f"system.{key}": self.system[key] for key in _SYSTEM_IN_A_ROW if key in self.system},
             **flat_config(self.config),
+            "verdict": verdict_of(self),
         }
 
     def record(self, readings: Readings) -> None:

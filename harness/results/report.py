@@ -9,7 +9,7 @@ from harness.config.workloads import BENCH
 from harness.results.matching import section_of
 from harness.results.record import Result
 from harness.results.suite_record import SuiteRecord, attempts_by_job, job_key
-from harness.results.verdict import RATE, SPOILED, Judge, Judgement, Verdict
+from harness.results.verdict import RATE, Judge, Judgement, Verdict, why_spoiled
 
 _UNEXPLAINED = "no flag explains it: set its software against the reference's, and run it with profile.steps=2"
 _SETTINGS = ("suite", "label", "model", "precision", "hardware", "gpus")
@@ -67,7 +67,7 @@ class Report:
     @property
     def headline(self) -> str:
         counts = Counter(row.judgement.verdict for row in self.rows)
-        spoiled = any(not SPOILED.keys().isdisjoint(row.run.flags) for row in self.rows) and counts[Verdict.PASS]
+        spoiled = counts[Verdict.PASS] and any(why_spoiled(row.run) for row in self.rows)
         overall = "FAIL" if counts[Verdict.FAIL] else "INCOMPLETE" if counts[Verdict.NOT_RUN] or spoiled else "PASS"
         overall = "NO VERDICT" if overall == "PASS" and not counts[Verdict.PASS] else overall
         said = f"{overall}: " + ", ".join(f"{counts[verdict]:,} {verdict}" for verdict in Verdict if counts[verdict])

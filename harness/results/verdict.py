@@ -24,11 +24,10 @@ _NOT_A_GPU_FIGURE = {
     Flag.SMOKE: "it is a smoke run",
     Flag.EMULATED: "its number format was emulated",
 }
-SPOILED = {  # a run that was meant to be judged, and cannot be
+_SPOILED = {
     Flag.MIXED_GPUS: "its GPUs are of several kinds",
     Flag.ABOVE_PEAK: "its rate is past the GPU's peak",
     Flag.FIGURES_DIFFER: "the file's own figures contradict the settings that it was imported with",
-    Flag.FEW_STEPS: f"under {MIN_MEASURED_STEPS} steps were measured",
 }
 _BROKEN = (Flag.BAD_ARITHMETIC, Flag.SKIPPED_STEPS, Flag.FAILED_REQUESTS)
 _SLOWS_A_RUN = (  # the likeliest cause first
@@ -125,7 +124,16 @@ def without_figures(result: Result) -> Judgement | None:
 
 def why_not_a_gpu_figure(result: Result) -> str | None:
     flags = [Flag.CPU] if section_of(result.config, "hardware").get("name") == "cpu" else result.flags
-    return next((why for flag, why in (_NOT_A_GPU_FIGURE | SPOILED).items() if flag in flags), None) if flags else None
+    return next((why for flag, why in _NOT_A_GPU_FIGURE.items() if flag in flags), None) or why_spoiled(result)
+
+
+def why_spoiled(result: Result) -> str | None:
+    """Why a run that was meant to be judged cannot be. Each line of an imported log may stand for many steps."""
+    if Flag.FEW_STEPS in result.flags:
+        window_s, step_s = (figure(result.metrics.get(key)) for key in ("window_s", "step_time_s"))
+        if not (window_s and step_s) or window_s / step_s < MIN_MEASURED_STEPS - 0.5:
+            return f"under {MIN_MEASURED_STEPS} steps were measured"
+    return next((why for flag, why in _SPOILED.items() if flag in result.flags), None)
 
 
 def why_other_work(result: Result) -> str | None:

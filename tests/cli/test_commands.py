@@ -115,7 +115,7 @@ def test_the_run_or_file_may_follow_the_overrides(cli, runs, tmp_path):
 
 
 def test_list_shows_what_it_sorts_by_and_says_why_nothing_matches(cli, runs):
-    assert cli("list", "--sort", "model.experts", "seed>1").out.split("\n")[0].split()[-4:-2] == [
+    assert cli("list", "--sort", "model.experts", "seed>1").out.split("\n")[0].split()[-5:-3] == [
         "seed",
         "model.experts",
     ]
@@ -132,7 +132,7 @@ def test_a_sweeps_table_tells_its_points_apart(cli):
     heading, *rows = cli("plan", "-m", "model=llama31_8b", "hardware=h100", "gpus=1,8").out.splitlines()[-3:]
     assert heading.split()[0] == "gpus" and ["does not fit" in row for row in rows] == [True, False]
     heading, *rows = cli("run", "-m", "model=llama31_405b", "seed=7,8", status=1).out.splitlines()
-    assert [row.split()[-3] for row in (heading, *rows)] == ["seed", "7", "8"]
+    assert [row.split()[-4] for row in (heading, *rows)] == ["seed", "7", "8"]
 
 
 @pytest.mark.parametrize(("terminal", "headings"), [(True, [True, False]), (False, [True])])

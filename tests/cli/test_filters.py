@@ -62,7 +62,7 @@ def test_a_filter_takes_every_field(labels, words, expected):
     [
         ("started_at>last week", "is not a time"),
         ("started_at>12/01/2025", "is not a time"),
-        ("verdict=fail", "Did you mean method.published.verdict?"),
+        ("share=1", "Did you mean method.published.share?"),
         ("system.libraries>2", "such as system.libraries.megatron-core"),
     ],
 )

@@ -117,6 +117,17 @@ def test_a_log_that_ends_in_a_crash_did_not_run_and_one_that_went_on_did(cli, tm
     assert [row["verdict"] for row in rows(cli, status=3)] == ["pass", "not_run"]
 
 
+def test_a_few_lines_are_judged_only_if_they_cover_five_steps(cli, tmp_path):
+    lines = log_at(tmp_path, 1.0).read_text().splitlines(True)
+    for name, kept in (("short", lines[:3]), ("sparse", lines[9::10])):
+        (log := tmp_path / f"{name}.log").write_text("".join(kept))
+        cli("import", log, *LLAMA)
+    assert [(row["verdict"], row["flags"]) for row in rows(cli)] == [
+        ("not_comparable", ["few_steps"]),
+        ("pass", ["few_steps"]),
+    ]
+
+
 def test_the_headline_says_what_a_pass_leaves_unjudged(cli):
     keep(trained(0, 2e4, **FP8), bench(1, None))
     assert "PASS: 1 pass, 1 no_reference; a check of the fabric has no reference" in cli("report").out

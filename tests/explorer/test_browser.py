@@ -542,6 +542,9 @@ def test_runs_show_what_sets_them_apart_and_are_found_by_it(full):
     assert full.page.evaluate("document.getElementById('chart-requests-ttft').data[0].y") == [320] * 96
     full.open("runs", q="goodput")
     assert "60% goodput" in full.text("tbody")
+    full.open("runs", q="pass")
+    verdicts = full.page.locator("tbody td:nth-last-child(2)").all_text_contents()
+    assert verdicts and all(verdict.startswith("pass") and verdict.endswith("%") for verdict in verdicts)
     full.open("run", id="bench-1")
     assert full.page.evaluate("document.getElementById('chart-matmul_tflops').data[0].y") == [700, 710, 350, 700]
 
