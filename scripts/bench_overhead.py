@@ -95,12 +95,12 @@ def main() -> int:
             (f"list --json, {STORED_RUNS:,} runs", command_s("list", f"store={many}", "--json"), 2, "s"),
             *(
                 (
-                    f"report {form}, {STORED_RUNS:,} runs",
+                    f"report{form}, {STORED_RUNS:,} runs",
                     command_s("report", f"store={judged}", *form.split(), status=3),
                     3,
                     "s",
                 )
-                for form in ("", "--json", "--format html")
+                for form in ("", " --json", " --format html")
             ),
         ]
     for name, value, target, unit in rows:
