@@ -26,13 +26,12 @@ def make_report(store: Store, words: Sequence[str], against: Sequence[str], log:
     known = {run.id for run in stored}
     runs, records = stored + [run for run in waiting if run.id not in known], suite_records(store)
     runs += list(unsent_jobs(records, runs))
-    runs = without_secrets(runs)[0] if to_share else runs
 
     on_verdict = [word for word in words if key_filtered_by(word) == "verdict"]
 
     def chosen(words: Sequence[str], place: str) -> list[Result]:
         found = _chosen(store, runs, words, place)
-        return without_secrets(found)[0] if to_share and not all(map(is_filter, words)) else found
+        return without_secrets(found)[0] if to_share else found
 
     judged = chosen([word for word in words if word not in on_verdict], "")
     judge_one: Judge = judge

@@ -159,13 +159,10 @@ def _point(
     check_scheduler(job.cluster, options.scheduler, typed)
     check_memory(job.spec, log)
     run_id, document = begin_result(job.spec).id, job_document(job.spec, swept, repeat)
+    store = tracking_store(job, options)
     if options.scheduler == "k8s":
-        named = job.store or store_root(options.store)
-        folder = volumes.store_in_pod(job.cluster, named) / run_id
-        return _KubernetesPoint(
-            job.overrides, job.spec, job.cluster, folder, document, _local_store(named, job.cluster)
-        )
-    store = store_of(job, options.store)
+        folder = volumes.store_in_pod(job.cluster, job.store or store_root(options.store)) / run_id
+        return _KubernetesPoint(job.overrides, job.spec, job.cluster, folder, document, store)
     script = batch_script(job.spec, job.cluster, document, store.root / run_id, options.after)
     anywhere = replace(job.cluster, request_segment=False)
     fallback = (
@@ -178,12 +175,9 @@ def tracking_store(job: Job, options: SubmitOptions) -> Store:
     """The store on this machine that knows of the job once it is submitted."""
     if options.scheduler == "slurm":
         return store_of(job, options.store)
-    return _local_store(job.store or store_root(options.store), job.cluster or Cluster())
-
-
-def _local_store(named: str | None, cluster: Cluster) -> Store:
-    """A store that was named is a path in the pods, which serves here too only if its volume is mounted here."""
-    mounted = [point for point in volumes.claims(cluster) if Path(point).is_dir()]
+    # A store that was named is a path in the pods, which serves here too only if its volume is mounted here.
+    named = job.store or store_root(options.store)
+    mounted = [point for point in volumes.claims(job.cluster or Cluster()) if Path(point).is_dir()]
     return Store(named if named and any(map(PurePosixPath(named).is_relative_to, mounted)) else None)
 
 

@@ -6,49 +6,44 @@ from collections.abc import Sequence
 from harness.config.cluster import Cluster
 from harness.config.compose import Job
 from harness.config.spec import BudgetSpec, Spec
-from harness.config.suite import Suite
-from harness.config.workloads import settings_of
+from harness.config.workloads import BENCH
 from harness.estimate.duration import expected_minutes
+from harness.estimate.plan import NO_PRICE
 from harness.launch.time_limit import time_limit_min
 from harness.metrics.readings import Missing, Readings, split_missing
 from harness.results.prices import price_for
 from harness.results.record import Result
+from harness.session.storing import begin_result
 
-_NO_PRICE = Missing("no price is known for this hardware and provider: set budget.usd_per_gpu_hour")
 _NO_GPU = Missing("the job uses no GPU")
 
 
 def plan_without_model(spec: Spec) -> Result:
-    config = spec.to_dict()
-    result = Result.begin(settings_of(config).stored(config))
-    result.basis = "projected"
-    return result
+    return dataclasses.replace(begin_result(spec), basis="projected")
 
 
 def add_run_costs(jobs: Sequence[Job], plans: Sequence[Result], config_dir: str | None) -> None:
     """The system benchmark takes no `budget.`, so it is priced as the other jobs are."""
     budget = next((job.spec.budget for job in jobs if job.spec and job.spec.budget != BudgetSpec()), BudgetSpec())
     for job, plan in zip(jobs, plans, strict=True):
-        if job.spec and job.suite and not plan.error:
-            priced = job.spec if settings_of(job.config).has_model else dataclasses.replace(job.spec, budget=budget)
-            price = price_for(priced, config_dir)
-            metrics, missing = split_missing(
-                _run_costs(job, job.spec, job.suite, plan, price.usd_per_gpu_hour if price else None)
-            )
-            plan.metrics, plan.missing = plan.metrics | metrics, plan.missing | missing
-            plan.method |= {"startup_min": job.suite.startup_min} | (
-                {"price": dataclasses.asdict(price)} if price else {}
-            )
+        if not (job.spec and job.suite) or plan.error:
+            continue
+        if plan.workload == BENCH and (price := price_for(dataclasses.replace(job.spec, budget=budget), config_dir)):
+            plan.method["price"] = dataclasses.asdict(price)
+        plan.method["startup_min"] = job.suite.startup_min
+        expected = expected_minutes(job.spec, job.suite.startup_min, plan.metrics.get("step_time_s"))
+        limit = time_limit_min(job.spec, job.cluster or Cluster())
+        readings: Readings = {"expected_minutes": expected, "time_limit_min": limit}
+        readings["gpu_hours"], readings["run_cost_usd"] = _hours_and_cost(job.spec, plan, expected)
+        readings["gpu_hours_at_limit"], readings["run_cost_usd_at_limit"] = _hours_and_cost(job.spec, plan, limit)
+        metrics, missing = split_missing(readings)
+        plan.metrics, plan.missing = plan.metrics | metrics, plan.missing | missing
 
 
-def _run_costs(job: Job, spec: Spec, suite: Suite, plan: Result, usd_per_gpu_hour: float | None) -> Readings:
-    spans = {"": expected_minutes(spec, suite.startup_min, plan.metrics.get("step_time_s"))}
-    spans["_at_limit"] = time_limit_min(spec, job.cluster or Cluster())
-    readings: Readings = {"expected_minutes": spans[""], "time_limit_min": spans["_at_limit"]}
-    for suffix, minutes in spans.items():
-        hours = (
-            _NO_GPU if spec.device == "cpu" else minutes if isinstance(minutes, Missing) else minutes * spec.gpus / 60
-        )
-        cost = hours if isinstance(hours, Missing) else hours * usd_per_gpu_hour if usd_per_gpu_hour else _NO_PRICE
-        readings |= {f"gpu_hours{suffix}": hours, f"run_cost_usd{suffix}": cost}
-    return readings
+def _hours_and_cost(spec: Spec, plan: Result, minutes: float | Missing) -> tuple[float | Missing, float | Missing]:
+    if spec.device == "cpu":
+        return _NO_GPU, _NO_GPU
+    if isinstance(minutes, Missing):
+        return minutes, minutes
+    hours, price = minutes * spec.gpus / 60, plan.method.get("price")
+    return hours, hours * price["usd_per_gpu_hour"] if price else NO_PRICE

@@ -1,14 +1,13 @@
 """Remembers what a suite means to run, and submits only the jobs that it still lacks."""
 
 import dataclasses
-from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
 from harness.api.calls import Log
 from harness.api.jobs import say_what_is_left_out
-from harness.api.queue import TrackedJob, tracked_jobs, unfinished_jobs
+from harness.api.queue import TrackedJob, tracked_jobs
 from harness.api.submitting import SubmitOptions, submit_jobs, tracking_store
 from harness.config.cluster import Cluster
 from harness.config.compose import Job
@@ -148,15 +147,3 @@ def _suite(jobs: Sequence[Job]) -> Suite:
 
 def _goes_first(job: Job) -> bool:
     return job.title in _suite([job]).first_jobs
-
-
-def records_within(store: Store, run_ids: Collection[str]) -> list[SuiteRecord]:
-    """Those whose every attempt is among these runs. Such a record is deleted or relabelled with them."""
-    if not (records := suite_records(store)):
-        return []
-    waiting = [job.run for job in unfinished_jobs(store).jobs if not job.over]
-    attempts = attempts_by_job([*store.list(brief=True).results, *waiting])
-    ids: dict[tuple[str, str | None], set[str]] = defaultdict(set)
-    for (suite, label, _), runs in attempts.items():
-        ids[suite, label] |= {run.id for run in runs}
-    return [each for each in records if set() < ids[each.suite, each.label] <= set(run_ids)]

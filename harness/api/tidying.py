@@ -4,20 +4,22 @@ import contextlib
 import json
 import os
 import shutil
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import yaml
 
+from harness.api.queue import unfinished_jobs
 from harness.api.stores import PREVIOUS, find_run
-from harness.api.suites import records_within
 from harness.config.errors import InputError
 from harness.config.secrets import refuse_secrets
 from harness.launch.sbatch import JOB_FILE
 from harness.results.query import is_filter, select
 from harness.results.record import Result, UnreadableResult
 from harness.results.store import LOG_FILE, ON_KUBERNETES, RESULT_FILE, SUBMITTED, Store, read_result, write_whole
+from harness.results.suite_record import SuiteRecord, attempts_by_job, suite_records
 
 _CONFIG_FILE = "config.yaml"
 _MARKS_OF_A_RUN = (RESULT_FILE, LOG_FILE, _CONFIG_FILE)
@@ -66,7 +68,7 @@ def size_bytes(run: Stored) -> int:
 
 
 def remove_runs(store: Store, runs: Sequence[Stored]) -> None:
-    records = records_within(store, [run.folder.name for run in runs])
+    records = _records_within(store, [run.folder.name for run in runs])
     for run in runs:
         remove(run)
     for record in records:
@@ -107,7 +109,7 @@ def check_label(runs: Sequence[Stored], label: str | None) -> None:
 
 def relabel_runs(store: Store, runs: Sequence[Stored], label: str | None) -> None:
     """A suite that the new label already has keeps its own record."""
-    records = records_within(store, [run.folder.name for run in runs])
+    records = _records_within(store, [run.folder.name for run in runs])
     for run in runs:
         relabel(run, label)
     for record in (record for record in records if record.label != label):
@@ -156,3 +158,15 @@ def _folder_named(store: Store, word: str) -> Path:
     if not inside or folder.name.startswith("."):  # ".." and the store's own folders
         raise InputError(f"{word} is not a run in {store.root}. Name another store with --store.")
     return store.root / folder.name
+
+
+def _records_within(store: Store, run_ids: Collection[str]) -> list[SuiteRecord]:
+    """Those whose every attempt is among these runs. Such a record is deleted or relabelled with them."""
+    if not (records := suite_records(store)):
+        return []
+    waiting = [job.run for job in unfinished_jobs(store).jobs if not job.over]
+    attempts = attempts_by_job([*store.list(brief=True).results, *waiting])
+    ids: dict[tuple[str, str | None], set[str]] = defaultdict(set)
+    for (suite, label, _), runs in attempts.items():
+        ids[suite, label] |= {run.id for run in runs}
+    return [each for each in records if set() < ids[each.suite, each.label] <= set(run_ids)]

@@ -65,4 +65,5 @@ def _format_of(arguments: argparse.Namespace, out: Path | None) -> str | None:
 
 def _print_report(report: Report) -> None:
     print_table(report_table(report))
-    write("\n" + "".join(f"left out {printable(line)}\n" for line in report.left_out) + f"{report.headline}\n")
+    left_out = "".join(printable(f"left out {name}: {why}") + "\n" for name, why in report.left_out)
+    write(f"\n{left_out}{report.headline}\n")

@@ -15,6 +15,11 @@ def model_changes(row: Row) -> dict[str, Any]:
     return {name: int(value) for name, _, value in (each.partition("=") for each in row["model_changes"].split())}
 
 
+def states_micro_batch(row: Row) -> bool:
+    """Some sources give the batch of a whole replica in that column."""
+    return "batch per replica" not in row["notes"]
+
+
 def training_rows() -> list[Row]:
     return _rows("training")
 

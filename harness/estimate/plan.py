@@ -20,7 +20,7 @@ _RATES = (
 )  # fmt: skip
 _BILL = ("days_to_train", "cost_usd", "energy_mwh")
 _NO_MEMORY = Missing("the hardware file states no memory")
-_NO_PRICE = Missing("no price is known for this hardware and provider: set budget.usd_per_gpu_hour")
+NO_PRICE = Missing("no price is known for this hardware and provider: set budget.usd_per_gpu_hour")
 _NO_BAND = Missing("nothing like this job was fitted, so the error is unknown")
 LEAST_GOODPUT = 1e-6
 
@@ -107,14 +107,14 @@ def _bill(spec: Spec, rate: float | Missing, usd_per_gpu_hour: float | None, goo
     found = bill(spec.budget.tokens, rate, spec.gpus, usd_per_gpu_hour, spec.hardware.tdp_w, goodput)
     return {
         "days_to_train": found.days,
-        "cost_usd": found.cost_usd or _NO_PRICE,
+        "cost_usd": found.cost_usd or NO_PRICE,
         "energy_mwh": found.energy_mwh or Missing("set hardware.tdp_w"),
     }
 
 
 def _serving(spec: Spec, usd_per_gpu_hour: float | None) -> Readings:
     held, most, bounds = serving_bytes(spec), max_concurrency(spec), serving_bounds(spec)
-    usd: float | Missing = _NO_PRICE
+    usd: float | Missing = NO_PRICE
     if isinstance(rate := bounds["output_tokens_per_s_bound"], Missing):
         usd = rate
     elif usd_per_gpu_hour:

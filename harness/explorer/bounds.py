@@ -6,7 +6,7 @@ from typing import Any
 
 from harness.config.errors import InputError
 from harness.config.spec import ModelSpec, Spec
-from harness.config.validate import validate
+from harness.estimate.layouts import refusal_of
 from harness.estimate.roofline import serving_bounds
 from harness.estimate.serving import max_concurrency
 from harness.estimate.throughput import why_no_projection
@@ -62,10 +62,8 @@ def _sweep(model: ModelSpec, gpu: str, precision: str, lengths: tuple[int, int])
         roomy = max_concurrency(spec) or 0  # a lower load has a smaller prefill pass, and so no less room
         if loads[0] > roomy and not _fits(replace(spec, infer=traffic(*lengths, loads[0]))):
             continue
-        try:
-            validate(spec)
-        except InputError as error:
-            refusal = refusal or str(error)
+        if why := refusal_of(spec):
+            refusal = refusal or why
             continue
         while loads and _fits(job := replace(spec, infer=traffic(*lengths, loads[0])), roomy):
             bounds = serving_bounds(job)

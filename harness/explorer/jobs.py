@@ -7,10 +7,9 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from harness.config.errors import InputError
 from harness.config.inference import resolve_traffic
 from harness.config.spec import InferSpec, ModelSpec, PrecisionSpec, Spec, from_dict
-from harness.config.validate import validate
+from harness.estimate.layouts import refusal_of
 from harness.estimate.memory import memory_plan
 from harness.explorer.shipped import catalog, plain_spec, recipes, use_cases
 
@@ -29,10 +28,8 @@ class Target(NamedTuple):
 
 
 def why_not_runnable(spec: Spec) -> str | None:
-    try:
-        validate(spec)
-    except InputError as error:
-        return str(error)
+    if refusal := refusal_of(spec):
+        return refusal
     verdict = memory_plan(spec).verdict
     fits = verdict == "fits" or (verdict == "tight" and not spec.serves)  # a tight KV cache has no room to work
     return None if fits else "it does not fit in memory."

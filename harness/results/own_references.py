@@ -12,6 +12,7 @@ from harness.results.previous import previous_of
 from harness.results.record import Result
 from harness.results.verdict import (
     JUDGED,
+    STATES_THE_WORK,
     Judge,
     Judgement,
     Reference,
@@ -89,11 +90,7 @@ def _bench_rates(run: Result) -> dict[str, float]:
 def _unstated(run: Result) -> list[str]:
     """Two runs that leave the same setting unknown need not share it."""
     keys = {BENCH: ("hardware", "gpus"), "inference": ("model", "precision", "hardware", "gpus")}
-    return [
-        key
-        for key in keys.get(run.workload, ("model", "precision", "hardware", "train.seq_len"))
-        if not run.setting(key)
-    ]
+    return [key for key in keys.get(run.workload, STATES_THE_WORK) if not run.setting(key)]
 
 
 def _system_of(run: Result) -> str:

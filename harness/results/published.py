@@ -6,7 +6,7 @@ from typing import Any
 
 from harness.config.compose import compose_spec
 from harness.config.megatron import derived_environment, megatron_settings, pauses_garbage_collection
-from harness.config.published import training_rows
+from harness.config.published import states_micro_batch, training_rows
 from harness.config.spec import Spec
 from harness.results.matching import Match, published_match
 from harness.results.record import Result
@@ -51,7 +51,7 @@ def _differences(spec: Spec, match: Match) -> dict[str, list[Any]]:
     """Setting: [published, this job's]. A table gives sizes alone, so the row's recipe stands for the rest."""
     ours, row = _settings(spec), match.row
     stated = {key: int(row[column]) for key, column in _SIZES.items()}
-    if "batch per replica" in row["notes"]:
+    if not states_micro_batch(row):
         del stated["train.micro_batch"]
     if match.layout or not row["recipe"]:  # most settings of a recipe follow from its layout
         return {key: [size, ours[key]] for key, size in stated.items() if size != ours[key]}

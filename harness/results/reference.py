@@ -6,7 +6,14 @@ from typing import Any
 
 from harness.config.catalog import Catalog
 from harness.config.errors import InputError, suggestion
-from harness.config.published import UNSPECIFIED_FP8, Row, inference_rows, model_changes, training_rows
+from harness.config.published import (
+    UNSPECIFIED_FP8,
+    Row,
+    inference_rows,
+    model_changes,
+    states_micro_batch,
+    training_rows,
+)
 from harness.config.spec import HardwareSpec, ModelSpec, from_dict
 from harness.estimate.flops import FLOP_CONVENTION, flops_per_token
 from harness.metrics.readings import Missing, Readings
@@ -60,7 +67,7 @@ def _begin(row: Row, workload: str, sections: dict[str, Any]) -> Result:
 
 def _training(row: Row, model: ModelSpec, hardware: HardwareSpec) -> Result:
     train = {"seq_len": int(row["seq"]), "global_batch": int(row["gbs"]), "micro_batch": int(row["mbs"])}
-    if "batch per replica" in row["notes"]:
+    if not states_micro_batch(row):
         del train["micro_batch"]
     parallel: dict[str, Any] = {name: int(row[name]) for name in ("tp", "pp", "vp", "cp", "ep") if row[name]}
     parallel |= {"fsdp": int(row["fsdp"]) > 1} if row["fsdp"] else {}

@@ -75,8 +75,8 @@ class Report:
         return said + "; a check of the fabric has no reference" * (Verdict.NO_REFERENCE in fabrics)
 
     @property
-    def left_out(self) -> list[str]:
-        return [f"{record.suite}, {name}: {why}" for record in self.suites for name, why in record.left_out.items()]
+    def left_out(self) -> list[tuple[str, str]]:
+        return [(f"{record.suite}, {name}", why) for record in self.suites for name, why in record.left_out.items()]
 
 
 def unsent_jobs(records: Sequence[SuiteRecord], runs: Sequence[Result]) -> Iterator[Result]:

@@ -114,9 +114,7 @@ def _sections(report: Report) -> dict[str, list[tuple[str, str]]]:
         return [(_named(names), printable(fact)) for fact, names in holders.items()]
 
     sections = {
-        "Left out": [
-            (printable(name), printable(why)) for name, _, why in (each.partition(": ") for each in report.left_out)
-        ],
+        "Left out": [(printable(name), printable(why)) for name, why in report.left_out],
         "Hardware": facts(lambda row: _hardware(row.run)),
         "Software": facts(lambda row: _software(row.run)),
         "Flags": facts(lambda row: (f"{flag}: {row.run.findings.get(flag, '')}" for flag in row.run.flags)),

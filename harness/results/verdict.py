@@ -36,7 +36,7 @@ _SLOWS_A_RUN = (  # the likeliest cause first
     Flag.RECOMPILED, Flag.NO_WARMUP, Flag.UNSTEADY, Flag.CLIENT_LIMITED, Flag.OVERLOADED, Flag.ROUNDED,
 )  # fmt: skip
 _SCALINGS = {"bf16": "none", "fp8cs": "current", "fp8row": "row", "fp8mx": "mx", "nvfp4": "nvfp4"}  # those published
-_STATES_THE_WORK = ("model", "precision", "hardware", "train.seq_len")
+STATES_THE_WORK = ("model", "precision", "hardware", "train.seq_len")
 
 
 class Verdict(StrEnum):
@@ -143,7 +143,7 @@ def why_other_work(result: Result) -> str | None:
     if Flag.PROXY in result.flags:
         return "its model is a proxy, with a changed shape"
     if unknown := [
-        key for key in _STATES_THE_WORK if not result.setting(key) and not (stated_source and key == "model")
+        key for key in STATES_THE_WORK if not result.setting(key) and not (stated_source and key == "model")
     ]:
         return f"it does not state {', '.join(unknown)}: import it again with them"
     if precision.get("name") == UNSPECIFIED_FP8 or Flag.PRECISION_UNSPECIFIED in result.flags:
