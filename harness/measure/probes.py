@@ -106,13 +106,13 @@ class Probes:
         """Bus bandwidth still grows past 1 GiB, so only this size can be held against the published marks."""
         if not self._sizes.marked_bytes:
             return {}
-        fits = torch.ones(1, device=self._device.torch)
         try:
             values = self._buffer(self._sizes.marked_bytes)
         except torch.OutOfMemoryError:
-            fits.zero_()
-        dist.all_reduce(fits, dist.ReduceOp.MIN)  # every rank takes part, or none
-        if not fits.item():
+            values = None
+        fits = [False] * self._ranks
+        dist.all_gather_object(fits, values is not None)  # every rank takes part, or none
+        if values is None or not all(fits):
             return {}
         time_s = self._time_s(lambda: dist.all_reduce(values), calls=1)
         return {MARKED_ALL_REDUCE: bus_gb_per_s("all_reduce", values.nbytes, time_s, self._ranks)}

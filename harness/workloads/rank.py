@@ -55,10 +55,15 @@ def run_rank(spec: Spec, inputs: Inputs, group: Group, channel: Sender, started:
     send_report(group, channel, device, gpu, readings, telemetry, method, [s.time_s for s in loop.steps], local_work_s)
 
 
-def join_job(spec: Spec, group: Group, channel: Sender) -> tuple[Device, NvmlGpu | Missing]:
+def open_rank(spec: Spec) -> tuple[Device, NvmlGpu | Missing, dict[str, Any]]:
+    """The rank's device and its sensors. On the null GPU, also what was stood in for, to add to the system."""
     device = open_device(spec.device, int(os.environ["LOCAL_RANK"]))
     gpu = open_gpu(device.uuid) if device.uuid else Missing("a CPU run has no GPU to read")
-    rehearsed = {"stand_ins": install_stand_ins(spec)} if device.uuid and on_null_gpu() else {}
+    return device, gpu, {"stand_ins": install_stand_ins(spec)} if device.uuid and on_null_gpu() else {}
+
+
+def join_job(spec: Spec, group: Group, channel: Sender) -> tuple[Device, NvmlGpu | Missing]:
+    device, gpu, rehearsed = open_rank(spec)
     if group.rank == 0:
         SystemFound(describe_software(gpu) | rehearsed | {"ranks": [_identity(0, device, gpu)]}).send(channel)
     # Megatron makes thousands of groups, and a bound one would also serialize an interleaved pipeline's sends.

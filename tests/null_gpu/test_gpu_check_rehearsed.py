@@ -23,6 +23,10 @@ def test_a_rehearsal_runs_the_cases_and_passes_none(tmp_path):
     assert "another machine or mode" in run([*CHECK, "--cpu", "--out", tmp_path], status=2).stderr
 
 
+def test_the_system_benchmark_runs_on_several_ranks(tmp_path):
+    assert "1 rehearsed, 0 failed" in run([*CHECK, "--rehearse", "--out", tmp_path, "--only", "bench"]).stdout
+
+
 def test_megatron_lm_parses_its_command_line_into_our_model_config():
     """megatron-core 0.21 ships Megatron-LM's parser, though not pretrain_gpt.py."""
     program = """
