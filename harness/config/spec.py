@@ -205,6 +205,8 @@ class DataSpec:
 class ProfileSpec:
     steps: int = 0
     tool: Literal["torch", "nsys"] = "torch"
+    ranks: tuple[int, ...] = ()  # without any, the first of each pipeline stage
+    memory: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -262,6 +264,15 @@ class Spec:
     def micro_batches(self) -> int:
         """Forward and backward passes that one rank makes in a step."""
         return self.train.global_batch // (self.train.micro_batch * self.data_ranks)
+
+    @property
+    def stage_ranks(self) -> int:
+        """The ranks of one pipeline stage. They are numbered together."""
+        return self.gpus // self.parallel.pp
+
+    @property
+    def profiled_ranks(self) -> tuple[int, ...]:
+        return self.profile.ranks or tuple(range(0, self.gpus, self.stage_ranks))
 
     @property
     def quantized_layers(self) -> range:

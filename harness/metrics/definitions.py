@@ -149,6 +149,21 @@ _GOODPUT = {
     "productive_energy_j": Metric("productive energy", "j"),
     "projected_goodput": Metric("goodput of a long job", "records"),
 }
+_PROFILE = {
+    "step_breakdown_s": Metric("step breakdown", "s"),
+    "prefill_breakdown_s": Metric("prefill breakdown", "s"),
+    "rank_breakdowns": Metric("step breakdown by rank", "records"),
+    "profiled_step_s": Metric("profiled step", "s", LOWER),
+    "profiling_slowdown": Metric("slowdown from profiling", "share", LOWER),
+    "step_phases_s": Metric("step phases", "s"),
+    "communication_hidden_share": Metric("communication hidden", "share", HIGHER),
+    "host_wait_s": Metric("wait for the host", "s", LOWER),
+    "gemm_tflops": Metric("achieved GEMM rate", "tflops", HIGHER),
+    "heaviest_kernels": Metric("heaviest kernels", "records"),
+    "fallback_kernels": Metric("fallback kernels", "records"),
+    "unclassified_kernels": Metric("unclassified kernels", "records"),
+    "unclassified_s": Metric("time in unclassified kernels", "s", LOWER),
+}
 _BENCH = {
     "matmul_tflops": Metric("GEMM rate", "tflops", HIGHER, "matmul TFLOP/s", ",.4g"),
     "matmul_share_of_peak": Metric("GEMM share of the peak", "share", HIGHER),
@@ -222,7 +237,7 @@ _DERIVED = {  # from results, and stored in none
     "efficiency": Metric("scaling efficiency", "share", HIGHER),
     "energy_to_train": Metric("total energy to train", "kwh", LOWER),
 }
-METRICS = _TRAINING | _MODEL | _DEVICE | _INFERENCE | _GOODPUT | _BENCH | _PLAN | _DERIVED
+METRICS = _TRAINING | _MODEL | _DEVICE | _INFERENCE | _GOODPUT | _PROFILE | _BENCH | _PLAN | _DERIVED
 _COMPANIONS = {
     ("_band", "error band"): (
         "tokens_per_s_per_gpu", "days_to_train", "cost_usd", "days_to_train_after_failures", "cost_usd_after_failures",

@@ -20,7 +20,11 @@ _AMOUNT = re.compile(
     r"|_after_failures$|goodput$|^(mfu|params_|requests_|steps_)|^(restarts|max_concurrency|other_processes)$"
 )
 _NUMBERS: Shape = {str: float}
+_KERNELS: Shape = [{"name!": str, "part!": str, "time_s!": float, "launches!": float}]
 _METRICS: Shape = {
+    "step_breakdown_s": _NUMBERS, "prefill_breakdown_s": _NUMBERS, "step_phases_s": _NUMBERS,
+    "rank_breakdowns": [{"rank!": float | None, "step_s!": float, "parts_s!": _NUMBERS}], "profiling_slowdown": float,
+    "heaviest_kernels": _KERNELS, "fallback_kernels": _KERNELS, "unclassified_kernels": _KERNELS,
     "tokens_per_s_ci95": (float, float), "losses": [float | None], "fits": bool, "outliers": list | str,
     "badput_s": _NUMBERS, "step_parts_s": _NUMBERS, "memory_parts_bytes": _NUMBERS, "extrapolations": [str],
     "bus_gb_per_s_by_size": [(float, float)],
@@ -33,6 +37,7 @@ _METHOD: Shape = {
     "price": {"usd_per_gpu_hour!": float, "provider": str, "date": str, "source": str},
     "failure_costs": {"save_cost_s!": str, "recovery_cost_s!": str},
     "calibration": {"error_before!": float, "error_after!": float, "held_out_error": float, "runs!": list},
+    "profile": {"source": str, "steps": float, "files": [str], "memory_files": [str]},
     "rehearsal": {"ranks": [dict], "stand_ins": dict, "not_shown": list},
 }
 _SYSTEM: Shape = {"libraries": dict, "environment": dict, "ranks": [dict]}
