@@ -9,10 +9,11 @@ from harness.moved import MovedModules
 sys.meta_path.append(MovedModules())
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "Result", "Store", "compare", "import_results", "plan", "run", "sweep"]
+__all__ = ["InputError", "Result", "Store", "compare", "explain", "import_results", "plan", "run", "sweep"]
 
 _HOMES = {
     "harness.api.comparing": ("compare",),
+    "harness.api.explaining": ("explain",),
     "harness.api.importing": ("import_results",),
     "harness.api.planning": ("plan",),
     "harness.api.running": ("run", "sweep"),
@@ -23,6 +24,7 @@ _HOMES = {
 
 if TYPE_CHECKING:
     from harness.api.comparing import compare
+    from harness.api.explaining import explain
     from harness.api.importing import import_results
     from harness.api.planning import plan
     from harness.api.running import run, sweep

@@ -29,6 +29,7 @@ COMMANDS = {
     "show": "show one run",
     "rerun": "run a stored job again",
     "compare": "set run B against run A: speed, memory, energy and loss",
+    "explain": "say why a run is slow, or why it is slower than another",
     "export": "write runs as CSV, JSON or Markdown, or as Google's goodput events",
     "import": "store the results in another tool's log or result file, or in our own export",
     "label": "set or remove the label of stored runs",

@@ -67,6 +67,8 @@ def _choices(override: str, options: Options, sweep: bool, config_dir: str | Non
     if is_text(key) and value != "null" and not _QUOTED.fullmatch(value):
         whole = not sweep or os.path.exists(value)  # noqa: PTH110 (it takes any text without raising)
         return [f"{target}={_quoted(part)}" for part in ([value] if whole else value.split(","))]
+    if key == "profile.ranks" and value != "null" and not value.startswith("["):
+        value = f"[{value}]"  # so that `all` and `0,8` need no brackets, which a shell would want quoted
     values = _parsed_values(key, value, options, sweep)
     if key in GROUPS:
         values = [_option(key, name, options, config_dir) for name in values]

@@ -32,6 +32,11 @@ def fabric_rows() -> list[Row]:
     return _rows("fabric")
 
 
+def image_rows() -> list[Row]:
+    """The libraries in each release of the NeMo image, oldest first."""
+    return _rows("images")
+
+
 def price_rows() -> list[Row]:
     return _rows("prices")
 

@@ -14,6 +14,7 @@ from harness.config.hf_config import read_model
 from harness.config.hf_quantization import checkpoint_format, precision_advice
 from harness.config.hub import ModelFiles
 from harness.config.inference import with_serving_ranks, with_traffic
+from harness.config.profile import named_ranks
 from harness.config.smoke import shrink, without_target
 from harness.config.spec import ModelSpec, ParallelSpec, Spec, from_dict
 from harness.config.support import CPU_SCALINGS, check_installed
@@ -62,6 +63,7 @@ def resolve(values: Values, catalog: Catalog, here: bool, typed: Collection[str]
         values["train"] = _train(values, model)
     values["data"] = _data(values["data"], model)
     values["checkpoint"] = with_whole_paths(values["checkpoint"])
+    values["profile"] = values["profile"] | {"ranks": named_ranks(values["profile"]["ranks"] or (), values["gpus"])}
     spec = from_dict(Spec, values)
     if serves:
         spec = with_traffic(spec, values["infer"])

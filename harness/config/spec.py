@@ -265,14 +265,13 @@ class Spec:
         """Forward and backward passes that one rank makes in a step."""
         return self.train.global_batch // (self.train.micro_batch * self.data_ranks)
 
-    @property
-    def stage_ranks(self) -> int:
-        """The ranks of one pipeline stage. They are numbered together."""
-        return self.gpus // self.parallel.pp
+    def stage_of(self, rank: int) -> int:
+        """Megatron numbers its ranks with the pipeline outermost."""
+        return rank * self.parallel.pp // self.gpus
 
     @property
     def profiled_ranks(self) -> tuple[int, ...]:
-        return self.profile.ranks or tuple(range(0, self.gpus, self.stage_ranks))
+        return self.profile.ranks or tuple(range(0, self.gpus, self.gpus // self.parallel.pp))
 
     @property
     def quantized_layers(self) -> range:

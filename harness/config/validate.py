@@ -12,6 +12,7 @@ from harness.config.fields import MAX_TEXT, check_fields
 from harness.config.goodput import check_goodput
 from harness.config.inference import check_inference
 from harness.config.paths import check_folder
+from harness.config.profile import check_profile
 from harness.config.schema import OUTSIDE_SPEC
 from harness.config.secrets import looks_secret
 from harness.config.spec import Spec
@@ -54,8 +55,7 @@ def validate(spec: Spec) -> None:
         _check_training(spec)
     if spec.train.routing == "balanced" and not spec.model.experts:
         raise InputError(f"train.routing=balanced needs a model with experts, and {spec.model.name} is dense.")
-    if spec.profile.tool == "nsys" and (spec.device == "cpu" or not spec.profile.steps):
-        raise InputError("profile.tool=nsys needs a GPU and profile.steps above 0.")
+    check_profile(spec)
     if spec.cpu_kernels and spec.device != "cpu":
         raise InputError("cpu_kernels=true is for a CPU, and this job is for a GPU. Drop it, or set device=cpu.")
     if spec.recovers:

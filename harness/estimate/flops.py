@@ -18,3 +18,11 @@ def flops_per_token(model: ModelSpec, seq_len: int, causal: bool = True) -> int:
     join = 0 if model.layer_pattern else sum(weight.size for weight in whole.mtp_join.values())
     mtp = whole.mtp_layer.multiply_adds(seq_len, causal) + join + head
     return FLOPS_PER_WEIGHT * (layers + head + model.mtp_layers * mtp)
+
+
+def gemm_flops_per_token(model: ModelSpec) -> int:
+    """The part of `flops_per_token` that multiplies by weights, and so leaves out attention and scans."""
+    whole = architecture_of(model)
+    layers = [*whole.layers, *[whole.mtp_layer] * model.mtp_layers]
+    weightless = sum(part.other_multiply_adds(1, True) for layer in layers for part in layer.parts.values())
+    return flops_per_token(model, 1) - FLOPS_PER_WEIGHT * weightless

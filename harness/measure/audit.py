@@ -1,13 +1,14 @@
 """Looks for reasons to distrust a run. Each check yields a flag and what it saw."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from statistics import median
 from typing import Any
 
 from harness.config.spec import Spec
 from harness.config.support import loops_over_experts
 from harness.config.validate_layout import groups_past_nvlink
 from harness.measure.report import RankReport, place_of
+from harness.measure.stragglers import MAX_STRAGGLE as MAX_STRAGGLE
+from harness.measure.stragglers import audit_stragglers
 from harness.metrics.stats import drift, effective_count, variation
 from harness.results.flags import MAX_VARIATION, MIN_MEASURED_STEPS, Flag
 
@@ -16,7 +17,6 @@ MIN_INDEPENDENT_STEPS = 4  # under it, Student's t is over twice its usual 2
 MIN_POWER_WINDOW_S = 5.0
 MAX_ENERGY_GAP = 0.10
 COUNTER_TICK_S = 0.1
-MAX_STRAGGLE = 1.15
 MAX_DATA_WAIT = 0.01
 SUSPECT_THROTTLING = {"hardware_slowdown", "software_thermal", "hardware_thermal", "power_brake"}
 
@@ -50,8 +50,7 @@ def audit_run(spec: Spec, metrics: dict[str, Any], window_s: Sequence[float], ra
     yield from audit_window(spec, window_s, metrics["mfu"], metrics["data_wait_s"], overflowed)
     if not ranks:
         yield Flag.PARTIAL, "the ranks were stopped before they reported, so the times are rank 0's"
-    if spec.parallel.pp == 1:  # pipeline stages do unequal work
-        yield from _straggler(ranks)
+    yield from audit_stragglers(spec, ranks)
     yield from audit_ranks(metrics | {"window_s": sum(window_s)}, ranks)
 
 
@@ -108,15 +107,6 @@ def _why_wide(window_s: Sequence[float]) -> str:
         f", in slow and fast stretches: the {len(window_s)} steps count as {count} independent ones, "
         "so the 95% interval is very wide"
     )
-
-
-def _straggler(ranks: Sequence[RankReport]) -> Findings:
-    timed = sorted((rank for rank in ranks if rank.local_work_s), key=lambda rank: median(rank.local_work_s))
-    if len(timed) > 1:
-        ratio = median(timed[-1].local_work_s) / median(median(rank.local_work_s) for rank in timed[:-1])
-        if ratio > MAX_STRAGGLE:
-            slowest = place_of(timed[-1].identity)
-            yield Flag.STRAGGLER, f"{slowest} takes {ratio:.2f} times as long as the others for equal work"
 
 
 def _one_rank(rank: RankReport, window_s: float) -> Findings:

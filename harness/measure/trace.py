@@ -34,16 +34,29 @@ def attention_kernel(operators: Counter[str]) -> str | None:
 
 
 @contextlib.contextmanager
-def tracing(tool: str, device: Device, destination: Path | None) -> Iterator[None]:
-    """With `torch`, write a Chrome trace. With `nsys`, open the capture range that Nsight Systems waits for."""
+def tracing(
+    tool: str, device: Device, destination: Path | None, settle: Callable[[], object] = lambda: None
+) -> Iterator[None]:
+    """With `torch`, write a Chrome trace. With `nsys`, open the capture range that Nsight Systems waits for.
+
+    `settle` runs once the profiler has loaded, which takes seconds, and before it records.
+    """
     if tool == "nsys":
+        settle()
         with torch.cuda.profiler.profile():
             yield
             device.synchronize()
     elif destination is None:
+        settle()
         yield
     else:
-        with profile(record_shapes=True) as recording:
+        recording = profile(record_shapes=True)
+        recording.prepare_trace()
+        settle()
+        recording.start_trace()
+        try:
             yield
             device.synchronize()
+        finally:
+            recording.stop_trace()
         recording.export_chrome_trace(str(destination))

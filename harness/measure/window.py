@@ -28,14 +28,19 @@ def compile_time_s() -> float:
     return calculate_time_spent()["total_wall_time"]
 
 
+def start_together(spec: Spec, device: Device) -> None:
+    """Returns once every rank is here and the device is idle."""
+    if spec.gpus > 1:  # a group that is bound to no device would guess one
+        dist.barrier(device_ids=[device.torch.index] if device.torch.type == "cuda" else None)
+    device.synchronize()
+
+
 @contextlib.contextmanager
 def measured_window(spec: Spec, device: Device, gpu: NvmlGpu | Missing) -> Iterator[Window]:
     """The body must wait for the device before it ends."""
     monitor = None if isinstance(gpu, Missing) else GpuMonitor(gpu)
-    with _little_garbage_collection(pause=pauses_garbage_collection(spec)):
-        if spec.gpus > 1:  # a group that is bound to no device would guess one
-            dist.barrier(device_ids=[device.torch.index] if device.torch.type == "cuda" else None)
-        device.synchronize()
+    with little_garbage_collection(spec):
+        start_together(spec, device)
         if monitor:
             monitor.start()
         unread = gpu if isinstance(gpu, Missing) else Missing("the window is open")
@@ -49,11 +54,11 @@ def measured_window(spec: Spec, device: Device, gpu: NvmlGpu | Missing) -> Itera
 
 
 @contextlib.contextmanager
-def _little_garbage_collection(pause: bool) -> Iterator[None]:
+def little_garbage_collection(spec: Spec) -> Iterator[None]:
     was_enabled = gc.isenabled()
     gc.collect()
     gc.freeze()  # a full collection over everything that torch has loaded takes as long as a step
-    if pause:
+    if pauses_garbage_collection(spec):
         gc.disable()
     try:
         yield

@@ -59,6 +59,7 @@ _TRAINING = {
     "steps_measured": Metric("steps measured", "number"),
     "window_s": Metric("measured window", "s"),
     "data_wait_s": Metric("wait for data", "s", LOWER),
+    "slowdown_by_rank": Metric("time for equal work over the others', by rank", "number"),
     "setup_s": Metric("set-up", "s", LOWER),
     "warmup_s": Metric("warm-up", "s", LOWER),
     "compile_s": Metric("compiling", "s", LOWER),
@@ -244,7 +245,7 @@ _COMPANIONS = {
     ),
     ("_by_rank", "by rank"): (
         "matmul_tflops", "memory_gb_per_s", "within_node_gb_per_s", "between_nodes_gb_per_s",
-        "host_to_device_gb_per_s", "device_to_host_gb_per_s",
+        "host_to_device_gb_per_s", "device_to_host_gb_per_s", "sm_clock_mhz",
     ),
 }  # fmt: skip
 METRICS |= {

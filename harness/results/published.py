@@ -49,13 +49,13 @@ def published_rows() -> list[dict[str, str]]:
 
 def _differences(spec: Spec, match: Match) -> dict[str, list[Any]]:
     """Setting: [published, this job's]. A table gives sizes alone, so the row's recipe stands for the rest."""
-    ours, row = _settings(spec), match.row
+    ours, row = speed_settings(spec), match.row
     stated = {key: int(row[column]) for key, column in _SIZES.items()}
     if not states_micro_batch(row):
         del stated["train.micro_batch"]
     if match.layout or not row["recipe"]:  # most settings of a recipe follow from its layout
         return {key: [size, ours[key]] for key, size in stated.items() if size != ours[key]}
-    theirs = _settings(compose_spec([f"recipe={row['recipe']}"])) | stated
+    theirs = speed_settings(compose_spec([f"recipe={row['recipe']}"])) | stated
     keys = theirs | ours if ours["backend"] == theirs["backend"] else [k for k in ours if not k.startswith("env.")]
     return {key: [theirs.get(key), ours.get(key)] for key in keys if theirs.get(key) != ours.get(key)}
 
@@ -79,7 +79,7 @@ def _departures(spec: Spec, row: dict[str, str]) -> Iterator[str]:
         yield "FSDP has Megatron's default buffers, where Megatron-Bridge doubles them and sizes its transfers"
 
 
-def _settings(spec: Spec) -> dict[str, Any]:
+def speed_settings(spec: Spec) -> dict[str, Any]:
     """What bears on speed."""
     settings = {"backend": spec.backend.name, "gpus": spec.gpus, "data.path": spec.data.path}
     for name in ("seq_len", "global_batch", "micro_batch", "steps", "warmup", "attention"):

@@ -19,6 +19,7 @@ from harness.launch.environment import rank_environments
 from harness.launch.ranks import Ending, deferring_stop_signals, supervise
 from harness.measure.system import describe_host
 from harness.results.flags import Flag
+from harness.results.profile_files import TRACE_FILE as TRACE_FILE
 from harness.results.record import Result
 from harness.results.store import LOG_FILE, RunFolder, Store
 from harness.session.goodput import process_started_unix_s, supervise_node
@@ -31,7 +32,6 @@ from harness.workloads.inputs import Inputs, prepare_inputs
 from harness.workloads.outcomes.base import Outcome
 from harness.workloads.table import workload_of
 
-TRACE_FILE = "trace.json"
 _OWN_LAUNCHER = (
     "workload=goodput starts torchrun itself, to watch it from outside. Drop torchrun or srun and write gpus=N, "
     "or use `harness submit` across nodes."
@@ -66,8 +66,7 @@ def run_job(
         outcome = new_outcome(spec, folder.path)
         with contextlib.suppress(OSError):  # a disk that is full now may have room for the result later
             write_config(folder, result)
-        if spec.profile.steps and spec.profile.tool == "torch":
-            inputs.trace_path = str(folder.path / TRACE_FILE)
+        inputs.run_folder = str(folder.path)
         if spec.recovers:
             node = Node.of_submitted_job() if submitted else Node()
             ending = supervise_node(spec, node, inputs, folder.path, scratch, started, _narrator(watcher))

@@ -21,7 +21,7 @@ from harness.measure.clock import StepClock, TimedStep
 from harness.measure.monitor import Telemetry
 from harness.measure.nvml import NvmlGpu
 from harness.measure.trace import tracing
-from harness.measure.window import compile_time_s, measured_window
+from harness.measure.window import compile_time_s, little_garbage_collection, measured_window, start_together
 from harness.metrics.latency import Timing
 from harness.metrics.readings import Missing, Readings
 from harness.metrics.traffic import plan_requests
@@ -66,10 +66,11 @@ class Serving:
         self.stop_requested = threading.Event()
         self.window_started_unix_s: float | None = None
 
-    def measure(self) -> tuple[Readings, Telemetry]:
+    def measure(self, after_warmup: Callable[[], None] = lambda: None) -> tuple[Readings, Telemetry]:
         started = time.perf_counter()
         self.warm_up()
         warmup_s, compiled_s = time.perf_counter() - started, compile_time_s()
+        after_warmup()
         with measured_window(self._spec, self._device, self._gpu) as window:
             self._serve()
         self.window_started_unix_s = window.started_unix_s
@@ -84,16 +85,24 @@ class Serving:
     def inspect(self, trace_path: Path | None) -> Observation:
         """The extra passes, whose time is not recorded."""
         logits = [self._look_at_logits(prefill, rows) for prefill, rows in self._shapes]
-        rows = self.most_rows
-        if steps := self._spec.profile.steps:
-            with tracing(self._spec.profile.tool, self._device, trace_path):
-                with self._device.range("prefill"):
-                    self._fill_slots(rows)
-                for _ in range(steps):
-                    with self._device.range("decode"):
-                        self._engine.decode(rows)
-        readings, method = self._engine.observe(rows)
+        if self._spec.profile.steps:
+            self._profile(trace_path)
+        readings, method = self._engine.observe(self.most_rows)
         return readings | {"logits": logits}, method
+
+    def _profile(self, trace_path: Path | None) -> None:
+        spec, device, rows = self._spec, self._device, self.most_rows
+
+        def settle() -> None:
+            self._engine.decode(rows)
+            start_together(spec, device)
+
+        with little_garbage_collection(spec), tracing(spec.profile.tool, device, trace_path, settle):
+            self._fill_slots(rows)
+            device.synchronize()  # or the host would queue the decode steps meanwhile, and never seem to hold them up
+            for _ in range(min(spec.profile.steps, spec.infer.output_len - 1)):  # after those the slots are empty
+                with device.range("decode"):
+                    self._engine.decode(rows)
 
     def _look_at_logits(self, prefill: bool, rows: int) -> dict[str, Any]:
         """Of one more pass of a shape that was timed. A decode step gets one prefill's requests, in its last slots."""
@@ -126,7 +135,8 @@ class Serving:
     def _fill_slots(self, rows: int) -> None:
         sizes = [size for prefill, size in self._shapes if prefill]
         while rows and (size := next((size for size in sizes if size <= rows), 0)):
-            self._prefill_for_nothing(range(rows - size, rows))
+            with self._device.range("prefill"):
+                self._prefill_for_nothing(range(rows - size, rows))
             rows -= size
 
     def _prefill_for_nothing(self, slots: range) -> torch.Tensor:

@@ -2,16 +2,17 @@
 
 import signal
 import time
-from pathlib import Path
 
 from harness.backends import make_engine
 from harness.config.spec import Spec
 from harness.launch.channel import Channel
+from harness.measure.equal_work import time_equal_work
 from harness.metrics.latency import Timing
 from harness.workloads.events import Answer, Answered
 from harness.workloads.group import Group
 from harness.workloads.inference import Serving
 from harness.workloads.inputs import Inputs
+from harness.workloads.profiling import Profiling
 from harness.workloads.rank import join_job, send_report, sequences, starting_weights
 
 _PROMPTS_KEPT = 16
@@ -19,9 +20,7 @@ _PROMPTS_KEPT = 16
 
 def run_inference_rank(spec: Spec, inputs: Inputs, group: Group, channel: Channel, started: float) -> None:
     device, gpu = join_job(spec, group, channel)
-    engine = make_engine(spec, device, starting_weights(spec, inputs))
-    device.synchronize()
-    setup_s = time.perf_counter() - started
+    profiling = Profiling.agreed(spec, inputs, group)
     answers: list[tuple[int, Timing, list[int]]] = []
 
     def on_answer(index: int, timing: Timing, tokens: list[int]) -> None:
@@ -29,14 +28,21 @@ def run_inference_rank(spec: Spec, inputs: Inputs, group: Group, channel: Channe
             answers.append((index, timing, tokens))
             Answered(len(answers)).send(channel)
 
-    loop = Serving(spec, engine, sequences(spec, inputs, spec.infer.input_len), gpu, on_answer)
-    signal.signal(signal.SIGTERM, lambda *_: loop.stop_requested.set())
-    readings, telemetry = loop.measure()
-    prompts = sequences(spec, inputs, spec.infer.input_len)
-    for index, timing, tokens in sorted(answers, key=lambda answer: answer[0]):
-        prompt = prompts.sequence(index)[:-1].tolist() if index < _PROMPTS_KEPT else None
-        Answer(timing, tokens, prompt).send(channel)
-    observed, method = loop.inspect(Path(inputs.trace_path) if inputs.trace_path and group.rank == 0 else None)
+    with profiling.allocations() as end_recording:
+        engine = make_engine(spec, device, starting_weights(spec, inputs))
+        device.synchronize()
+        setup_s = time.perf_counter() - started
+        loop = Serving(spec, engine, sequences(spec, inputs, spec.infer.input_len), gpu, on_answer)
+        signal.signal(signal.SIGTERM, lambda *_: loop.stop_requested.set())
+        readings, telemetry = loop.measure(after_warmup=end_recording)
+        if spec.gpus > 1:
+            readings["equal_work_s"] = time_equal_work(spec, device)
+        prompts = sequences(spec, inputs, spec.infer.input_len)
+        for index, timing, tokens in sorted(answers, key=lambda answer: answer[0]):
+            prompt = prompts.sequence(index)[:-1].tolist() if index < _PROMPTS_KEPT else None
+            Answer(timing, tokens, prompt).send(channel)
+        observed, method = loop.inspect(profiling.trace_path)
     method["window_started_unix_s"] = loop.window_started_unix_s
     engine.release_graphs()
-    send_report(group, channel, device, gpu, readings | observed | {"setup_s": setup_s}, telemetry, method)
+    readings |= observed | profiling.readings() | {"setup_s": setup_s}
+    send_report(group, channel, device, gpu, readings, telemetry, method)

@@ -13,7 +13,8 @@ from harness.data.tokenize import TokenFile, write_tokens
 class Inputs:
     tokens_path: str | None = None
     weight_paths: list[str] = field(default_factory=list)
-    trace_path: str | None = None
+    trace_path: str | None = None  # for rank 0's trace, if that is not to go to `run_folder`
+    run_folder: str | None = None
 
 
 def prepare_inputs(spec: Spec, scratch: Path) -> tuple[Inputs, TokenFile | None]:

@@ -19,7 +19,7 @@ from harness.measure.monitor import Telemetry
 from harness.measure.nvml import NvmlGpu
 from harness.measure.report import Step
 from harness.measure.trace import tracing
-from harness.measure.window import compile_time_s, measured_window
+from harness.measure.window import compile_time_s, little_garbage_collection, measured_window, start_together
 from harness.metrics.readings import Missing, Readings
 
 
@@ -57,10 +57,11 @@ class Pretraining:
         """What a trainer can say of itself where `inspect` takes no step."""
         return self._trainer.method if isinstance(self._trainer, StatesMethod) else {}
 
-    def measure(self) -> tuple[Readings, Telemetry, list[float]]:
+    def measure(self, after_warmup: Callable[[], None] = lambda: None) -> tuple[Readings, Telemetry, list[float]]:
         """Take every step. Gives this rank's readings, its GPU's telemetry, and the times of its local work."""
         train = self._spec.train
         self._take_steps(range(1, train.warmup + 1), measured=False)
+        after_warmup()
         compiled_s, waited_s, overflowed = compile_time_s(), self._loader.waited_s, self.overflowed_steps
         if self.ended_early:
             telemetry = Telemetry.absent(Missing("the warm-up did not finish"))
@@ -86,13 +87,24 @@ class Pretraining:
         if self.ended_early:
             unseen = Missing("the run ended before its GEMMs were counted")
             return dict.fromkeys(("quantized_gemms", "quantized_flops_share"), unseen), self.method
-        profile, device = self._spec.profile, self._device
-        if profile.steps:
-            with tracing(profile.tool, device, trace_path):
-                for _ in range(profile.steps):
-                    with device.range("step"):
-                        self._trainer.step(self._loader.next(), self._spec.train.lr, device.range)
+        if self._spec.profile.steps:
+            self._profile(trace_path)
         return self._trainer.observe(self._loader.next())
+
+    def _profile(self, trace_path: Path | None) -> None:
+        spec, device = self._spec, self._device
+
+        def step() -> None:
+            with device.range("step"):
+                self._trainer.step(self._loader.next(), spec.train.lr, device.range)
+
+        def settle() -> None:
+            step()
+            start_together(spec, device)
+
+        with little_garbage_collection(spec), tracing(spec.profile.tool, device, trace_path, settle):
+            for _ in range(spec.profile.steps):
+                step()
 
     def _measure_window(self, numbers: range) -> Telemetry:
         with measured_window(self._spec, self._device, self._gpu) as window:

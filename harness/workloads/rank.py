@@ -20,6 +20,7 @@ from harness.data.sequences import FileSequences, Sequences, SyntheticSequences
 from harness.launch.channel import Sender
 from harness.launch.racks import check_cliques
 from harness.measure.device import Device, open_device
+from harness.measure.equal_work import time_equal_work
 from harness.measure.monitor import Telemetry
 from harness.measure.null_driver import on_null_gpu
 from harness.measure.nvml import NvmlGpu, open_gpu
@@ -32,26 +33,30 @@ from harness.workloads.events import Reported, StepTaken, SystemFound
 from harness.workloads.group import Group
 from harness.workloads.inputs import Inputs
 from harness.workloads.pretrain import Pretraining
+from harness.workloads.profiling import Profiling
 
 
 def run_rank(spec: Spec, inputs: Inputs, group: Group, channel: Sender, started: float) -> None:
     device, gpu = join_job(spec, group, channel)
-    leads = group.rank == 0
-    trainer = make_trainer(spec, device, starting_weights(spec, inputs))
-    loader = Loader(sequences(spec, inputs, spec.train.seq_len), spec, trainer.data_rank, device.torch)
-    device.synchronize()
-    setup_s = time.perf_counter() - started
+    profiling = Profiling.agreed(spec, inputs, group)
 
     def on_step(step: Step) -> None:
-        if leads:
+        if group.rank == 0:
             StepTaken(step).send(channel)
 
-    loop = Pretraining(spec, device, trainer, loader, gpu, on_step)
-    signal.signal(signal.SIGTERM, lambda *_: loop.stop_requested.set())
-    readings, telemetry, local_work_s = loop.measure()
-    observed, method = loop.inspect(Path(inputs.trace_path) if inputs.trace_path and leads else None)
+    with profiling.allocations() as end_recording:
+        trainer = make_trainer(spec, device, starting_weights(spec, inputs))
+        loader = Loader(sequences(spec, inputs, spec.train.seq_len), spec, trainer.data_rank, device.torch)
+        device.synchronize()
+        setup_s = time.perf_counter() - started
+        loop = Pretraining(spec, device, trainer, loader, gpu, on_step)
+        signal.signal(signal.SIGTERM, lambda *_: loop.stop_requested.set())
+        readings, telemetry, local_work_s = loop.measure(after_warmup=end_recording)
+        if spec.gpus > 1 and not loop.ended_early:
+            readings["equal_work_s"] = time_equal_work(spec, device)
+        observed, method = loop.inspect(profiling.trace_path)
     method["window_started_unix_s"] = loop.window_started_unix_s
-    readings |= observed | {"setup_s": setup_s}
+    readings |= observed | profiling.readings() | {"setup_s": setup_s}
     send_report(group, channel, device, gpu, readings, telemetry, method, [s.time_s for s in loop.steps], local_work_s)
 
 

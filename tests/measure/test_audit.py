@@ -5,23 +5,18 @@ import json
 import pytest
 
 from harness.launch.ranks import Ending
-from harness.measure.monitor import GPU_READINGS
 from harness.measure.report import RankReport, Step
 from harness.metrics.latency import Timing
 from harness.results.record import Result
 from harness.workloads.outcomes.goodput import GoodputOutcome
 from harness.workloads.outcomes.inference import InferenceOutcome
 from harness.workloads.outcomes.training import TrainingOutcome
+from tests.support.made_up_ranks import HEALTHY
 from tests.support.specs import spec
 
 JOB = spec("hardware=h100 gpus=2 train.steps=12 train.warmup=2 train.global_batch=16")
 FIRST_LOSS = 12.2
 STEADY = [30.0, 2.0] + [1.5] * 10
-HEALTHY = dict.fromkeys(GPU_READINGS, 0) | {
-    "energy_j": 9000, "energy_sampled_j": 9100, "energy_method": "counter", "power_w": 600, "setup_s": 1,
-    "throttle_reasons": ["power_cap"], "peak_memory_bytes": 5, "peak_reserved_bytes": 6, "compile_s": 28,
-    "compiled_in_window": False, "data_wait_s": 0, "quantized_gemms": 0, "quantized_flops_share": 0,
-}  # fmt: skip
 
 
 def report(rank, times=STEADY, local_work_s=0.1, gpu="NVIDIA H100 80GB HBM3", missing=(), **readings):

@@ -1,5 +1,6 @@
 """One step's forward and backward passes, through Megatron's pipeline schedule and its CUDA graphs."""
 
+import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -11,6 +12,7 @@ from torch import Tensor
 
 from harness.backends.megatron.configs import Configs
 from harness.backends.megatron.overflows import Overflows
+from harness.backends.trainer import Ranges
 from harness.config.errors import InputError
 from harness.config.spec import Spec
 
@@ -31,6 +33,7 @@ class Schedule:
     def __init__(self, spec: Spec, configs: Configs, chunks: list[Any], optimizer: Any, device: torch.device) -> None:
         self._spec, self._configs, self._chunks, self._optimizer = spec, configs, chunks, optimizer
         self._steps, self.overflows = 0, Overflows()
+        self._ranges: Ranges = contextlib.nullcontext
         config, train = configs.model, spec.train
         if config.cuda_graph_impl != "none" and train.warmup <= config.cuda_graph_warmup_steps:
             raise InputError(
@@ -49,10 +52,10 @@ class Schedule:
         if config.cuda_graph_impl == "transformer_engine" and self._steps == config.cuda_graph_warmup_steps:
             self._capture_layers()
 
-    def run(self, batch: Tensor) -> list[Tensor]:
+    def run(self, batch: Tensor, ranges: Ranges = contextlib.nullcontext) -> list[Tensor]:
         """Each micro-batch's mean loss on the last pipeline stage, and nothing on the others."""
         train = self._spec.train
-        self._steps += 1
+        self._steps, self._ranges = self._steps + 1, ranges
         passes = [{"tokens": self._own_part(rows[:, :-1]), "labels": self._own_part(rows[:, 1:])} for rows in batch]
         losses = self._run(
             forward_step_func=self._forward,
@@ -106,7 +109,9 @@ class Schedule:
         """With overlapped all-to-all, Megatron asks for a plan and interleaves two micro-batches by itself."""
         inputs = dict.fromkeys(("tokens", "labels")) if passes is None else next(passes)
         call = chunk.build_schedule_plan if return_schedule_plan else chunk
-        return call(inputs["tokens"], self._positions, None, labels=inputs["labels"], loss_mask=self._mask), self._loss
+        with self._ranges("forward"):
+            output = call(inputs["tokens"], self._positions, None, labels=inputs["labels"], loss_mask=self._mask)
+        return output, self._loss
 
     def _loss(self, by_token: Tensor) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
         total = by_token.float().sum()

@@ -46,7 +46,7 @@ class MegatronTrainer:
             data_parallel_size=spec.data_ranks,
         )
         self.data_rank: int = parallel_state.get_data_parallel_rank()
-        self.local_work = nn.Identity()  # never called: ranks in a pipeline have no equal work to compare
+        self.local_work = nn.Identity()  # never called: its modules communicate, or run inside a graph
         self.models = self._build_models(source)
         self.chunks = _data_parallel(self.models, configs)
         self.optimizer: Any = get_megatron_optimizer(configs.optimizer, self.chunks, use_gloo_process_groups=False)
@@ -61,7 +61,7 @@ class MegatronTrainer:
             self._schedule.capture_if_due()  # first, as it zeroes the buffer through which MXFP8 weights are gathered
             self._clear_gradients()
             with ranges("forward_backward"), self.device.kernels(self.spec):
-                losses = self._schedule.run(batch)
+                losses = self._schedule.run(batch, ranges)
             with ranges("optimizer"):
                 for group in self.optimizer.param_groups:
                     group["lr"], group["weight_decay"] = lr, self.spec.train.weight_decay * group.get("wd_mult", 1.0)

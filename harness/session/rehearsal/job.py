@@ -21,6 +21,7 @@ from harness.launch.environment import node_environment
 from harness.launch.null_gpu import null_gpu_environment
 from harness.launch.ranks import supervise
 from harness.measure.system import describe_host
+from harness.results.profile_files import note_snapshots
 from harness.results.record import Result
 from harness.results.store import LOG_FILE, Store
 from harness.session.job import new_outcome, scratch_folder
@@ -75,11 +76,13 @@ def rehearse_job(spec: Spec, asked: Rehearsal, store: Store, tell: Callable[[str
     check_installed(dataclasses.replace(spec, env={**spec.env, **null_gpu}))
     with scratch_folder() as scratch:
         random_weights = dataclasses.replace(spec, model=dataclasses.replace(spec.model, weights="random"))
-        job = {"spec": spec.to_dict(), "inputs": vars(prepare_inputs(random_weights, scratch)[0])}
-        (job_file := scratch / "job.json").write_text(json.dumps(job | {"micro_batches": micro_batches}))
+        inputs = prepare_inputs(random_weights, scratch)[0]
         environment = node_environment(spec, 1, scratch) | null_gpu | _ALONE | {"WORLD_SIZE": str(spec.gpus)}
         result = Result.begin(spec.to_dict())
         folder = store.create(result.id)
+        inputs.run_folder = str(folder.path)
+        job = {"spec": spec.to_dict(), "inputs": vars(inputs), "micro_batches": micro_batches}
+        (job_file := scratch / "job.json").write_text(json.dumps(job))
         heard = _Heard(folder.path / LOG_FILE, tell)
         stop_signal = _run_ranks(ranks, job_file, environment, heard)
 
@@ -94,6 +97,7 @@ def rehearse_job(spec: Spec, asked: Rehearsal, store: Store, tell: Callable[[str
     record_rehearsal(result, spec, reports, heard.stand_ins | _swaps(spec), runtime_bytes(spec))
     if not spec.serves:
         result.method["rehearsal"] |= {"micro_batches": micro_batches, "job_micro_batches": spec.micro_batches}
+    note_snapshots(spec, result, folder.path)
     save_result(folder, result)
     return result
 

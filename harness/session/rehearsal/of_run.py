@@ -7,6 +7,7 @@ from pathlib import Path
 from harness.launch.null_gpu import SET_ASIDE
 from harness.launch.ranks import Ending
 from harness.results.events import EVENTS_FOLDER
+from harness.results.profile_files import note_snapshots
 from harness.results.record import Result
 from harness.session.rehearsal.record import record_rehearsal
 from harness.workloads.goodput import REPORT_FILE
@@ -34,3 +35,4 @@ def complete_as_rehearsal(outcome: Outcome, result: Result, ending: Ending, run_
             readings["launches_per_step"] = launches // (spec.train.steps - spec.train.warmup)
         ranks.append({"rank": rank.identity["rank"], "status": result.status, **readings, "method": method})
     record_rehearsal(result, spec, ranks, stand_ins, int({**os.environ, **spec.env}.get(SET_ASIDE, 0)))
+    note_snapshots(spec, result, run_folder)

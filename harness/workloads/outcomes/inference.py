@@ -12,6 +12,7 @@ from harness.launch.ranks import Ending
 from harness.measure.audit import audit_ranks
 from harness.measure.audit_arithmetic import serving_fault
 from harness.measure.audit_requests import audit_requests
+from harness.measure.stragglers import audit_stragglers, by_rank_metrics
 from harness.measure.summary import rank_metrics
 from harness.metrics.latency import METHOD, Timing, cost_metrics, inference_metrics
 from harness.metrics.readings import Missing, Readings
@@ -20,6 +21,7 @@ from harness.results.record import Result
 from harness.results.store import RunFolder
 from harness.workloads.events import Answer, Event
 from harness.workloads.outcomes.base import NOT_COMPUTED, Outcome
+from harness.workloads.outcomes.profile import add_profile
 from harness.workloads.request_series import write_requests
 
 _DECODE_RATES = ("decode_step_ms", "decode_gb_per_s", "memory_bandwidth_share")
@@ -46,7 +48,7 @@ class InferenceOutcome(Outcome):
         wrong = self._audit_arithmetic(result)
         timings = self.timings if result.status in ("ok", "interrupted") else []
         served = inference_metrics(timings, spec.infer, spec.gpus)
-        metrics = served | rank_metrics(self.ranks, "warmup_s")
+        metrics = served | rank_metrics(self.ranks, "warmup_s") | by_rank_metrics(self.ranks)
         whole = {} if result.status == "ok" else {"output_tokens": Missing("some requests were left half served")}
         costs = cost_metrics(metrics | whole, spec.gpus, spec.budget.usd_per_gpu_hour)
         metrics |= costs | self._memory_traffic()
@@ -59,6 +61,7 @@ class InferenceOutcome(Outcome):
             result.flag([(Flag.PARTIAL, f"{seen}, and any in flight are left out, so throughput can read low")])
         result.flag(audit_requests(timings, spec.infer))
         result.flag(audit_ranks(result.metrics, self.ranks) if result.metrics["window_s"] else ())
+        result.flag(audit_stragglers(spec, self.ranks))
         if not wrong:
             self._audit_traffic(result)
         result.method |= METHOD | self.method
@@ -67,6 +70,7 @@ class InferenceOutcome(Outcome):
             "memory_peak_gb_per_s": spec.hardware.memory_gb_per_s,
             "output_sha256": self.digest.hexdigest() if result.status == "ok" else None,
         }
+        add_profile(spec, self.ranks, result, self.run_folder)
 
     def write_series(self, folder: RunFolder) -> None:
         write_requests(folder, self.timings)

@@ -7,6 +7,7 @@ from harness.launch.ranks import Ending
 from harness.measure.audit import audit_run
 from harness.measure.audit_arithmetic import training_fault
 from harness.measure.report import Step
+from harness.measure.stragglers import by_rank_metrics
 from harness.measure.summary import job_step_times, training_method, training_metrics
 from harness.metrics.readings import Missing, Readings
 from harness.metrics.throughput import RATES
@@ -16,6 +17,7 @@ from harness.results.record import Result
 from harness.results.store import RunFolder
 from harness.workloads.events import Event, StepTaken
 from harness.workloads.outcomes.base import NOT_COMPUTED, Outcome
+from harness.workloads.outcomes.profile import add_profile
 
 _STEP_COLUMNS = ("step", "warmup", "time_s", "loss", "grad_norm")
 
@@ -33,10 +35,12 @@ class TrainingOutcome(Outcome):
         spec = self.spec
         result.status, result.error = self._status(ending)
         self._audit_arithmetic(result)
-        measured = self._record_training(result, training_metrics(spec, self.steps, self.ranks))
+        metrics = training_metrics(spec, self.steps, self.ranks) | by_rank_metrics(self.ranks)
+        measured = self._record_training(result, metrics)
         window_s = job_step_times(spec, self.steps, self.ranks)[spec.train.warmup :] if measured else []
         result.flag(audit_run(spec, result.metrics, window_s, self.ranks))
         result.method |= training_method(spec, len(window_s)) | self.method
+        add_profile(spec, self.ranks, result, self.run_folder)
         attach_published(spec, result)
 
     def write_series(self, folder: RunFolder) -> None:

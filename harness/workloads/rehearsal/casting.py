@@ -12,8 +12,7 @@ MAX_RANKS = 64
 
 
 def stage_of(spec: Spec, rank: int) -> int:
-    """Megatron numbers its ranks with the pipeline outermost."""
-    return rank * spec.parallel.pp // spec.gpus
+    return spec.stage_of(rank)
 
 
 def chosen_ranks(spec: Spec, asked: Rehearsal) -> list[int]:

@@ -13,6 +13,7 @@ from harness.config.spec import Spec, from_dict
 from harness.launch.channel import Channel
 from harness.measure.null_driver import on_null_gpu
 from harness.metrics.readings import Missing, split_missing
+from harness.results.profile_files import snapshot_name
 from harness.workloads.events import Doing, Rehearsed, SystemFound
 from harness.workloads.inputs import Inputs
 from harness.workloads.worker import describe_failure
@@ -27,6 +28,7 @@ def main(job_file: str) -> None:
 
     from harness.backends.stand_ins import install_stand_ins
     from harness.measure.device import open_device
+    from harness.measure.snapshot import recording_allocations
     from harness.workloads.rank import describe_software
     from harness.workloads.rehearsal.alone import join_alone
     from harness.workloads.rehearsal.rank import memory_readings, rehearse_serving, rehearse_training
@@ -44,10 +46,13 @@ def main(job_file: str) -> None:
         gc.freeze()  # or each collection walks all that was imported
         join_alone(rank, spec.gpus)
         torch.manual_seed(spec.seed + rank)
-        if spec.serves:
-            readings, method = rehearse_serving(spec, inputs, device, tell)
-        else:
-            readings, method = rehearse_training(spec, job["micro_batches"], inputs, device, tell)
+        snapshot = Path(inputs.run_folder or "", snapshot_name(rank)) if spec.profile.memory else None
+        with recording_allocations(snapshot, chosen=True) as end_recording:
+            if spec.serves:
+                readings, method = rehearse_serving(spec, inputs, device, tell)
+            else:
+                readings, method = rehearse_training(spec, job["micro_batches"], inputs, device, tell)
+            end_recording()
         report = {"status": "ok", **split_missing(readings)[0], "method": method}
     except Exception as error:
         failure = describe_failure(error)

@@ -1,0 +1,1 @@
+"""Says why a run is slow, from its stored result alone."""
