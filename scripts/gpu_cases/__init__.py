@@ -17,6 +17,7 @@ from gpu_cases import (
     memory,
     nemotron,
     peers,
+    profiles,
     qwen3_next,
     runs,
     update,
@@ -61,6 +62,16 @@ _MEGATRON_FEATURES: dict[str, tuple[str, *tuple[Requirement, ...]]] = {
 }
 
 _FP8, _DENSE_FP8 = needs_capability(8.9), f"{runs.DENSE_PROXY} precision=fp8cs"
+_BREAKDOWNS: dict[str, tuple[str, *tuple[Requirement, ...]]] = {
+    "training": (runs.TWO_LAYERS, needs_gpu),
+    "decode": ("workload=inference model=llama32_1b model.layers=2 infer.cuda_graph=true", needs_gpu),
+    "megatron_graph": (
+        f"{runs.TWO_LAYERS} backend=megatron precision=fp8cs megatron.cuda_graph_impl=full_iteration train.warmup=5",
+        needs_te,
+        _FP8,
+        *_MEGATRON,
+    ),
+}
 _CHECKOUT = needs_variable(MEGATRON_LM, "it needs --megatron-lm, a checkout of NVIDIA/Megatron-LM")
 
 
@@ -164,7 +175,11 @@ _LATER = [
     Case("out_of_memory", "a job that is too large is stored as oom", runs.out_of_memory, 20, alone=True),
     Case("interrupt", "SIGTERM stores what was measured", runs.interrupt, 60),
     _timed("bench", "doctor --bench on every GPU, with NUMA binding and the marks", bench.system_bench, 90),
-    Case("profile", "a profiler trace holds the ranges and the kernels", runs.profile, 60),
+    Case("profile", "a trace holds the ranges and the kernels, and a snapshot the blocks", profiles.profile, 60),
+    *(
+        _timed(f"breakdown_{name}", f"where the step of {name} goes", profiles.breakdown_case(job), 90, tuple(needed))
+        for name, (job, *needed) in _BREAKDOWNS.items()
+    ),
     _timed(
         "attention",
         "the cuDNN and flash kernels run when named",

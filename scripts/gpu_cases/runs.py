@@ -137,15 +137,6 @@ def interrupt(node: Node) -> Figures:
     return {"steps_measured": result["metrics"]["steps_measured"]}
 
 
-def profile(node: Node) -> Figures:
-    result = node.run("model=tiny", "train.compile=false", "train.steps=4", "profile.steps=1")
-    events = json.loads((node.folder / "store" / result["id"] / "trace.json").read_text())["traceEvents"]
-    kernels = sum(event.get("cat") == "kernel" for event in events)
-    expect({"forward", "backward", "optimizer"} <= {event.get("name") for event in events}, "a range is missing")
-    node.judge("the trace holds kernels", kernels or not node.gpu, "the trace holds no GPU kernel")
-    return {"kernels": kernels}
-
-
 def attention_kernels(node: Node) -> Figures:
     figures = {}
     for kernel in ("cudnn", "flash"):

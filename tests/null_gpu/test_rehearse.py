@@ -1,6 +1,7 @@
 """`harness rehearse`, and `harness run` where it finds itself on the null GPU."""
 
 import json
+import pickle
 
 import pytest
 
@@ -34,8 +35,9 @@ def test_two_micro_batches_give_the_counts_and_the_peak_of_a_whole_run(store):
     rehearsed = harness_json("rehearse", *job)
     assert rehearsed["method"]["rehearsal"]["micro_batches"] == 2
 
-    done = run([*HARNESS, "run", *job, "--json"], env=environment("h100"))
+    done = run([*HARNESS, "run", *job, "profile.memory=true", "--json"], env=environment("h100"))
     whole = json.loads(done.stdout)
+    assert "alloc" in snapshot_actions(store, whole)
     assert_is_a_rehearsal(whole)
     assert "tokens/s" not in done.stderr + (store / whole["id"] / "run.log").read_text()
     assert [path.name for path in (store / whole["id"]).glob("*.csv")] == []
@@ -45,8 +47,16 @@ def test_two_micro_batches_give_the_counts_and_the_peak_of_a_whole_run(store):
     assert ours["peak_memory_bytes"] == pytest.approx(theirs["peak_memory_bytes"], rel=0.01)
 
 
-def test_a_job_that_runs_out_of_memory_exits_1_and_does_not_fit():
-    result = harness_json("rehearse", "train.compile=false", "train.micro_batch=8", status=1)
+def snapshot_actions(store, result):
+    (name,) = result["method"]["profile"]["memory_files"]
+    snapshot = pickle.loads((store / result["id"] / name).read_bytes())
+    assert snapshot["segments"]
+    return {event["action"] for event in snapshot["device_traces"][0]}
+
+
+def test_a_job_that_runs_out_of_memory_exits_1_and_does_not_fit(store):
+    result = harness_json("rehearse", "train.compile=false", "train.micro_batch=8", "profile.memory=true", status=1)
+    assert {"alloc", "oom"} <= snapshot_actions(store, result)
     assert (result["status"], result["metrics"]["fits"], result["metrics"]["peak_memory_bytes"]) == ("oom", False, None)
     assert "Try train.micro_batch=1 (now 8)" in result["error"] and "CUDA out of memory" in result["error"]
 
