@@ -15,6 +15,7 @@ from harness.metrics.breakdown import PARTS
 from harness.metrics.readings import Missing
 from harness.results.flags import Flag
 from harness.results.record import Result
+from harness.results.verdict import Verdict
 
 NOTHING = "Nothing stands out."
 _WEAKEN = (Flag.UNSTEADY, Flag.FEW_STEPS, Flag.PARTIAL, Flag.ABOVE_PEAK)
@@ -32,7 +33,7 @@ class Part:
 class Explanation:
     id: str
     summary: str
-    causes: list[Cause]  # the costliest first, then those of unknown cost, then projected ones
+    causes: list[Cause]  # the likeliest first
     step_s: float | None  # measured without a profiler
     planned_step_s: float | None
     parts: list[Part]
@@ -64,14 +65,20 @@ def _ranked_causes(case: Case) -> list[Cause]:
     causes = list(machine_causes(case))
     causes += step_causes(case, {cause.name: cause.cost_share or 0 for cause in causes})
     causes += reference_causes(case)
-    # What was seen comes before what the planner expects, even at an unknown cost.
-    return sorted(causes, key=lambda cause: (cause.cost_basis == "projected", -(cause.cost_share or 0)))
+    return sorted(causes, key=_standing)
+
+
+def _standing(cause: Cause) -> tuple[bool, bool, float]:
+    """What was seen comes before what the planner expects, even at an unknown cost. Another version is a mere hint."""
+    return cause.name == "libraries", cause.cost_basis == "projected", -(cause.cost_share or 0)
 
 
 def _summary(case: Case, causes: list[Cause]) -> str:
     said = f"The likeliest cause: {causes[0].title}." if causes else NOTHING
     if (reference := case.judgement.reference) and case.judgement.share is not None:
         said += f" It reaches {case.judgement.shown_share:.1%} of its reference, {reference.title}."
+    if not causes and case.judgement.verdict == Verdict.FAIL:
+        said += " A fabric or GPUs that are slow everywhere would look like this: try `harness doctor --bench`."
     return said
 
 

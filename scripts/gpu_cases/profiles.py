@@ -16,7 +16,9 @@ _KEPT = (
 
 def profile(node: Node) -> Figures:
     memory = ["profile.memory=true"] * bool(node.gpu)
-    result = node.run("model=tiny", "train.compile=false", "train.steps=4", "train.warmup=2", "profile.steps=1", *memory)
+    result = node.run(
+        "model=tiny", "train.compile=false", "train.steps=4", "train.warmup=2", "profile.steps=1", *memory
+    )
     folder = node.folder / "store" / result["id"]
     events = json.loads((folder / "trace.json").read_text())["traceEvents"]
     kernels = sum(event.get("cat") == "kernel" for event in events)

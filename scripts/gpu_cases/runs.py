@@ -1,7 +1,6 @@
 """Cases that drive `harness run` as a user does."""
 
 import contextlib
-import json
 import math
 import re
 import signal

@@ -17,7 +17,7 @@ from tests.support.made_up_runs import served
 from tests.support.specs import spec
 
 RECIPE = "recipe=llama3_70b_pretrain_64gpu_h100_fp8cs"
-DENSE = "hardware=h100 gpus=8 model=llama31_8b backend=megatron"
+DENSE = "hardware=h100 gpus=8 model=llama31_8b backend=megatron train.seq_len=4096"  # no figure is published for it
 SLOW = {"equal_work_s": [0.08] * 5}
 IMAGE = {"libraries": {"torch": "2.12.0a0+0291f960b6", "megatron-core": "0.18.0", "transformer-engine": "2.16.0"}}
 
@@ -122,7 +122,7 @@ def test_a_fallback_kernel_has_a_cost_only_with_a_profile():
 
 
 def test_a_run_under_its_reference_is_told_how_it_differs():
-    changed = f"{RECIPE} megatron.tp_comm_overlap=false train.steps=30"
+    changed = f"{RECIPE} megatron.tp_comm_overlap=false train.steps=60"
     old = {"libraries": IMAGE["libraries"] | {"transformer-engine": "2.4.0"}, "cudnn": 90800}
     explanation = harness.explain(at_share_of_published(changed, 0.8, system=old))
     causes = {cause.name: cause for cause in explanation.causes}
@@ -134,6 +134,7 @@ def test_a_run_under_its_reference_is_told_how_it_differs():
         and "cudnn: 9.8 here" in causes["libraries"].evidence
     )
     assert costs(at_share_of_published(RECIPE, 1.0, system=old)) == {}
+    assert "slow everywhere" in harness.explain(at_share_of_published(RECIPE, 0.8)).summary
 
 
 def test_two_profiles_divide_the_difference_for_equal_work():
