@@ -13,7 +13,8 @@ from harness.config.machine import find_launcher
 from harness.config.support import check_installed
 from harness.config.target import resolve_target
 from harness.launch.elastic import NODES, Node
-from harness.launch.sbatch import RUN_FOLDER
+from harness.launch.environment import RUN_FOLDER
+from harness.launch.nsys import check_wrapped
 from harness.results.store import Store
 from harness.session.goodput import process_started_unix_s
 from harness.session.job import follow_job, run_job
@@ -47,6 +48,7 @@ def execute(arguments: argparse.Namespace) -> int:
 def _run(submission: Submission, rank: int) -> int:
     """For goodput, `rank` is the node's."""
     spec, path = submission.spec, submission.folder.path
+    check_wrapped(spec, rank, os.environ)
     on_this_node = {}
     if spec.recovers:
         os.environ.pop("SLURM_STEP_NUM_TASKS", None)  # srun's tasks are nodes here, and must not pass for ranks

@@ -12,6 +12,7 @@ from harness.config.machine import Launcher, probe
 from harness.config.megatron import derived_environment
 from harness.config.spec import Spec
 
+RUN_FOLDER = "HARNESS_RUN_FOLDER"  # not an argument, because torchrun rewrites the `$` in those
 RENDEZVOUS_FILE = "HARNESS_RENDEZVOUS_FILE"
 FIRST_PORT, PORTS = 20000, 10000  # below the range that Linux hands out by itself
 CPU_DEFAULTS = {

@@ -14,12 +14,12 @@ import harness
 from harness.config.cluster import Allocation, Cluster, allocate, check_cluster
 from harness.config.errors import InputError
 from harness.config.spec import Spec
+from harness.launch import nsys
 from harness.launch.affinity import CPU_BIND
 from harness.launch.elastic import NODES
-from harness.launch.environment import FIRST_PORT, PORTS, checkout, cluster_variables
+from harness.launch.environment import FIRST_PORT, PORTS, RUN_FOLDER, checkout, cluster_variables
 from harness.launch.time_limit import time_limit_min
 
-RUN_FOLDER = "HARNESS_RUN_FOLDER"  # not an argument, because torchrun rewrites the `$` in those
 JOB_FILE, EXIT_FILE, SLURM_LOG = "job.json", "exit_status", "slurm.log"
 SHARED_NODE_CPUS_PER_GPU = 8
 
@@ -66,6 +66,7 @@ _WITH_PACKAGE = """bash -c 'PYTHONPATH=$0${PYTHONPATH:+:$PYTHONPATH} exec "$@"' 
 def batch_script(spec: Spec, cluster: Cluster, job: dict[str, Any], folder: Path, after: Sequence[str] = ()) -> str:
     """The job starts once the jobs of `after` have ended, however they end."""
     check_cluster(cluster)
+    nsys.check_folder(spec, folder)
     allocation, workdir = allocate(spec, cluster), checkout() or Path.cwd()
     variables = cluster_variables(spec, cluster)
     if cluster.cpu_bind == "numa":
@@ -156,6 +157,8 @@ def _srun(spec: Spec, cluster: Cluster, allocation: Allocation) -> str:
     words = ["srun", f"--kill-on-bad-exit={kills}", "--export=ALL", f"--cpu-bind={quote(binding)}"]
     if cpus := _cpus_per_task(spec, cluster, allocation):
         words.append(f"--cpus-per-task={cpus}")  # some versions of srun do not inherit it
+    if nsys.uses_nsys(spec):
+        words.append("--wait=0")  # a site's WaitTime would kill the ranks that are still writing their reports
     return " ".join(words)
 
 
@@ -199,12 +202,12 @@ def _program(spec: Spec, cluster: Cluster, allocation: Allocation) -> list[str]:
     python = cluster.python or ("python" if cluster.container else sys.executable)
     python = quote(_anchored(python) if "/" in python and not cluster.container else python)
     if cluster.launcher == "srun" or spec.recovers:
-        return [f"{python} -m harness submitted"]
+        return [f"{nsys.before_srun_task(spec)}{python} -m harness submitted"]
     return [
         """bash -c 'exec "$0" -m torch.distributed.run --node-rank="$SLURM_NODEID" "$@"' """ + python,
         f"--nnodes={allocation.nodes} --nproc-per-node={allocation.ranks_per_node}",
         '--master-addr="$MASTER_ADDR" --master-port="$MASTER_PORT"',
-        "-m harness submitted",
+        f"{nsys.before_torchrun_module(spec, python)}-m harness submitted",
     ]
 
 

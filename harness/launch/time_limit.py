@@ -6,10 +6,12 @@ from harness.config.cluster import Cluster
 from harness.config.spec import Spec
 from harness.config.workloads import settings_of
 from harness.estimate.throughput import project
+from harness.launch.nsys import uses_nsys
 from harness.metrics.readings import Missing
 
 LEAST_MIN = 30
 _START_MIN = 20  # to pull an image, build the model and compile
+_NSYS_MIN = 10  # to gather a capture and write its report
 _ROUNDING_MIN = 5
 _MARGIN, _MARGIN_WITHOUT_BAND = 1.5, 3.0  # a cluster that is slow must still finish, to be shown as slow
 
@@ -17,6 +19,10 @@ _MARGIN, _MARGIN_WITHOUT_BAND = 1.5, 3.0  # a cluster that is slow must still fi
 def time_limit_min(spec: Spec, cluster: Cluster) -> int:
     if cluster.time_limit_min is not None:
         return cluster.time_limit_min
+    return _running_min(spec) + (_NSYS_MIN if uses_nsys(spec) else 0)
+
+
+def _running_min(spec: Spec) -> int:
     trains = settings_of(spec.to_dict()).has_model and not spec.serves
     if not trains or isinstance(projection := project(spec), Missing):
         return LEAST_MIN

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -145,6 +146,16 @@ def test_queued_jobs_are_named_chained_and_cancelled_and_outlast_an_outage(slurm
 def test_a_job_that_cannot_start_says_why(slurm, overrides, why):
     result = stored(slurm, slurm.harness("submit", "slurm", *overrides))
     assert result.status == "failed" and why in result.error
+
+
+def test_a_node_without_nsys_fails_the_job_and_says_so(slurm):
+    if shutil.which("nsys"):
+        pytest.skip("nsys is installed")
+    job = ["hardware=h100", "gpus=1", "profile.steps=2", "profile.tool=nsys"]
+    result = stored(slurm, slurm.harness("submit", "slurm", *job))
+    (seen,) = slurm.harness("jobs")
+    assert (seen["state"], seen["status"], seen["error"]) == ("failed", "failed", result.error)
+    assert "nsys is not on the job's PATH" in result.error
 
 
 def test_a_segment_that_the_user_chose_is_never_dropped(slurm):

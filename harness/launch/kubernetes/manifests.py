@@ -8,6 +8,7 @@ from harness.config.cluster import Allocation, Cluster, allocate, check_cluster
 from harness.config.errors import InputError
 from harness.config.spec import Spec
 from harness.config.validate import MAX_COUNT
+from harness.launch import nsys
 from harness.launch.kubernetes.fabric import add_claims
 from harness.launch.kubernetes.pod import CONTAINER, pairs, pod_template, stated
 from harness.launch.kubernetes.text import Manifest
@@ -32,6 +33,7 @@ def object_name(job_name: str, run_id: str, point: str = "") -> str:
 def manifests(spec: Spec, cluster: Cluster, job: dict[str, Any], folder: PurePosixPath) -> list[Manifest]:
     """The first owns the others. `folder` is the run's, as the pods see it."""
     check_cluster(cluster, "k8s")
+    nsys.check_folder(spec, folder)
     if cluster.cpu_bind not in ("numa", "none"):
         raise InputError(f"cluster.cpu_bind={cluster.cpu_bind} is for srun. Kubernetes takes numa or none.")
     allocation, name = allocate(spec, cluster), object_name(job["name"], folder.name, job.get("point", ""))

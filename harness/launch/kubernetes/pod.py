@@ -13,12 +13,11 @@ from harness.config.errors import InputError
 from harness.config.spec import Spec
 from harness.launch.affinity import CPU_BIND
 from harness.launch.elastic import NODE_RANK, NODES
-from harness.launch.environment import FIRST_PORT, PORTS, cluster_variables
+from harness.launch.environment import FIRST_PORT, PORTS, RUN_FOLDER, cluster_variables
 from harness.launch.kubernetes import tcpxo
 from harness.launch.kubernetes.script import JOB, pod_script
 from harness.launch.kubernetes.text import Manifest, unexpanded
 from harness.launch.kubernetes.volumes import volumes_and_mounts
-from harness.launch.sbatch import RUN_FOLDER
 
 CONTAINER = "harness"
 NO_IMAGE = "YOUR_IMAGE"  # only in what --dry-run prints

@@ -6,7 +6,9 @@ from shlex import quote
 from harness.config.cluster import Allocation
 from harness.config.spec import Spec
 from harness.launch.elastic import EXIT_RESUMABLE, NODE_RANK
-from harness.launch.sbatch import JOB_FILE, RUN_FOLDER
+from harness.launch.environment import RUN_FOLDER
+from harness.launch.nsys import before_torchrun_module
+from harness.launch.sbatch import JOB_FILE
 from harness.results.store import RESULT_FILE
 
 JOB = "HARNESS_JOB"
@@ -44,7 +46,8 @@ def pod_script(spec: Spec, allocation: Allocation, python: str, setup: Sequence[
         torchrun = (
             f"{quote(python)} -m torch.distributed.run --nnodes={allocation.nodes} "
             f'--nproc-per-node={allocation.ranks_per_node} --node-rank="${NODE_RANK}" \\\n'
-            '  --master-addr="$MASTER_ADDR" --master-port="$MASTER_PORT" -m harness submitted &'
+            '  --master-addr="$MASTER_ADDR" --master-port="$MASTER_PORT" '
+            f"{before_torchrun_module(spec, quote(python))}-m harness submitted &"
         )
         steps = [
             _ONLY_ONCE,
