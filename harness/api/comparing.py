@@ -179,6 +179,7 @@ def _pair_document(pair: Pair, verdict: Verdict | Missing | None, checks: Sequen
         "metrics": figures,
         "missing": missing | ({"verdict": verdict.reason} if isinstance(verdict, Missing) else {}),
         "differences": comparison.differences,
+        "breakdown": comparison.breakdowns and comparison.breakdowns.document(),
         "changes": {name: vars(change) for name, change in comparison.changes.items()},
         "warnings": comparison.warnings,
         "regression": verdict == Verdict.REGRESSION if decided else None,

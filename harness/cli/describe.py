@@ -8,12 +8,14 @@ from harness.cli.describe_bench import bench_lines
 from harness.cli.describe_goodput import GOODPUT_LINES, accounting_lines
 from harness.cli.describe_inference import INFERENCE_LINES, inference_title, traffic_lines
 from harness.cli.describe_plan import plan_lines
+from harness.cli.describe_profile import profile_lines
 from harness.cli.describe_rehearsal import rehearsal_lines
 from harness.cli.output import print_pairs, write
 from harness.config.validate_layout import SIZES
 from harness.estimate.capacity import GIB
 from harness.measure.bench import BENCH
 from harness.metrics.definitions import title
+from harness.results.breakdowns import is_trace
 from harness.results.flags import Flag
 from harness.results.record import REHEARSED, Result
 from harness.results.table import job_title, number, printable, revision_text, text
@@ -76,6 +78,8 @@ def print_result(result: Result) -> None:
     if result.basis == REHEARSED:
         pairs += _training_lines(result)
         pairs += rehearsal_lines(result)
+    elif is_trace(result):
+        pairs += _training_lines(result)
     elif result.workload == BENCH:
         subject = f"system benchmark on {setting('gpus') or '?'} x {setting('hardware') or '?'} ({result.basis})"
         pairs += bench_lines(result)
@@ -94,6 +98,7 @@ def print_result(result: Result) -> None:
     if isinstance(errors := result.metrics.get("quantization_snr_db"), dict):
         pairs += [(layer, number("{:.1f} dB signal to noise")(decibels)) for layer, decibels in errors.items()]
     pairs += _flag_lines(result)
+    pairs += profile_lines(result)
     write(f"{printable(subject)}\n")
     print_pairs(pairs)
 

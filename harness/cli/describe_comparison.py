@@ -1,21 +1,24 @@
 """The lines and tables that describe a comparison."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from statistics import fmean
 from typing import Any
 
 from harness.api.comparing import left_out_text
 from harness.cli.output import print_pairs, print_table, write
+from harness.metrics.breakdown import PARTS
 from harness.metrics.change import Change
 from harness.metrics.definitions import HIGHER, heading, title, unit_of
 from harness.metrics.readings import Missing
+from harness.results.breakdowns import is_trace, of_operators, pass_title, times_like
 from harness.results.compare import Comparison, describe_speed
+from harness.results.compare_breakdowns import TOTAL
 from harness.results.gate import Check, Verdict, gated_changes
 from harness.results.pairing import Pair, Pairing
 from harness.results.query import value_of
 from harness.results.record import Result
-from harness.results.table import UNKNOWN, cell_of, job_title, number, printable, short_commit, text
+from harness.results.table import UNKNOWN, cell_of, job_title, named, number, printable, short_commit, text
 
 Lines = list[tuple[str, str]]
 _DEVICE_ROWS = ("peak_memory_bytes", "power_w", "tokens_per_joule", "quantized_gemms")
@@ -31,6 +34,10 @@ _NOISE = {
 }
 _WORK_SHOWN = ("train.seq_len", "infer.input_len", "infer.output_len", "infer.concurrency", "infer.rate")
 _GROUPS = ("model", "precision", "hardware")
+_WRITERS: dict[str, Callable[[Any], str]] = {
+    "system.harness_commit": short_commit,
+    "profile.ranks": lambda ranks: named(map(str, ranks), 4) if ranks and type(ranks) is list else text(ranks),
+}
 _times, _signed_percent, _percent = number("{:.2f}x"), number("{:+.2%}"), number("{:.2%}")
 
 
@@ -59,20 +66,21 @@ def _print_pairs_in_brief(pairs: Sequence[Pair], closings: Sequence[Lines]) -> N
         work = ((key, others[0].setting(key)) for key in _WORK_SHOWN)
         job = ", ".join([job_title(others[0]), *(f"{key}={value}" for key, value in work if value)])
         write(f"\n{printable(job)}\n")
-        differences = (f"{key} ({text(a)}, {text(b)})" for key, (a, b) in _main_differences(comparison).items())
+        differences = (f"{key} ({a}, {b})" for key, (a, b) in _main_differences(comparison).items())
         lines = [("A", _ids(baselines)), ("B", _ids(others)), ("they differ in", ", ".join(differences))]
         lines += [("speed", _speed_verdict(comparison))]
         ratios = {"ratio": comparison.speed, "goodput": comparison.changes.get("goodput_ratio")}
         lines += [(name, change_text(change)) for name, change in ratios.items() if change]
         print_pairs([line for line in lines if line[1]] + closing)
+        _print_breakdowns(comparison)
     write("\n")
 
 
-def _main_differences(comparison: Comparison) -> dict[str, list[Any]]:
+def _main_differences(comparison: Comparison) -> dict[str, list[str]]:
     """Where two models or presets differ by name, their fields would only repeat that."""
     renamed = tuple(f"{group}." for group in _GROUPS if f"{group}.name" in comparison.differences)
     return {
-        key.removesuffix(".name"): list(map(short_commit, values)) if key == "system.harness_commit" else values
+        key.removesuffix(".name"): [_WRITERS.get(key, text)(value) for value in values]
         for key, values in comparison.differences.items()
         if key.endswith((".name", "_layers_bf16", ".layers")) or not key.startswith(renamed)
     }
@@ -128,18 +136,40 @@ def _print_comparison(pair: Pair, closing: Lines) -> None:
     rows = [["", "A", "B", "B against A (95% interval)"]]
     rows += [[name, *(text(getattr(run, name)) for run in runs), ""] for name in ("id", "basis", "status", "flags")]
     rows.append(["runs", *(str(len(side)) for side in sides), ""])
-    for metric in _ROWS.get(comparison.baseline.workload, _TRAINING_ROWS):
+    traces = all(map(is_trace, runs))
+    for metric in () if traces else _ROWS.get(comparison.baseline.workload, _TRAINING_ROWS):
         values = (cell_of(metric)(_mean(side, metric)) for side in sides)
         rows.append([_row_title(metric), *values, _judged_change(comparison, metric)])
-    if trains := comparison.baseline.workload != "inference":
+    if trains := comparison.baseline.workload != "inference" and not traces:
         rows.append(["last loss", *(number("{:.4f}")(_last_loss(run)) for run in runs), ""])
-    rows += [[text(key), *map(text, values), "differs"] for key, values in _main_differences(comparison).items()]
+    rows += [[text(key), *values, "differs"] for key, values in _main_differences(comparison).items()]
     print_table(rows)
     write("\n")
     verdicts = [("speed", _speed_verdict(comparison)), *([("loss", _loss_verdict(figures))] if trains else [])]
     if speed := comparison.speed:
         verdicts.append(("noise", _NOISE[speed.noise]))
     print_pairs([*verdicts, *closing])
+    _print_breakdowns(comparison)
+
+
+def _print_breakdowns(comparison: Comparison) -> None:
+    if not (breakdowns := comparison.breakdowns):
+        return
+    runs = (comparison.baseline, comparison.other)
+    for metric, parts in breakdowns.passes.items():
+        whole = parts[TOTAL]
+        time, change = times_like(max(whole)), times_like(max(whole), sign="+")
+        name = " or ".join(dict.fromkeys(pass_title(run, metric) for run in runs))
+        rows = []
+        for part, times in parts.items():
+            sides = ((time(own), f"{own / all_s:z.1%}") for own, all_s in zip(times, whole, strict=True))
+            rows.append([PARTS.get(part, part), *(cell for side in sides for cell in side), change(times.difference_s)])
+        head = [f"profiled {name}" + ", CPU operators" * all(map(of_operators, runs)), "A", "share", "B", "share"]
+        write("\n")
+        print_table([[*head, "B - A"], *rows])
+    write("\n")
+    causes = ("likely causes", f"harness explain {runs[0].id} {runs[1].id}")
+    print_pairs([*(("warning", warning) for warning in breakdowns.warnings), causes])
 
 
 def _row_title(metric: str) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 
 from harness.results.table import printable
 
-_NUMERIC = re.compile(r"-|[-+]?[\d,.]+[%x]?")
+_NUMERIC = re.compile(r"-|[-+]?[\d,.]+([%x]| [mu]?s)?")
 
 
 def note(message: str) -> None:

@@ -9,6 +9,8 @@ from typing import Any
 from harness.metrics.change import Change, change_between_groups, change_between_runs
 from harness.metrics.definitions import HIGHER, metric_of
 from harness.metrics.readings import Missing, Readings
+from harness.results.breakdowns import is_trace
+from harness.results.compare_breakdowns import Breakdowns, compare_breakdowns
 from harness.results.flags import Flag
 from harness.results.query import flat_config, value_of
 from harness.results.record import REHEARSED, Result
@@ -53,6 +55,7 @@ class Comparison:
     warnings: list[str] = field(default_factory=list)
     other_work: str | None = None  # a setting that makes their work differ; there is then no verdict
     unknown: dict[str, list[str]] = field(default_factory=dict)  # the settings that `a` and `b` do not state
+    breakdowns: Breakdowns | None = None  # if both sides were profiled
 
     @property
     def per_gpu(self) -> bool:
@@ -94,7 +97,8 @@ def compare_groups(baselines: Sequence[Result], others: Sequence[Result]) -> Com
     figures: Readings = found | {name: change.ratio for name, change in changes.items()}
     unknown = {"a": unknown_settings(baseline), "b": unknown_settings(other)}
     warnings = list(_warnings(baselines, others, apart))
-    comparison = Comparison(baseline, other, figures, differences, changes, warnings, apart, unknown)
+    breakdowns = compare_breakdowns(baselines, others)
+    comparison = Comparison(baseline, other, figures, differences, changes, warnings, apart, unknown, breakdowns)
     interval = comparison.speed.interval if comparison.speed else None
     noisy = interval[0] <= 1 <= interval[1] if interval else Missing("a run has no 95% interval")
     figures |= {"speed_within_noise": unranked or noisy} | _loss_gaps(baseline, other, differences)
@@ -149,6 +153,8 @@ def _why_unranked(baseline: Result, other: Result) -> Missing | None:
             return Missing(f"{result.id} is a rehearsal, in which no kernel ran")
         if result.status not in FINISHED:
             return Missing(f"{result.id} ended as {result.status}")
+        if is_trace(result):
+            return Missing(f"{result.id} is a trace, which has no throughput")
         if Flag.EMULATED in result.flags:
             return Missing(f"{result.setting('precision')} was emulated")
     if (Flag.CPU in baseline.flags) != (Flag.CPU in other.flags):
@@ -188,6 +194,8 @@ def _warnings(baselines: Sequence[Result], others: Sequence[Result], apart: str 
             yield f"the repeats of {side} differ in {min(software)}"
         if doubts := sorted({flag for run in runs for flag in run.flags if flag in _DOUBTFUL}):
             yield f"{side} is flagged {', '.join(doubts)}"
+        if is_trace(runs[0]):  # the breakdowns have their own warnings
+            continue
         if runs[0].basis not in ("measured", REHEARSED):
             yield f"{side} is {runs[0].basis}: the settings that it does not state are unknown, and may differ too"
         if unknown := unknown_settings(runs[0]):

@@ -13,6 +13,8 @@ from harness.results import fast_json
 from harness.results.record import Result
 from harness.results.table import summary_rows
 
+RANKS = "rank_breakdowns"
+_RANKS_IN_A_CELL = 64  # a spreadsheet's cell holds 32,767 characters
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
@@ -22,7 +24,7 @@ def to_json(results: Sequence[Result]) -> str:
 
 def to_csv(results: Sequence[Result]) -> str:
     """A row a run, with every metric and setting. An unknown value is an empty cell."""
-    return rows_as_csv([result.row() for result in results], first="id")
+    return rows_as_csv([_with_ranks_spread(result.row()) for result in results], first="id")
 
 
 def rows_as_csv(rows: Sequence[dict[str, Any]], first: str) -> str:
@@ -75,6 +77,14 @@ def _google_events(result: Result) -> list[dict[str, Any]]:
         ]
     except (TypeError, ValueError, OverflowError, OSError):
         raise InputError(f"the goodput events of {result.id} are damaged.") from None
+
+
+def _with_ranks_spread(row: dict[str, Any]) -> dict[str, Any]:
+    """The ranks that do not fit their cell go on in `rank_breakdowns.64`, and so on."""
+    if type(ranks := row.get(RANKS)) is list:
+        for first in range(0, len(ranks), _RANKS_IN_A_CELL):
+            row[f"{RANKS}.{first}" if first else RANKS] = ranks[first : first + _RANKS_IN_A_CELL]
+    return row
 
 
 def _csv_cell(value: Any) -> Any:

@@ -26,6 +26,7 @@ from harness.results.work import Work, job_of, other_work, work_of
 
 _BENCH_RATES = [name for name, its in METRICS.items() if its.unit in ("tflops", "gb_per_s") and its.better == HIGHER]
 _MAX_DEPARTURES = 12
+_AFTER_THE_WINDOW = ("profile.steps", "profile.ranks")  # so they cannot explain a rate
 
 
 def against_previous(stored: Sequence[Result]) -> Judge:
@@ -68,8 +69,8 @@ def _judge(choose: Callable[[Result], Result | None], run: Result) -> Judgement:
     if not earlier or not (metric := _metric(run, earlier)):
         return unreferenced(run, "no good GPU run among the references did this work on this system")
     ours, theirs = job_of(run), job_of(earlier)
-    apart = [key for key in ours if key in theirs and ours[key] != theirs[key]][:_MAX_DEPARTURES]
-    departures = tuple(f"{key}: {ours[key]} here, {theirs[key]} there" for key in apart)
+    apart = [key for key in ours if key in theirs and ours[key] != theirs[key] and key not in _AFTER_THE_WINDOW]
+    departures = tuple(f"{key}: {ours[key]} here, {theirs[key]} there" for key in apart[:_MAX_DEPARTURES])
     source = f"your {earlier.basis} run of {earlier.started_at[:10]}"
     return against(run, Reference(metric, earlier.metrics[metric], earlier.id, source, departures))
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from harness.config.workloads import BENCH
+from harness.results.breakdowns import STEP, is_trace, parts_of, trace_title, was_profiled
 from harness.results.matching import section_of
 from harness.results.record import Result
 from harness.results.suite_record import SuiteRecord, attempts_by_job, job_key
 from harness.results.verdict import RATE, Judge, Judgement, Verdict, why_spoiled
 
-_UNEXPLAINED = "no flag explains it: set its software against the reference's, and run it with profile.steps=2"
 _SETTINGS = ("suite", "label", "model", "precision", "hardware", "gpus")
 
 
@@ -28,6 +28,8 @@ class Row:
         if run.config.get("suite_job") or run.workload == BENCH:
             return str(run.config.get("suite_job") or "system benchmark")
         model = run.setting("model.source") or run.setting("model") or run.setting("infer.served_model")
+        if is_trace(run):
+            return trace_title(model)
         parts = (model or "an unnamed model", run.setting("precision"), run.workload != "pretrain" and run.workload)
         return " ".join(str(part) for part in parts if part)
 
@@ -50,6 +52,7 @@ class Row:
             "workload": run.workload,
             "basis": run.basis,
             "flags": run.flags,
+            STEP: parts_of(run),
         } | {key: run.setting(key) for key in _SETTINGS}
 
 
@@ -143,7 +146,10 @@ def _look_at(run: Result, judgement: Judgement, slow_fabrics: dict[str, str]) ->
     if slow_fabrics and (bench := slow_fabrics.get(_cluster_of(run))):
         return f"the system benchmark, which fails too: {bench}"
     setting = next((said for said in departures(run, judgement) if " here, " in said), None)
-    return f"it is not the reference's job: {setting}" if setting else _UNEXPLAINED
+    if setting:
+        return f"it is not the reference's job: {setting}"
+    more = "" if was_profiled(run) else ", which says more of a run with profile.steps=2"
+    return f"no flag explains it: try `harness explain {run.id}`{more}"
 
 
 def _cluster_of(run: Result) -> str:

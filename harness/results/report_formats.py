@@ -9,16 +9,16 @@ from harness import __version__
 from harness.config.errors import InputError
 from harness.metrics.definitions import heading, unit_of
 from harness.results import fast_json
+from harness.results.breakdowns import of_operators, parts_of, pass_title, shares_text
 from harness.results.export import markdown_table, markdown_text, rows_as_csv
 from harness.results.matching import section_of
 from harness.results.record import Result
 from harness.results.report import Report, Row, departures
-from harness.results.table import UNKNOWN, any_value, number, printable, revision_text, text
+from harness.results.table import UNKNOWN, any_value, named, number, printable, revision_text, text
 from harness.results.verdict import PASS_SHARE
 
 _SOFTWARE = ("framework", "framework_version", "container", "driver", "cuda", "nccl", "cudnn", "python", "os")
-_UNDER_A_ROW = ("look at", "run")  # too long for the columns of a printed page
-_MAX_NAMED = 12
+_UNDER_A_ROW = ("look at", "breakdown", "run")  # too long for the columns of a printed page
 
 
 def report_table(report: Report) -> list[list[str]]:
@@ -87,8 +87,16 @@ def _cells(row: Row) -> dict[str, str]:
         "against": printable(reference.title + ", another layout" * bool(another_layout)) if reference else UNKNOWN,
         "label": text(run.config.get("label")),
         "run": printable(run.id or UNKNOWN) + f" (attempt {row.attempts})" * (row.attempts > 1),
+        "breakdown": _breakdown(run),
         "look at": printable(row.look_at or ""),
     }
+
+
+def _breakdown(run: Result) -> str:
+    if not (parts := parts_of(run)):
+        return ""
+    notes = [pass_title(run)] * (run.workload == "inference") + ["CPU operators"] * of_operators(run)
+    return shares_text(parts) + f" ({', '.join(notes)})" * bool(notes)
 
 
 def _unit(metric: str) -> str:
@@ -111,7 +119,7 @@ def _sections(report: Report) -> dict[str, list[tuple[str, str]]]:
         for row, name in named_rows:
             for fact in of(row):
                 holders.setdefault(fact, {})[name] = None
-        return [(_named(names), printable(fact)) for fact, names in holders.items()]
+        return [(named(names), printable(fact)) for fact, names in holders.items()]
 
     sections = {
         "Left out": [(printable(name), printable(why)) for name, why in report.left_out],
@@ -134,7 +142,7 @@ def _hardware(run: Result) -> Iterator[str]:
     )
     limit = f" at {' or '.join(limits)} W" if limits else ""
     kind = " and ".join(gpus) or run.system.get("cpu") or "CPU"
-    yield f"{len(ranks)} x {kind}{limit}, on {len(hosts)} host(s): {_named(hosts)}"
+    yield f"{len(ranks)} x {kind}{limit}, on {len(hosts)} host(s): {named(hosts)}"
 
 
 def _software(run: Result) -> Iterator[str]:
@@ -145,9 +153,3 @@ def _software(run: Result) -> Iterator[str]:
         versions["harness"] = revision_text(run) or run.harness_version
     if known := [f"{name} {version}" for name, version in versions.items() if version]:
         yield ", ".join(known)
-
-
-def _named(names: Iterable[str]) -> str:
-    listed = list(names)
-    more = f" and {len(listed) - _MAX_NAMED:,} more" * (len(listed) > _MAX_NAMED)
-    return printable(", ".join(listed[:_MAX_NAMED]) + more)

@@ -1,10 +1,11 @@
 """The columns that sum up a run, shared by the terminal and by Markdown."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from harness.metrics.definitions import heading, metric_of, unit_of
+from harness.results.breakdowns import is_trace, trace_title
 from harness.results.query import reader_of
 from harness.results.record import Result
 
@@ -26,6 +27,11 @@ def text(value: Any) -> str:
     return UNKNOWN if value in (None, []) else printable(",".join(map(str, value)) if type(value) is list else value)
 
 
+def named(names: Iterable[str], most: int = 12) -> str:
+    listed = list(names)
+    return printable(", ".join(listed[:most]) + f" and {len(listed) - most:,} more" * (len(listed) > most))
+
+
 def any_value(value: Any) -> str:
     value = value.get("p50") if isinstance(value, dict) else value
     if isinstance(value, float):
@@ -36,7 +42,8 @@ def any_value(value: Any) -> str:
 def job_title(result: Result) -> str:
     """An imported result may lack any part of it."""
     precision, gpus, hardware = (result.setting(key) for key in ("precision", "gpus", "hardware"))
-    model = result.setting("model.source") or result.setting("model") or "an unnamed model"
+    model = result.setting("model.source") or result.setting("model")
+    model = trace_title(model) if is_trace(result) else model or "an unnamed model"
     place = f" on {gpus} x {hardware or 'unnamed devices'}" if gpus else f" on {hardware}" if hardware else ""
     return f"{model}{f' in {precision}' if precision else ''}{place} ({result.basis})"
 

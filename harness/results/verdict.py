@@ -11,6 +11,7 @@ from typing import Any
 
 from harness.config.published import UNSPECIFIED_FP8
 from harness.config.workloads import BENCH
+from harness.results.breakdowns import is_trace
 from harness.results.fabric import MARKED_ALL_REDUCE, fabric_marks, why_unmarked
 from harness.results.flags import MIN_MEASURED_STEPS, Flag
 from harness.results.matching import Match, published_match, section_of
@@ -115,6 +116,8 @@ def without_figures(result: Result) -> Judgement | None:
         return Judgement(Verdict.FAIL, result.error or result.status)
     if broken := next((flag for flag in _BROKEN if flag in result.flags), None):
         return Judgement(Verdict.FAIL, _finding(result, broken))
+    if is_trace(result):
+        return Judgement(Verdict.NOT_COMPARABLE, "a trace has no throughput")
     if why := why_not_a_gpu_figure(result):
         return Judgement(Verdict.NOT_COMPARABLE, why)
     if result.workload == BENCH and Flag.STRAGGLER in result.flags:

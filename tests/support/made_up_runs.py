@@ -7,11 +7,16 @@ from datetime import UTC, datetime, timedelta
 
 from harness.config.compose import compose_spec
 from harness.config.spec import InferSpec, from_dict
+from harness.metrics.breakdown import PARTS
 from harness.metrics.latency import Timing, inference_metrics
 from harness.metrics.readings import split_missing
 from harness.results.record import Result
 
 HOSTILE = '=1+1</script><img src=x onerror="window.hacked=1"><b>&amp;\'%{x}<!--{{data}}'
+LONG_KERNEL = (
+    "void at::native::vectorized_elementwise_kernel<4, at::native::CUDAFunctor_add<float>, "
+    "at::detail::Array<char*, 3> >(int, at::native::CUDAFunctor_add<float>, at::detail::Array<char*, 3>)"
+)
 _START = datetime(2026, 1, 1, tzinfo=UTC)
 
 
@@ -109,11 +114,59 @@ def with_faults(result):
     return result
 
 
+def parts_s(step_s, shares=(0.5, 0.15, 0.1, 0.2, 0.01, 0.04)):
+    return {part: step_s * share for part, share in zip(PARTS, shares, strict=True)}
+
+
+def profiled(result, step_s=0.8, ranks=2, source="kernels"):
+    """The last rank is slow, so it computes while the others wait for it."""
+    by_rank = [parts_s(step_s)] * (ranks - 1) + [parts_s(step_s, (0.6, 0.15, 0.1, 0.1, 0.01, 0.04))]
+    kernels = [
+        {"name": name, "part": part, "time_s": step_s * share, "launches": launches}
+        for name, part, share, launches in [
+            ("nvjet_tst_256x128_64x4_1x2_h_bz_coopA_TNT", "gemm", 0.3, 1280.0),
+            (LONG_KERNEL, "other_compute", 0.05, 64.5),
+            (HOSTILE + "\x1b[2J", "unclassified", 0.02, 2.0),
+        ]
+    ]
+    result.metrics |= {
+        "step_breakdown_s": {part: sum(own[part] for own in by_rank) / ranks for part in PARTS},
+        "rank_breakdowns": [{"rank": rank, "step_s": step_s, "parts_s": own} for rank, own in enumerate(by_rank)],
+        "profiled_step_s": step_s,
+        "communication_hidden_share": 0.625,
+        "host_wait_s": step_s * 0.03,
+        "heaviest_kernels": kernels,
+        "fallback_kernels": [kernels[1] | {"why": "it is not fused"}],
+        "unclassified_kernels": kernels[2:],
+        "unclassified_s": step_s * 0.02,
+        "launches_per_step": 4200.0,
+        "gemm_tflops": 612.5,
+    }
+    if result.workload == "inference":
+        result.metrics["prefill_breakdown_s"] = parts_s(step_s * 100)
+    else:
+        result.metrics["step_phases_s"] = {"forward_backward": step_s * 0.9, "optimizer": step_s * 0.1}
+    if result.basis == "measured":
+        result.metrics["profiling_slowdown"] = -0.012
+        result.config["profile"] |= {"steps": 2, "ranks": list(range(ranks))}
+    files = ["trace.json", *(f"trace-rank{rank}.json" for rank in range(1, ranks))]
+    result.method["profile"] = {"source": source, "steps": 2, "gemm_flops": "model", "files": files, "memory_files": []}
+    return result
+
+
+def imported_trace(name, workload="pretrain", **profile):
+    result = profiled(imported(name, workload, {"tokens_per_s": None}), **profile)
+    result.missing = {"tokens_per_s": "a trace does not give it"}
+    return result
+
+
 def odd_results(start):
     """What a store can hold besides good runs."""
     bare = {"started_at": "", "config": {}}
     damaged = trained(start, model="damaged")
     damaged.metrics |= {"losses": [None, "x", {}], "mfu": "high", "timeline": [1, ["a"]], "faults": 3, "power_w": {}}
+    damaged.metrics |= {"step_breakdown_s": parts_s(1), "rank_breakdowns": [3, {"parts_s": 1}], "step_phases_s": [1]}
+    damaged.metrics |= {"heaviest_kernels": [None, {"name": {}, "time_s": 1, "launches": 1}, {"time_s": "long"}]}
     damaged.config |= {"train": 7, "parallel": [1], "seed": {}}
     damaged.system = {"ranks": [3, None], "libraries": "none", "environment": [1]}
     failed = trained(start + 1, 99_000.0)

@@ -12,7 +12,7 @@ from harness.config.errors import InputError
 from harness.config.schema import declared_types
 from harness.metrics.readings import Missing, Readings
 from harness.results.dates import read_dates
-from harness.results.export import unguarded
+from harness.results.export import RANKS, unguarded
 from harness.results.flags import Flag
 from harness.results.importers.draft import provenance, utc_time
 from harness.results.importers.own_json import refuse_overrides, restored
@@ -81,6 +81,9 @@ def _result(source: Source, row: dict[str, str], where: str) -> Result:
             result.system[name] = _value(cell, bool if name == "harness_dirty" else str, place)
         elif section == "method":
             result.method[name] = _method_value(name, cell, place)
+        elif section == RANKS:
+            ranks = _value(cell, Any, place)
+            metrics[RANKS] = [*metrics.get(RANKS, ()), *(ranks if isinstance(ranks, list) else [ranks])]
         elif section in types and not (key == "faults" and cell.startswith("[")):
             _put(result.config, key, _value(cell, str if section == "env" else types.get(key, Any), place))
         else:
@@ -120,13 +123,15 @@ def _metric_value(key: str, cell: str, where: str) -> Any:
 def _method_value(name: str, cell: str, where: str) -> Any:
     if name in _METHOD_LISTS:
         return _value(cell, _TEXTS, where)
-    return _value(cell, str if name.endswith(("sha256", "version", "file", "name")) else Any, where)
+    is_text = name.endswith(("sha256", "version", "file", "name")) and name != "profile"
+    return _value(cell, str if is_text else Any, where)
 
 
 def _value(cell: str, kind: Any, where: str) -> Any:
     kinds = {kind, *typing.get_args(kind)}
     if typing.get_origin(kind) is tuple:
-        return re.split(";(?! )", unguarded(cell))  # one in a sentence has a space after it
+        listed = re.split(";(?! )", unguarded(cell))  # one in a sentence has a space after it
+        return [_value(item, int, where) for item in listed] if int in kinds else listed
     if str in kinds or typing.get_origin(kind) is typing.Literal:
         return unguarded(cell)
     if cell.startswith(("[", "{")):
