@@ -16,11 +16,13 @@ from harness.explorer.jobs import preset
 from harness.explorer.limits import LATENCIES, add_trials
 from harness.explorer.names import PRECISIONS, flag_title, hardware_title
 from harness.explorer.points import inference_points, training_points
+from harness.explorer.profiles import MAX_BARS
 from harness.explorer.projections import add_projections
 from harness.explorer.recipes import plan_recipes
 from harness.explorer.runs import Run, read_run
 from harness.explorer.shipped import catalog, use_cases
 from harness.explorer.values import Shared, natural
+from harness.metrics.breakdown import PARTS
 from harness.metrics.latency import SHARE_TO_KEEP_LIMITS
 from harness.results.flags import Flag
 from harness.results.prices import Warn, price_list
@@ -77,7 +79,9 @@ def build_document(
             "points": series.MAX_POINTS,
             "ranks": series.MAX_RANKS,
             "requests": series.MAX_REQUESTS,
+            "bars": MAX_BARS,
         },
+        "parts": list(PARTS.items()),
         "training": [point.row for point in training],
         "inference": [point.row for point in inference],
         "prices": [dataclasses.asdict(price) for price in prices],

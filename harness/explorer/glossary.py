@@ -76,6 +76,16 @@ _BY_METHOD = {
         "usd_per_million_tokens": "Of output tokens, with their prompts' share.",
         "joules_per_million_tokens": "GPU energy, for output tokens likewise.",
     },
+    "profile": {
+        "step_breakdown_s": "A step's GEMMs, attention, other compute, exposed communication, copies and idle time.",
+        "profiled_step_s": "The mean over the profiled steps and ranks. For inference it is a decode step.",
+        "profiling_slowdown": "How much longer a profiled step took than a measured one.",
+        "communication_hidden_share": "The share of communication time in which compute ran too.",
+        "host_wait_s": "A step's idle time in which the next launch had not yet come.",
+        "gemm_tflops": "The FLOPs of the GEMMs over the time that they took.",
+        "launches_per_step": "The kernels that one rank runs in a step; on a CPU, its operators.",
+        "unclassified_s": "A step's time in kernels whose names are not known. It counts as other compute.",
+    },
     "bench": {
         "matmul_tflops": "Large BF16 GEMMs, on all GPUs at once. The median over the ranks.",
         "matmul_share_of_peak": "That over the GPU's dense BF16 peak.",

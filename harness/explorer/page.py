@@ -13,8 +13,8 @@ from harness.results import fast_json
 SCRIPTS = (
     "dom", "format", "numbers", "data", "route", "place", "prices", "price_dialog", "commands", "charts", "panels",
     "bars", "facets", "choice", "form", "budget", "tables", "differences", "training_findings", "training_charts",
-    "training", "limits", "bounds", "inference_findings", "inference_charts", "inference", "runs", "run_charts", "run",
-    "help", "main",
+    "training", "limits", "bounds", "inference_findings", "inference_charts", "inference", "runs", "run_charts",
+    "run_profile", "run", "help", "main",
 )  # fmt: skip
 
 

@@ -8,8 +8,10 @@ from harness.explorer.glossary import METRICS
 from harness.explorer.names import UNSTATED, framework_version, model_title
 from harness.explorer.traffic import SIDES, length_of, lengths_text, load_text
 from harness.explorer.values import Shared, count, items, mapping, number, positive, rounded, text
+from harness.results.breakdowns import is_trace
 from harness.results.flags import Flag
 from harness.results.record import REHEARSED, Result
+from harness.results.table import named
 from harness.results.verdict import judge
 
 BASES = ("measured", "imported", "published", "projected", REHEARSED)
@@ -65,15 +67,27 @@ def read_run(result: Result, shared: Shared) -> Run:
         "extras": shared.add({key: config[key] for key in _NOT_THE_JOB if key in config and key != "label"}),
         "software": software,
         "system": shared.add(_machine(system)),
-        "method": shared.add({key: value for key, value in result.method.items() if key not in _NOT_SHOWN}),
+        "method": shared.add(_method(result.method)),
         "findings": shared.add({flag: text(finding) for flag, finding in result.findings.items()}),
         "missing": shared.add({key: text(why) for key, why in result.missing.items() if key in METRICS}),
     }
-    if result.workload == "inference":
+    if is_trace(result):
+        row["trace"] = True
+    elif result.workload == "inference":
         row |= {"lengths": lengths_text([length_of(result, side)[0] for side in SIDES]), "load": load_text(result)}
     # An import states few settings, so only a shared label makes repeats. A published row is never one.
     apart = {"measured": None, "imported": row["label"] or result.id}.get(result.basis, result.id)
     return Run(result, row, (*sections, software, apart))
+
+
+def _method(stored: dict[str, Any]) -> dict[str, Any]:
+    method = {key: value for key, value in stored.items() if key not in _NOT_SHOWN}
+    if profile := mapping(method.get("profile")):  # it names a file a rank
+        method["profile"] = {
+            key: (named(map(text, value), 4) or None) if type(value) is list else value
+            for key, value in profile.items()
+        }
+    return method
 
 
 def _hardware(result: Result) -> str:
@@ -93,7 +107,8 @@ def _model(result: Result, name: str, trial: list[str]) -> str:
         kinds += [f"{size / 1e9:.3g}B" if size >= 1e9 else f"{size / 1e6:.3g}M"] if size else []
     if name == "hf":  # every Hugging Face model has that name
         name = text(result.setting("model.source")) or name
-    title = model_title(name) or ("No model" if result.workload == "bench" else "Model not stated")
+    unnamed = "Profiler trace" if is_trace(result) else "No model" if result.workload == "bench" else "Model not stated"
+    title = model_title(name) or unnamed
     return f"{title} ({', '.join(kinds)})" if kinds else title
 
 
@@ -112,7 +127,7 @@ def _metrics(stored: dict[str, Any]) -> dict[str, Any]:
     for key, value in stored.items():
         if value is None or key not in METRICS:
             continue
-        if isinstance(value, dict):
+        if isinstance(value, dict) and METRICS[key].unit == "ms":
             metrics[key] = {name: rounded(number(value.get(name))) for name in STATISTICS}
         elif isinstance(value, list):
             if len(value) == 2 and all(map(positive, value)):

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.explorer.glossary import METRICS
+from harness.explorer.profiles import profile_of
 from harness.explorer.values import items, mapping, number, rounded, text
 from harness.results.record import Result
 
@@ -27,6 +28,7 @@ def series_of(result: Result, folder: Path | None) -> dict[str, Any]:
         **_goodput(result.metrics),
         "requests": _requests(result, folder),
         "ranks": _ranks(result.metrics),
+        "profile": profile_of(result),
     }
     return {name: value for name, value in series.items() if value}
 

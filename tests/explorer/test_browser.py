@@ -23,8 +23,11 @@ from harness.results.prices import price_for
 from tests.support.browser import Explorer, launch
 from tests.support.made_up_runs import (
     HOSTILE,
+    imported_trace,
     odd_results,
+    profiled,
     sample_results,
+    served,
     served_requests,
     trained,
     users_results,
@@ -67,9 +70,14 @@ def sheet(tmp_path_factory):
 @pytest.fixture(scope="module")
 def pages(browser, planned, sheet, tmp_path_factory):
     like_plan = trained(60, planned["tokens_per_s_per_gpu"], hardware="h200", gpus=512, provider="AWS", torch="0")
+    with_profiles = [
+        profiled(trained(61, 5000.0, train__micro_batch=4), ranks=256),
+        profiled(served(62, hardware="b200"), step_s=0.0008),
+        imported_trace("a-trace", source="operators", ranks=1),
+    ]
     stores = {
         "empty": ([], BudgetSpec()),
-        "full": ([*sample_results(), like_plan, *users_results()], BudgetSpec(prices=sheet)),
+        "full": ([*sample_results(), like_plan, *with_profiles, *users_results()], BudgetSpec(prices=sheet)),
     }
     return {name: Explorer(browser, tmp_path_factory.mktemp(name), *store) for name, store in stores.items()}
 
@@ -235,6 +243,25 @@ def test_names_stay_text(full):
     assert HOSTILE in full.text("#chart-time .hovertext")
     assert list(full.rows("time")) == [f"'{HOSTILE} · __proto__"]
     assert full.page.evaluate("[window.hacked, document.images.length]") == [None, 0]
+
+
+def test_a_profiled_run_has_a_stacked_bar_a_rank(full):
+    full.open("run", id="run-00061")
+    data = full.page.evaluate("document.getElementById('chart-breakdown').data")
+    assert [sum(own) for own in zip(*(part["x"] for part in data), strict=True)] == pytest.approx([800] * 32)
+    assert float(full.rows("breakdown")["rank 255"]["gemm_s"]) == 0.48
+    assert "32 of 256 ranks" in full.text("#panel-breakdown") and "Attention120.0 ms15.0%" in full.text("#parts")
+    assert all(said in full.text("#profile") for said in ("613 TFLOP/s", "model's FLOP count", "explain run-00061"))
+    assert HOSTILE in full.text("#kernels") and full.page.evaluate("document.images.length") == 0
+
+    full.page.set_viewport_size({"width": 360, "height": 740})
+    full.open("run", id="run-00062")
+    assert "decode step takes 800.0 µs" in full.text("#parts") and "80.00 ms" in full.text("#prefill-parts")
+    assert full.bars("prefill") == [40] and full.page.evaluate("document.documentElement.scrollWidth") == 360
+
+    full.open("run", id="a-trace")
+    assert full.text("h1") == "Profiler trace" and "Heaviest operators" in full.text("#kernels")
+    assert not [said for said in ("Not recorded", "not stated", "Repeat this run") if said in full.text("main")]
 
 
 def test_help_links_each_metric_to_its_method(empty):

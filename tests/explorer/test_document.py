@@ -16,7 +16,16 @@ from harness.explorer.points import inference_points, training_points
 from harness.explorer.runs import read_run
 from harness.explorer.values import Shared, natural
 from harness.results.store import Store
-from tests.support.made_up_runs import HOSTILE, imported, sample_results, served, served_requests, trained, write_store
+from tests.support.made_up_runs import (
+    HOSTILE,
+    imported,
+    profiled,
+    sample_results,
+    served,
+    served_requests,
+    trained,
+    write_store,
+)
 from tests.support.programs import ROOT
 
 WEB = ROOT / "harness/explorer/web"
@@ -128,6 +137,14 @@ def test_odd_results_and_damaged_series_are_kept_as_far_as_they_go(document):
     assert {result.id for result in sample_results()} <= {run["id"] for run in document["runs"]}
     assert dict(document["series"])["run-00001"]["steps"] == [[3], [0.5]]
     json.dumps(document, allow_nan=False)
+
+
+def test_a_profile_adds_a_bounded_amount_to_the_page():
+    result = profiled(trained(0), step_s=1 / 3, ranks=4096)
+    result.metrics["heaviest_kernels"] = [{"name": "k" * 9999, "part": "gemm", "time_s": 0.1, "launches": 1}] * 99
+    assert 2000 < len(json.dumps(series.series_of(result, None)["profile"])) < 5000
+    shared = Shared()
+    assert len(json.dumps(shared.sections[read_run(result, shared).row["method"]])) < 300
 
 
 def test_thinning_keeps_the_spikes_and_the_ends():

@@ -94,20 +94,26 @@ function barFigure(bars, { title, limit }) {
   };
 }
 
+const legendAbove = () => ({ orientation: "h", x: 0, y: 1.02, yanchor: "bottom", font: { color: tone("ink") } });
+
+function legendHeight(data, width) {
+  const names = data.filter((trace) => trace.name && trace.showlegend !== false).map((trace) => trace.name.length * CHARACTER_PX + 50);
+  const perRow = Math.max(1, Math.floor((width - 70) / Math.max(1, ...names)));
+  return names.length ? Math.ceil(names.length / perRow) * 20 + 12 : 0;
+}
+
 // `traces` is a function too, since its colours follow the theme.
 function lineFigure(traces, { x, y, xaxis, yaxis, more }) {
   return (width) => {
     const data = traces().map((trace) => ({
       type: "scatter", mode: "lines", ...trace, name: plain(clipped(trace.name ?? "", Math.floor(width / CHARACTER_PX) - 18)),
     }));
-    const names = data.filter((trace) => trace.name && trace.showlegend !== false).map((trace) => trace.name.length * CHARACTER_PX + 50);
-    const perRow = Math.max(1, Math.floor((width - 70) / Math.max(1, ...names)));
-    const legendPx = names.length ? Math.ceil(names.length / perRow) * 20 + 12 : 0;
+    const legendPx = legendHeight(data, width);
     return {
       data,
       layout: layout(290 + legendPx, {
         xaxis: axis(x, xaxis), yaxis: axis(y, yaxis), showlegend: legendPx > 0, margin: { l: 58, r: 20, t: 12 + legendPx, b: 44 },
-        legend: { orientation: "h", x: 0, y: 1.02, yanchor: "bottom", font: { color: tone("ink") } }, ...more?.(),
+        legend: legendAbove(), ...more?.(),
       }),
     };
   };

@@ -28,9 +28,11 @@ function runView({ id }) {
   const facts = (title, pairs, open = false) => pairs.length > 0 &&
     el("details.box", { open }, el("summary", title), pairList(pairs.map(([key, value]) => [key, clipped(settingText(value), 600)])));
   const filled = (pairs) => pairs.filter(([, value]) => value != null);
-  const tiles = [...METRICS.values()].filter(({ key }) => key in run.metrics).map((metric) => metricTile(metric, run.metrics[metric.key]));
   const series = SERIES.get(id);
-  const summary = [run.workload, run.load && [nameOf("lengths", run), nameOf("load", run)], run.workload !== "bench" && precisionTitle(run.precision), run.gpus && `${figure(run.gpus)} × ${nameOf("system", run)}`, run.version, run.started && `${unbroken(startedText(run))} UTC`];
+  const tilesOf = (ofProfile) => [...METRICS.values()].filter(({ key, method }) => key in run.metrics && ofProfile === Boolean(series?.profile && method === "profile"))
+    .map((metric) => metricTile(metric, run.metrics[metric.key]));
+  const tiles = tilesOf(false);
+  const summary = [!run.trace && run.workload, run.load && [nameOf("lengths", run), nameOf("load", run)], run.workload !== "bench" && !(run.trace && run.precision === UNSTATED) && precisionTitle(run.precision), run.gpus && `${figure(run.gpus)} × ${nameOf("system", run)}`, run.version, run.started && `${unbroken(startedText(run))} UTC`];
   return [
     el(".stack.tight", el("a", { id: "all-runs", href: lastList ?? address("runs", { source: run.basis === "published" ? "published" : null }), "data-return": true }, "← All runs"),
       el(".row", el("h1", run.workload === "bench" ? "System benchmark" : run.model), el("span", runBadges(run))),
@@ -42,10 +44,11 @@ function runView({ id }) {
     tiles.length > 0 && el("section.box.tiles", { "aria-label": "Metrics" }, tiles),
     el("section.box.stack.tight", { id: "audit" }, el("h2", "Audit flags"),
       run.flags.length ? run.flags.map((flag) => el("p", badge("warn", clipped(flagTitle(flag), 40)), " ", findings.get(flag))) : el("p.muted", run.basis === "measured" ? "The audit raised no flag." : "No flag. The audit sees little of a run that it did not measure.")),
-    series && run.basis !== "rehearsed" && panelGrid(seriesPanels(run, series)),
+    series?.profile && profileSection(run, series.profile, tilesOf(true)),
+    series && run.basis !== "rehearsed" && !run.trace && panelGrid(seriesPanels(run, series)),
     !series && !["published", "rehearsed", "projected"].includes(run.basis) && el(".notice",
       el("p", `To keep this file small, only the newest ${DATA.seriesLimits.runs} runs carry their charts. For this one's:`), commandBox(inStore("harness dashboard", run.id))),
-    repeatSection(run),
+    !run.trace && repeatSection(run),
     facts("System", filled([...flattened(shared("system")), ...flattened(shared("software"))]), true),
     facts("Not measured, and why", Object.entries(shared("missing")).map(([key, why]) => [METRICS.get(key).title, why])),
     facts("Method", filled(flattened(shared("method")))),

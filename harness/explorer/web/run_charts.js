@@ -1,9 +1,10 @@
 // One run's figures over time.
 
 const bucketTitle = (name) => capital(name.replaceAll("_", " ") || "other");
+const contextOf = (run) => `${run.model} · ${[run.basis, ...run.trial].join(", ")} · ${run.id}`;
 
 function seriesPanels(run, series) {
-  const context = `${run.model} · ${[run.basis, ...run.trial].join(", ")} · ${run.id}`;
+  const context = contextOf(run);
   const missing = new Map(Object.entries(DATA.shared[run.missing]));
   const chart = (spec, lines, why) => {
     if (!lines) return emptyPanel(spec, `Not recorded: ${why ?? "the run's folder has no such samples"}.`);
