@@ -5,7 +5,7 @@ import itertools
 import torch
 
 from harness.config.spec import Spec
-from harness.measure.device import Device
+from harness.measure.device import Device, is_out_of_memory
 from harness.measure.window import start_together
 
 _ROUNDS = 5
@@ -19,8 +19,10 @@ def time_equal_work(spec: Spec, device: Device) -> list[float]:
     try:
         a, b, product = torch.randn(3, side, side, dtype=dtype, device=device.torch)
         torch.mm(a, b.T, out=product)  # the first call loads the kernel
-    except torch.OutOfMemoryError:  # a job that just fits must not fail for a check
-        return []
+    except RuntimeError as error:
+        if is_out_of_memory(error):  # a job that just fits must not fail for a check
+            return []
+        raise
     finally:
         start_together(spec, device)
     marks = [device.mark()]

@@ -15,7 +15,7 @@ _MAX_NAMED = 4
 
 def slowdowns(ranks: Sequence[RankReport]) -> list[float]:
     """Each rank's time over the others' median, by the worse of the two timings. It is empty if none was taken."""
-    timings = ([rank.local_work_s for rank in ranks], [rank.readings.get("equal_work_s") for rank in ranks])
+    timings = ([rank.local_work_s for rank in ranks], [rank.readings.get("equal_work_s", []) for rank in ranks])
     ratios = []
     for by_rank in timings:
         times_s = [median(samples) if samples else 0 for samples in by_rank]

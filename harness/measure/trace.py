@@ -39,11 +39,11 @@ def tracing(
 ) -> Iterator[None]:
     """With `torch`, write a Chrome trace. With `nsys`, open the capture range that Nsight Systems waits for.
 
-    `settle` runs once the profiler has loaded, which takes seconds, and before it records.
+    `settle` runs once the profiler has loaded, which takes seconds. Only Nsight Systems records it.
     """
     if tool == "nsys":
-        settle()
         with torch.cuda.profiler.profile():
+            settle()
             yield
             device.synchronize()
     elif destination is None:

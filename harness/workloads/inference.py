@@ -91,18 +91,25 @@ class Serving:
         return readings | {"logits": logits}, method
 
     def _profile(self, trace_path: Path | None) -> None:
+        """The decode steps are those in the middle of a request, whose KV cache is as long as the measured mean."""
         spec, device, rows = self._spec, self._device, self.most_rows
+        steps = min(spec.profile.steps, spec.infer.output_len - 1)  # after those the slots are empty
+        earlier = (spec.infer.output_len - steps) // 2
+        self._fill_slots(rows)
+        for _ in range(earlier - 1):
+            self._engine.decode(rows)
 
         def settle() -> None:
-            self._engine.decode(rows)
+            if earlier:
+                self._engine.decode(rows)
             start_together(spec, device)
 
         with little_garbage_collection(spec), tracing(spec.profile.tool, device, trace_path, settle):
-            self._fill_slots(rows)
-            device.synchronize()  # or the host would queue the decode steps meanwhile, and never seem to hold them up
-            for _ in range(min(spec.profile.steps, spec.infer.output_len - 1)):  # after those the slots are empty
+            for _ in range(steps):
                 with device.range("decode"):
                     self._engine.decode(rows)
+            device.synchronize()  # or the host would queue the prefill meanwhile, and never seem to hold it up
+            self._fill_slots(rows)
 
     def _look_at_logits(self, prefill: bool, rows: int) -> dict[str, Any]:
         """Of one more pass of a shape that was timed. A decode step gets one prefill's requests, in its last slots."""

@@ -20,7 +20,7 @@ _PROMPTS_KEPT = 16
 
 def run_inference_rank(spec: Spec, inputs: Inputs, group: Group, channel: Channel, started: float) -> None:
     device, gpu = join_job(spec, group, channel)
-    profiling = Profiling.agreed(spec, inputs, group)
+    profiling = Profiling(spec, inputs, group)
     answers: list[tuple[int, Timing, list[int]]] = []
 
     def on_answer(index: int, timing: Timing, tokens: list[int]) -> None:

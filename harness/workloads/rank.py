@@ -38,7 +38,7 @@ from harness.workloads.profiling import Profiling
 
 def run_rank(spec: Spec, inputs: Inputs, group: Group, channel: Sender, started: float) -> None:
     device, gpu = join_job(spec, group, channel)
-    profiling = Profiling.agreed(spec, inputs, group)
+    profiling = Profiling(spec, inputs, group)
 
     def on_step(step: Step) -> None:
         if group.rank == 0:

@@ -109,7 +109,7 @@ class Schedule:
         """With overlapped all-to-all, Megatron asks for a plan and interleaves two micro-batches by itself."""
         inputs = dict.fromkeys(("tokens", "labels")) if passes is None else next(passes)
         call = chunk.build_schedule_plan if return_schedule_plan else chunk
-        with self._ranges("forward"):
+        with contextlib.nullcontext() if return_schedule_plan else self._ranges("forward"):  # a plan runs later
             output = call(inputs["tokens"], self._positions, None, labels=inputs["labels"], loss_mask=self._mask)
         return output, self._loss
 

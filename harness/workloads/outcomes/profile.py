@@ -35,6 +35,8 @@ def _profile(spec: Spec, ranks: Sequence[RankReport], result: Result) -> tuple[R
     if result.status != "ok":
         return without("the run did not end well")
     if spec.profile.tool == "nsys":
+        if bare := [rank for rank in chosen if not ranks[rank].readings.get("under_nsys")]:
+            return without(f"rank {bare[0]} was not under nsys: put `nsys profile` before `harness run`, or submit it")
         why = "Nsight Systems' report is not read here: open it there, or use profile.tool=torch"
         return without(why, steps=spec.profile.steps, files=list(map(report_name, chosen)))
     files = list(map(trace_name, chosen))

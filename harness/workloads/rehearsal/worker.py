@@ -13,7 +13,6 @@ from harness.config.spec import Spec, from_dict
 from harness.launch.channel import Channel
 from harness.measure.null_driver import on_null_gpu
 from harness.metrics.readings import Missing, split_missing
-from harness.results.profile_files import snapshot_name
 from harness.workloads.events import Doing, Rehearsed, SystemFound
 from harness.workloads.inputs import Inputs
 from harness.workloads.worker import describe_failure
@@ -46,8 +45,8 @@ def main(job_file: str) -> None:
         gc.freeze()  # or each collection walks all that was imported
         join_alone(rank, spec.gpus)
         torch.manual_seed(spec.seed + rank)
-        snapshot = Path(inputs.run_folder or "", snapshot_name(rank)) if spec.profile.memory else None
-        with recording_allocations(snapshot, chosen=True) as end_recording:
+        folder = Path(inputs.run_folder) if inputs.run_folder and spec.profile.memory else None
+        with recording_allocations(folder, rank, chosen=True) as end_recording:
             if spec.serves:
                 readings, method = rehearse_serving(spec, inputs, device, tell)
             else:
