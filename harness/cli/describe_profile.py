@@ -10,6 +10,7 @@ from harness.results.breakdowns import (
     STEP,
     Parts,
     most_unusual,
+    notes_of,
     of_operators,
     parts_of,
     pass_title,
@@ -25,15 +26,21 @@ from harness.results.record import Result
 from harness.results.table import named, text
 
 Lines = Iterator[tuple[str, str]]
-MAX_RANKS, _MAX_FILES, _MAX_KERNELS, _MAX_UNCLASSIFIED = 16, 4, 10, 3
+MAX_RANKS, _MAX_FILES, _MAX_KERNELS, _MAX_EXAMPLES = 16, 4, 10, 3
 _FILES = {"files": "trace", "memory_files": "memory snapshot"}
 
 
 def profile_lines(result: Result) -> Lines:
     """For a result whose shape was checked. A run that was not profiled has none."""
     profile = section_of(result.method, "profile")
-    if parts := parts_of(result):
-        yield from _breakdown_lines(result, parts, profile)
+    parts, prefill = parts_of(result), parts_of(result, PREFILL)
+    if parts or prefill:
+        yield "profile", _scope(result, profile)
+        yield from (("take care", note) for note in notes_of(result))
+    if prefill:
+        yield from _part_lines(pass_title(result, PREFILL), prefill)
+    if parts:
+        yield from _step_lines(result, parts, profile)
     elif STEP in result.missing and (was_profiled(result) or result.setting("profile.steps")):
         yield title(STEP), f"unknown: {result.missing[STEP]}"
     elif not any(map(profile.get, _FILES)):
@@ -44,14 +51,16 @@ def profile_lines(result: Result) -> Lines:
     yield "likely causes", f"harness explain {result.id}"
 
 
-def _breakdown_lines(result: Result, parts: Parts, profile: Mapping[str, Any]) -> Lines:
-    ranks, step_s = ranks_of(result), sum(parts.values())
+def _scope(result: Result, profile: Mapping[str, Any]) -> str:
+    ranks = ranks_of(result)
     scope = [_counted(profile["steps"], "step")] if profile.get("steps") else []
     scope += [f"the mean of {len(ranks):,} ranks"] if len(ranks) > 1 else [rank.name for rank in ranks]
     source = "a CPU's operators, not a GPU's kernels" if of_operators(result) else "the GPU's kernels"
-    yield "profile", ", ".join([f"of {source}", *scope])
-    if prefill := parts_of(result, PREFILL):
-        yield from _part_lines(pass_title(result, PREFILL), prefill)
+    return ", ".join([f"of {source}", *scope])
+
+
+def _step_lines(result: Result, parts: Parts, profile: Mapping[str, Any]) -> Lines:
+    ranks, step_s = ranks_of(result), sum(parts.values())
     yield from _part_lines(pass_title(result), parts)
     if len(ranks) > 1:
         shown, time = most_unusual(ranks, MAX_RANKS), times_like(step_s)
@@ -77,7 +86,7 @@ def _figure_lines(result: Result, step_s: float, profile: Mapping[str, Any]) -> 
         "step_phases_s": lambda phases: ", ".join(
             f"{phase_title(phase)} {_of_step(seconds, step_s)}" for phase, seconds in phases.items()
         ),
-        "communication_hidden_share": lambda share: f"{share:.1%}, behind compute",
+        "communication_hidden_share": lambda share: f"{share:z.1%} of its time",
         "host_wait_s": lambda seconds: f"{_of_step(seconds, step_s)}, counted in idle",
         "launches_per_step": lambda launches: f"{launches:,.0f} {'operators ' * of_operators(result)}a {step}",
         "gemm_tflops": lambda rate: f"{rate:,.4g} TFLOP/s{counted_from}",
@@ -93,15 +102,16 @@ def _figure_lines(result: Result, step_s: float, profile: Mapping[str, Any]) -> 
 def _kernel_lines(result: Result, step_s: float) -> Lines:
     noun, metrics = "operators" if of_operators(result) else "kernels", result.metrics
     if heaviest := metrics.get("heaviest_kernels"):
-        yield f"heaviest {noun}", f"time, share and launches in a {pass_title(result)}"
+        yield f"heaviest {noun}", f"time, share and count in a {pass_title(result)}; they may overlap"
         yield from _kernel_table(heaviest[:_MAX_KERNELS], step_s)
     if fallbacks := metrics.get("fallback_kernels"):
-        for kernel in fallbacks[:_MAX_KERNELS]:
-            said = f"{short_name(kernel['name'])}, {_of_step(kernel['time_s'], step_s)}"
-            yield "fallback", said + f": {text(kernel.get('why'))}" * bool(kernel.get("why"))
+        for why in dict.fromkeys(text(kernel.get("why")) for kernel in fallbacks[:_MAX_KERNELS]):
+            yield "fallback", why
+            alike = [kernel for kernel in fallbacks if text(kernel.get("why")) == why]
+            yield from _kernel_table(alike[:_MAX_EXAMPLES], step_s)
     if seconds := metrics.get("unclassified_s"):
         yield f"unclassified {noun}", f"{_of_step(seconds, step_s)}, counted in {PARTS['other_compute']}"
-        yield from _kernel_table((metrics.get("unclassified_kernels") or [])[:_MAX_UNCLASSIFIED], step_s)
+        yield from _kernel_table((metrics.get("unclassified_kernels") or [])[:_MAX_EXAMPLES], step_s)
 
 
 def _kernel_table(kernels: list[dict[str, Any]], step_s: float) -> Lines:

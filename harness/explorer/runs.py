@@ -73,7 +73,7 @@ def read_run(result: Result, shared: Shared) -> Run:
     }
     if is_trace(result):
         row["trace"] = True
-    elif result.workload == "inference":
+    if result.workload == "inference":
         row |= {"lengths": lengths_text([length_of(result, side)[0] for side in SIDES]), "load": load_text(result)}
     # An import states few settings, so only a shared label makes repeats. A published row is never one.
     apart = {"measured": None, "imported": row["label"] or result.id}.get(result.basis, result.id)

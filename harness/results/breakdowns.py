@@ -11,6 +11,7 @@ from harness.results.record import Result
 Parts = dict[str, float]  # seconds, in the order of PARTS
 STEP, PREFILL = "step_breakdown_s", "prefill_breakdown_s"
 _RATES = ("tokens_per_s", "tokens_per_s_per_gpu", "output_tokens_per_s")
+_MAX_NOTES = 4
 _BRIEF_TITLES = PARTS | {"other_compute": "other", "exposed_communication": "exposed comm"}
 _PHASE_TITLES = {"forward_backward": "forward and backward together"}
 
@@ -37,12 +38,18 @@ def trace_title(model: object) -> str:
 
 
 def was_profiled(result: Result) -> bool:
-    return bool(section_of(result.method, "profile").get("steps") or parts_of(result))
+    return bool(section_of(result.method, "profile").get("steps") or parts_of(result) or parts_of(result, PREFILL))
 
 
 def of_operators(result: Result) -> bool:
     """Whether its times are those of a CPU's operators, and not of a GPU's kernels."""
     return section_of(result.method, "profile").get("source") == "operators"
+
+
+def notes_of(result: Result) -> list[str]:
+    """What the reader of its traces warned of, such as a trace that marks no step."""
+    notes = section_of(result.method, "profile").get("notes")
+    return [note for note in notes if type(note) is str][:_MAX_NOTES] if type(notes) is list else []
 
 
 def pass_title(result: Result, metric: str = STEP) -> str:

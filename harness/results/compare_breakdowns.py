@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 from harness.metrics.breakdown import PARTS
-from harness.results.breakdowns import PREFILL, STEP, Parts, of_operators, parts_of, pass_title
+from harness.results.breakdowns import PREFILL, STEP, Parts, notes_of, of_operators, parts_of, pass_title
 from harness.results.flags import Flag
 from harness.results.record import Result
 from harness.results.verdict import figure
@@ -43,7 +43,7 @@ def compare_breakdowns(baselines: Sequence[Result], others: Sequence[Result]) ->
     for metric in (STEP, PREFILL):
         if (a := _mean_parts(baselines, metric)) and (b := _mean_parts(others, metric)):
             passes[metric] = {part: Times(a[part], b[part]) for part in a}
-    return Breakdowns(passes, list(_warnings(baselines, others))) if STEP in passes else None
+    return Breakdowns(passes, list(_warnings(baselines, others, next(iter(passes))))) if passes else None
 
 
 def _mean_parts(runs: Sequence[Result], metric: str) -> Parts | None:
@@ -53,17 +53,19 @@ def _mean_parts(runs: Sequence[Result], metric: str) -> Parts | None:
     return means | {TOTAL: sum(means.values())}
 
 
-def _warnings(baselines: Sequence[Result], others: Sequence[Result]) -> Iterator[str]:
-    profiled = {side: list(filter(parts_of, runs)) for side, runs in (("A", baselines), ("B", others))}
+def _warnings(baselines: Sequence[Result], others: Sequence[Result], metric: str) -> Iterator[str]:
+    sides = {"A": baselines, "B": others}
+    profiled = {side: [run for run in runs if parts_of(run, metric)] for side, runs in sides.items()}
     if why := _why_unlike_steps(baselines[0], others[0]):
         yield why
     kinds = {side: {_kind(run) for run in runs} for side, runs in profiled.items()}
     if len(kinds["A"] | kinds["B"]) > 1:
         a, b = (" and ".join(sorted(kind)) for kind in kinds.values())
         yield f"A's breakdown is of {a}, and B's of {b}, so their parts do not mean the same"
-    for (side, runs), every in zip(profiled.items(), (baselines, others), strict=True):
-        if len(runs) < len(every):
-            yield f"only {len(runs)} of {side}'s {len(every)} runs had a breakdown"
+    for side, runs in profiled.items():
+        yield from dict.fromkeys(f"{side}: {note}" for run in runs for note in notes_of(run))
+        if len(runs) < len(sides[side]):
+            yield f"only {len(runs)} of {side}'s {len(sides[side])} runs had a breakdown"
         if any(Flag.EMULATED in run.flags for run in runs):
             yield f"{side}'s breakdown is that of an emulated number format"
 

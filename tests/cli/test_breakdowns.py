@@ -37,7 +37,7 @@ def test_show_gives_every_figure_of_a_profile(said):
         "612.5 TFLOP/s, from the model's FLOP count",
         "slowdown from profiling -1.2%",
         "GEMM 240.0 ms 30.0% 1,280 x nvjet_tst",
-        "(5.0%): it is not fused",
+        "fallback it is not fused\nother compute 40.0 ms 5.0% 64.5 x vectorized_elementwise_kernel<4",
         "unclassified kernels 16.0 ms (2.0%), counted in other compute",
         "trace trace.json, trace-rank1.json, in the run's folder",
         HOSTILE,
@@ -141,6 +141,16 @@ def test_two_traces_are_compared_by_their_parts_alone(said):
     shown = said("compare one two", *traces)
     assert "profiled decode step A share B share B - A\nGEMM 0.440 s 55.0% 0.550 s 55.0% +0.110 s" in shown
     assert "profiled prefill pass" in shown and "tokens/s" not in shown and shown.endswith("harness explain one two")
+
+
+def test_a_trace_of_prefill_alone_is_shown_with_its_notes(said):
+    trace = imported_trace("one", "inference")
+    trace.metrics = {"step_breakdown_s": None, "prefill_breakdown_s": parts_s(0.08)}
+    trace.missing["step_breakdown_s"], trace.method["profile"]["notes"] = "no decode step", ["events were lost"]
+    shown = said("show one", trace)
+    assert "take care events were lost\nprofiled prefill pass 80.00 ms" in shown and "unknown: no decode step" in shown
+    compared = said("compare one two", imported_trace("two", "inference"))
+    assert "profiled prefill pass" in compared and "decode" not in compared and "A: events were lost" in compared
 
 
 def test_a_report_has_the_shares_and_points_to_explain(said):

@@ -74,7 +74,9 @@ def pages(browser, planned, sheet, tmp_path_factory):
         profiled(trained(61, 5000.0, train__micro_batch=4), ranks=256),
         profiled(served(62, hardware="b200"), step_s=0.0008),
         imported_trace("a-trace", source="operators", ranks=1),
+        prefill_alone := imported_trace("prefill-alone", "inference"),
     ]
+    prefill_alone.metrics["step_breakdown_s"], prefill_alone.method["profile"]["notes"] = None, ["events were lost"]
     stores = {
         "empty": ([], BudgetSpec()),
         "full": ([*sample_results(), like_plan, *with_profiles, *users_results()], BudgetSpec(prices=sheet)),
@@ -259,6 +261,8 @@ def test_a_profiled_run_has_a_stacked_bar_a_rank(full):
     assert "decode step takes 800.0 µs" in full.text("#parts") and "80.00 ms" in full.text("#prefill-parts")
     assert full.bars("prefill") == [40] and full.page.evaluate("document.documentElement.scrollWidth") == 360
 
+    full.open("run", id="prefill-alone")
+    assert full.page.locator(".plot").count() == 1 and "events were lost" in full.text("#profile .notice")
     full.open("run", id="a-trace")
     assert full.text("h1") == "Profiler trace" and "Heaviest operators" in full.text("#kernels")
     assert not [said for said in ("Not recorded", "not stated", "Repeat this run") if said in full.text("main")]

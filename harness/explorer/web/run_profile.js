@@ -12,8 +12,7 @@ function timesLike(whole) {
 }
 
 function profileSection(run, profile, tiles) {
-  const [step, times] = profile.step;
-  const { ranks, rankCount, prefill } = profile;
+  const { step, prefill, ranks, rankCount } = profile;
   const mean = rankCount > 1 ? `The mean of ${figure(rankCount)} ranks.` : null;
   const source = profile.operators ? "These are a CPU's operators, not a GPU's kernels." : "From the GPU's kernels, over all streams.";
   const bars = (id, title, rows, cut) => panel({
@@ -22,12 +21,13 @@ function profileSection(run, profile, tiles) {
   });
   const cut = ranks.length < rankCount && `${ranks.length} of ${figure(rankCount)} ranks are drawn: those furthest from the median. The result's JSON has all.`;
   return el("section.stack", { id: "profile" }, el("h2", "Profile"),
+    profile.notes.length > 0 && el(".notice", profile.notes.map((note) => el("p", `Take care: ${note}`))),
     tiles.length > 0 && el(".box.stack.tight", el(".tiles", tiles),
       profile.modelFlops && "gemm_tflops" in run.metrics && el("p.note.muted", "The GEMM rate is from the model's FLOP count.")),
     el(".panels",
-      bars("breakdown", `Where a ${step} went`, ranks.length ? ranks : [[step, times]], cut), partsPanel("parts", profile.step, mean, profile.phases),
+      step && [bars("breakdown", `Where a ${step[0]} went`, ranks.length ? ranks : [step], cut), partsPanel("parts", step, mean, profile.phases)],
       prefill && [bars("prefill", `Where a ${prefill[0]} went`, [["prefill", prefill[1]]]), partsPanel("prefill-parts", prefill, mean, [])],
-      profile.kernels.length > 0 && kernelsPanel(profile)),
+      step && profile.kernels.length > 0 && kernelsPanel(profile)),
     el("p.note.muted", "This ranks the likely causes of a slow run:"), commandBox(inStore("harness explain", run.id)));
 }
 
@@ -49,7 +49,7 @@ function partsPanel(id, [name, times], note, phases) {
 
 function kernelsPanel({ kernels, operators, step: [step, times] }) {
   const title = `Heaviest ${operators ? "operators" : "kernels"}`;
-  return el("section.box.panel.wide", { id: "kernels" }, el("h3", title), el("p.note.muted", `In one ${step}. Long names are shortened.`),
+  return el("section.box.panel.wide", { id: "kernels" }, el("h3", title), el("p.note.muted", `In one ${step}. They may overlap. Long names are shortened.`),
     table([
       { title: "Name", cell: (row) => el("code", row.name) },
       ...timeColumns(total(times)),
