@@ -11,7 +11,7 @@ from harness.results.table import summary_rows
 
 _FILE_HELP = """a log of Megatron, NeMo, torchtitan, MaxText, MLPerf or transformers' Trainer; a result of vLLM, SGLang,
 AIPerf, GenAI-Perf or trtllm-bench; the output of nccl-tests; Google's goodput events; our own JSON or CSV export; a
-table of results. It may be gzipped"""
+table of results; a trace of PyTorch's profiler, or a folder with one a rank. It may be gzipped"""
 _OVERRIDES_HELP = """what the file does not say, such as:
   model=llama31_8b precision=bf16 hardware=h100 gpus=32 train.seq_len=8192 train.global_batch=128
   framework=nemo version=25.07 provider=TEXT label=TEXT

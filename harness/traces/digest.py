@@ -22,8 +22,7 @@ _KEPT_KERNELS = 40  # of each list: more than are shown, since ranks differ in t
 _SHOWN_CHARS = 300
 
 
-def rank_profile(path: Path) -> dict[str, Any]:
-    """Raises InputError for a file that is no whole trace of PyTorch's profiler."""
+def read_digest(path: Path) -> dict[str, Any]:
     notes: list[str] = []
     trace = read_trace(path)
     work = work_of(path, trace, notes)
@@ -31,7 +30,8 @@ def rank_profile(path: Path) -> dict[str, Any]:
     if not all(steps.windows.length() for steps in found.values()):
         raise InputError(f"{path} has damaged times: its work takes no time.")
     digests = {name: _digest(trace, work, steps) for name, steps in found.items()}
-    return {"source": "kernels" if work.on_gpu else "operators", **_job(trace), "notes": notes, **digests}
+    source, marked = "kernels" if work.on_gpu else "operators", all(steps.marked for steps in found.values())
+    return {"source": source, "marked": marked, **_job(trace), "notes": notes, **digests}
 
 
 def _job(trace: Trace) -> dict[str, Any]:

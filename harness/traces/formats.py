@@ -6,15 +6,20 @@ from pathlib import Path
 from harness.config.errors import InputError
 
 HOW_TO_RECORD = "Record one with torch.profiler.profile and export_chrome_trace."
-_NSIGHT = ("NVIDIA Tegra Profiler Report", "SQLite format 3")
 _TRACE = re.compile(r'\s*\{.*?"(traceEvents|deviceProperties|distributedInfo)"\s*:', re.DOTALL)
+_OTHERS = (  # what it is, the end of its name, and its start
+    ("a report of Nsight", (".nsys-rep", ".qdrep", ".ncu-rep"), r"NVIDIA Tegra Profiler Report"),
+    ("an SQLite database, such as Nsight Systems exports", (), r"SQLite format 3"),
+    ("a profile of JAX or TensorFlow", (".xplane.pb",), None),
+    ("another profiler's list of events", (), r'\s*\[\s*\{[^\]]{0,500}"ph"\s*:\s*"\w"'),
+)
 
 
 def begins_as_trace(head: str) -> bool:
     return bool(_TRACE.match(head))
 
 
-def refuse_nsight(path: Path, head: str) -> None:
-    if head.startswith(_NSIGHT) or path.suffix in (".nsys-rep", ".qdrep", ".ncu-rep"):
-        what = "an SQLite database, such as Nsight exports" if head.startswith("SQLite") else "a report of Nsight"
-        raise InputError(f"{path} is {what}, and no trace of PyTorch's profiler. {HOW_TO_RECORD}")
+def refuse_other_profilers(path: Path, head: str) -> None:
+    for what, endings, start in _OTHERS:
+        if path.name.endswith(endings) or (start and re.match(start, head)):
+            raise InputError(f"{path} is {what}, and no trace of PyTorch's profiler. {HOW_TO_RECORD}")

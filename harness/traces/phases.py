@@ -14,7 +14,6 @@ _RANGES = {
     "forward": r"^(## )?forward( ##)?$|^(Distributed|FullySharded)DataParallel\.forward$",
     "forward_backward": r"^forward_backward$",
 }
-PHASES = ("forward", "backward", "forward_backward", "optimizer", "other")
 
 
 def phase_times(trace: Trace, work: Work, windows: Intervals, cut: Intervals) -> dict[str, int]:

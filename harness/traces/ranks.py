@@ -8,7 +8,6 @@ from harness.config.errors import InputError
 from harness.metrics.breakdown import PARTS
 from harness.metrics.readings import Missing, Readings
 from harness.traces.kinds import UNCLASSIFIED
-from harness.traces.phases import PHASES
 
 Digest = dict[str, Any]
 STEP_METRICS = (
@@ -16,6 +15,7 @@ STEP_METRICS = (
     "step_phases_s", "heaviest_kernels", "unclassified_kernels", "fallback_kernels", "unclassified_s",
     "launches_per_step", "gemm_tflops",
 )  # fmt: skip
+_PHASES = ("forward", "backward", "forward_backward", "optimizer", "other")
 _LISTED = 10
 
 
@@ -43,7 +43,7 @@ def _step_readings(ranks: list[tuple[int | None, Digest]], on_gpu: bool) -> Read
     steps = [step for _, step in ranks]
     parts, kernels = _means(steps, "parts_s", list(PARTS)), _kernels(steps)
     communication_s = _mean(steps, "communication_s")
-    phases = [phase for phase in PHASES if any(phase in step["phases_s"] for step in steps)]
+    phases = [phase for phase in _PHASES if any(phase in step["phases_s"] for step in steps)]
     launched = all(step["launches"] is not None for step in steps)
     no_launches = Missing("the trace has no CUDA launches" if on_gpu else "a CPU launches no kernels")
     listed = [{key: value for key, value in kernel.items() if key != "why"} for kernel in kernels]

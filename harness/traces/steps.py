@@ -15,6 +15,7 @@ _MOST_LOST = 0.05  # of a step's launches
 class Steps(NamedTuple):
     count: int
     windows: Intervals
+    marked: bool = True
 
 
 def find_steps(trace: Trace, work: Work, notes: list[str]) -> dict[str, Steps]:
@@ -31,7 +32,7 @@ def find_steps(trace: Trace, work: Work, notes: list[str]) -> dict[str, Steps]:
         if found := {name: steps for name, steps in found.items() if steps.count}:
             return found
     notes.append("no whole step is marked, so the trace is read as one step")
-    return {"step": Steps(1, Intervals(work.times.starts[:1], work.times.ends.max(keepdims=True)))}
+    return {"step": Steps(1, Intervals(work.times.starts[:1], work.times.ends.max(keepdims=True)), marked=False)}
 
 
 def _whole_steps(marks: Intervals, chosen: Mask, work: Work, notes: list[str]) -> Steps:

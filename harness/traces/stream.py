@@ -10,11 +10,12 @@ import numpy as np
 
 from harness.config.errors import InputError, first_line
 from harness.config.text_files import encoding_of, open_bytes
-from harness.traces.formats import HOW_TO_RECORD, refuse_nsight
+from harness.traces.formats import HOW_TO_RECORD, refuse_other_profilers
 
 MAX_TRACE_GIB = 8
 MAX_EVENT_MIB = 8  # also of any string, and of what stands before or after the events
 MAX_NESTING = 32
+_MAX_BYTES = MAX_TRACE_GIB << 30
 _BLOCK_CHARS = 1 << 16
 _HEADER = ("deviceProperties", "distributedInfo", "baseTimeNanoseconds")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
@@ -38,7 +39,7 @@ class _Guarded:
         self.ended = not block
         self._size += len(block)
         self.since_event += len(block)
-        if self._size > MAX_TRACE_GIB << 30:
+        if self._size > _MAX_BYTES:
             raise _too_large(self._path)
         if self.since_event > MAX_EVENT_MIB << 20:
             raise InputError(
@@ -76,11 +77,21 @@ def read_header(path: Path) -> dict[str, Any]:
 
 
 def read_events(path: Path) -> Iterator[Any]:
-    with _parsing(path) as (ijson, file):
-        # With use_float, the parser would refuse the unsigned 64-bit ids that some events carry.
-        for event in ijson.items(file, "traceEvents.item", buf_size=_BLOCK_CHARS):
-            file.since_event = 0
-            yield event
+    """Native numbers take half the time to parse, but cannot hold the unsigned 64-bit ids that some events carry."""
+    given = 0
+    for native in (True, False):
+        with _parsing(path) as (ijson, file):
+            try:
+                events = ijson.items(file, "traceEvents.item", buf_size=_BLOCK_CHARS, use_float=native)
+                for number, event in enumerate(events, start=1):
+                    file.since_event = 0
+                    if number > given:
+                        given = number
+                        yield event
+                return
+            except ijson.JSONError as error:
+                if not native or "integer overflow" not in first_line(error):
+                    raise
 
 
 @contextlib.contextmanager
@@ -90,11 +101,11 @@ def _parsing(path: Path) -> Iterator[tuple[Any, _Guarded]]:
     except ImportError:
         raise InputError("reading a trace needs the package ijson. Install it: pip install ijson") from None
     with open_bytes(path) as raw:
-        if path.stat().st_size > MAX_TRACE_GIB << 30:
+        if path.stat().st_size > _MAX_BYTES:
             raise _too_large(path)
-        if not (start := raw.read(64)):
+        if not (start := raw.read(1024)):
             raise InputError(f"{path} is empty.")
-        refuse_nsight(path, start.decode("latin-1"))
+        refuse_other_profilers(path, start.decode("latin-1"))
         raw.seek(0)
         file = _Guarded(path, io.TextIOWrapper(raw, encoding_of(start[:4]), "replace", newline=""))  # type: ignore[type-var]
         try:

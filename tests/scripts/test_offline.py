@@ -28,7 +28,8 @@ def bare_python(tmp_path, without):
 def test_the_gpu_check_needs_only_torch_and_the_folder_of_wheels(tmp_path):
     run(["scripts/make_wheels", tmp_path / "wheels"])
     assert sum(wheel.stat().st_size for wheel in (tmp_path / "wheels").iterdir()) < 5e6
-    python = bare_python(tmp_path, without=(*OURS_TO_CARRY, "transformer_engine", "orjson"))
+    assert list((tmp_path / "wheels").glob("ijson-*.whl"))
+    python = bare_python(tmp_path, without=(*OURS_TO_CARRY, "transformer_engine", "orjson", "ijson"))
     run([python, "-c", "import hydra"], status=1)
     options = ["--cpu", "--only", "default", "--wheels", tmp_path / "wheels", "--out", tmp_path / "out"]
     assert "1 passed" in run([python, ROOT / "scripts/gpu_check.py", *options], cwd=tmp_path).stdout

@@ -8,7 +8,18 @@ from typing import NamedTuple
 
 from harness.config.declared import FABRIC_KEYS, Declared
 from harness.config.errors import InputError
-from harness.results.importers import aiperf, aiperf_csv, google, hf_trainer, nccl_tests, own_csv, own_json, table, vllm
+from harness.results.importers import (
+    aiperf,
+    aiperf_csv,
+    google,
+    hf_trainer,
+    nccl_tests,
+    own_csv,
+    own_json,
+    table,
+    trace,
+    vllm,
+)
 from harness.results.importers.draft import ID_PREFIX
 from harness.results.importers.logs import FORMATS, read_log
 from harness.results.importers.nccl_output import MARKERS as NCCL_MARKERS
@@ -18,6 +29,7 @@ from harness.results.importers.source import Source
 from harness.results.importers.trtllm import TRTLLM
 from harness.results.record import Result
 from harness.results.sheets import MAX_TITLE_ROWS, column_name
+from harness.traces.formats import begins_as_trace, refuse_other_profilers
 
 _JSON_START = re.compile(r'\s*(\{\s*["}]|\[\s*[\[{\]])')
 _JSON_FORMATS = (own_json, google, vllm, aiperf, hf_trainer)
@@ -25,7 +37,7 @@ _SUMMARIES = (SERVING_TABLE, TRTLLM, hf_trainer.HF_TRAINER)
 _KNOWN = (
     "It reads logs of Megatron, NeMo, torchtitan, MaxText and MLPerf that hold a step, the summary of transformers' "
     "Trainer, results of vLLM, SGLang, AIPerf, GenAI-Perf and trtllm-bench, the output of nccl-tests, Google's goodput "
-    "events, our JSON and CSV exports, and a table with one of the columns "
+    "events, traces of PyTorch's profiler, our JSON and CSV exports, and a table with one of the columns "
     f"{', '.join(table.SPEEDS)}."
 )
 _ONLY_FOR = {"step_time_s": "goodput", "train.warmup": "pretrain"} | dict.fromkeys(FABRIC_KEYS, "bench")
@@ -38,11 +50,7 @@ class Imported(NamedTuple):
 
 def read_results(path: Path, declared: Declared, warn: Callable[[str], object] = warnings.warn) -> list[Imported]:
     """Every result in the file, or an InputError and none. `warn` hears of each row or date that was left out."""
-    source = Source(path)
-    if not source.head:
-        raise InputError(f"{path} is empty.")
-    if source.head.startswith("PK\x03\x04"):
-        raise InputError(f"{path} is a workbook or an archive. Save it as CSV, or unpack it.")
+    source = trace.TraceFolder(path) if path.is_dir() else Source(path)
     if not (results := _read(source, declared)):
         raise InputError(f"{path} holds no run.")
     workloads = {result.workload for result in results}
@@ -64,6 +72,13 @@ def read_results(path: Path, declared: Declared, warn: Callable[[str], object] =
 
 
 def _read(source: Source, declared: Declared) -> list[Result]:
+    if isinstance(source, trace.TraceFolder) or begins_as_trace(source.head):
+        return trace.read(source, declared)
+    if not source.head:
+        raise InputError(f"{source.path} is empty.")
+    if source.head.startswith("PK\x03\x04"):
+        raise InputError(f"{source.path} is a workbook or an archive. Save it as CSV, or unpack it.")
+    refuse_other_profilers(source.path, source.head)
     if _JSON_START.match(source.head):
         return _read_json(source, declared)
     for line in source.head.splitlines()[: MAX_TITLE_ROWS + 1]:
