@@ -1,5 +1,6 @@
 """One trace's digest: a small plain document, with times in seconds a step."""
 
+import dataclasses
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from harness.config.errors import InputError
 from harness.traces import kinds
 from harness.traces.events import Trace, read_trace
-from harness.traces.intervals import Intervals, Mask, shares
+from harness.traces.intervals import Intervals, Mask, pieces, shares
 from harness.traces.phases import phase_times
 from harness.traces.steps import Steps, find_steps
 from harness.traces.work import Work, work_of
@@ -26,6 +27,8 @@ def read_digest(path: Path) -> dict[str, Any]:
     notes: list[str] = []
     trace = read_trace(path)
     work = work_of(path, trace, notes)
+    # The operators that neither mark a step nor a phase take most of the memory, and have served.
+    trace = dataclasses.replace(trace, host=trace.host.only(~trace.named(trace.host.names, "^aten::")))
     found = find_steps(trace, work, notes)
     if not all(steps.windows.length() for steps in found.values()):
         raise InputError(f"{path} has damaged times: its work takes no time.")
@@ -51,7 +54,7 @@ def _whole(value: Any, limit: int) -> int | None:
 
 
 def _digest(trace: Trace, work: Work, steps: Steps) -> dict[str, Any]:
-    cut, span, to_s = work.times.within(steps.windows), steps.windows.length(), 1e-9 / steps.count
+    cut, span, to_s = work.times.within(steps.windows), steps.windows.length(), 1e-9 / steps.number
     priority = _GPU_PRIORITY if work.on_gpu else _CPU_PRIORITY
     times = dict(zip(priority, shares(cut, map(work.of_kind, priority)), strict=True))
     parts = {
@@ -64,27 +67,32 @@ def _digest(trace: Trace, work: Work, steps: Steps) -> dict[str, Any]:
     }
     inside = (cut.ends > cut.starts) | steps.windows.hold(work.times.starts)
     shaped = inside & (work.flops >= 0)
-    shaped_ns = cut.only(shaped).length()
-    host_wait = cut.gaps()
-    host_wait -= np.clip(cut.starts - steps.windows.clock(work.issued), 0, host_wait)
+    shaped_ns = cut.length(shaped)
     return {
-        "steps": steps.count,
+        "steps": steps.number,
         "step_s": span * to_s,
         "parts_s": {part: time * to_s for part, time in parts.items()},
         "phases_s": {phase: time * to_s for phase, time in phase_times(trace, work, steps.windows, cut).items()},
-        "communication_s": cut.only(work.of_kind(kinds.COMMUNICATION)).length() * to_s,
+        "communication_s": cut.length(work.of_kind(kinds.COMMUNICATION)) * to_s,
         "unclassified_s": times[kinds.UNCLASSIFIED] * to_s,
-        "host_wait_s": None if work.launches is None else int(host_wait.sum()) * to_s,
-        "launches": None if work.launches is None else int((inside & work.launches).sum()) / steps.count,
-        "shaped_flops": float(work.flops[shaped].sum(dtype=float)) / steps.count,
+        "host_wait_s": None if work.launches is None else _host_wait(work, steps.windows, cut) * to_s,
+        "launches": None if work.launches is None else int((inside & work.launches).sum()) / steps.number,
+        "shaped_flops": float(work.flops[shaped].sum(dtype=float)) / steps.number,
         "shaped_s": shaped_ns * to_s if shaped_ns >= _LEAST_SHAPED * parts["gemm"] else None,
-        "kernels": _kernels(trace, work, cut, work.counted & inside, steps.count),
+        "kernels": _kernels(trace, work, cut, work.counted & inside, steps.number),
     }
 
 
+def _host_wait(work: Work, windows: Intervals, cut: Intervals) -> int:
+    """Each idle gap, less the time for which the next launch had already come."""
+    return int(np.maximum(cut.gaps() - np.maximum(cut.starts - windows.clock(work.issued), 0), 0).sum())
+
+
 def _kernels(trace: Trace, work: Work, cut: Intervals, counted: Mask, steps: int) -> list[dict[str, Any]]:
-    times = np.bincount(work.names, cut.ends - cut.starts)
-    launches = np.bincount(work.names[counted], minlength=len(times))
+    times, launches = np.zeros((2, len(trace.names)))
+    for piece in pieces(len(work.names)):
+        times += np.bincount(work.names[piece], cut.ends[piece] - cut.starts[piece], len(times))
+        launches += np.bincount(work.names[piece], counted[piece], len(times))
     names = sorted(np.flatnonzero(times).tolist(), key=lambda name: -times[name])
     unclassified = [name for name in names if work.rules[name].kind == kinds.UNCLASSIFIED]
     fallbacks = [name for name in names if work.rules[name].why]

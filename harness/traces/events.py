@@ -131,7 +131,7 @@ def _add(
     if category == _OPERATORS:
         table.values.append(product_flops(name, arguments) if name in PRODUCTS else 0)
     else:
-        table.values.append(RANGE if category == _RANGES else arguments.get("correlation", 0))
+        table.values.append(RANGE if category == _RANGES else int(arguments.get("correlation", 0)))
     table.starts.append(start)
     table.lengths.append(length)
     table.names.append(name_of(name[:MAX_NAME_CHARS]))

@@ -1,13 +1,19 @@
 """Sets of time intervals in whole nanoseconds, so that lengths add up exactly."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-Integers = NDArray[np.int64]
+Integers = NDArray[np.signedinteger]
 Mask = NDArray[np.bool_]
+_PIECE = 1 << 16
+
+
+def pieces(count: int) -> Iterator[slice]:
+    """Work on a long array goes a piece at a time, so that its temporaries stay small."""
+    return (slice(first, first + _PIECE) for first in range(0, count, _PIECE))
 
 
 class Intervals(NamedTuple):
@@ -16,16 +22,20 @@ class Intervals(NamedTuple):
     starts: Integers
     ends: Integers
 
-    def only(self, chosen: Mask | Integers) -> "Intervals":
+    def only(self, chosen: Mask | Integers | slice) -> "Intervals":
         return Intervals(self.starts[chosen], self.ends[chosen])
 
-    def gaps(self) -> Integers:
-        """The uncovered time just before each interval, and before the first since 0."""
-        return np.maximum(self.starts - np.append(0, np.maximum.accumulate(self.ends))[:-1], 0)
+    def gaps(self, since: int = 0) -> Integers:
+        """The uncovered time just before each interval."""
+        return np.maximum(self.starts - np.maximum.accumulate(np.append(since, self.ends))[:-1], 0)
 
-    def length(self) -> int:
+    def length(self, chosen: Mask | None = None) -> int:
         """Of the union."""
-        return int(self.ends.max(initial=0) - self.gaps().sum())
+        reach = uncovered = 0
+        for piece in pieces(len(self.starts)):
+            some = self.only(piece) if chosen is None else self.only(piece).only(chosen[piece])
+            uncovered, reach = uncovered + int(some.gaps(reach).sum()), int(some.ends.max(initial=reach))
+        return reach - uncovered
 
     def merged(self) -> "Intervals":
         first = self.gaps() > 0
@@ -34,8 +44,10 @@ class Intervals(NamedTuple):
 
     def holding(self, times: Integers) -> Integers:
         """For each time, the last interval to start by then if it has not ended, or else -1."""
-        found = np.searchsorted(self.starts, times, "right") - 1
-        found[times >= np.append(self.ends, 0)[found]] = -1
+        found, ends = np.empty(len(times), np.int32), np.append(self.ends, 0)
+        for piece in pieces(len(times)):
+            last = np.searchsorted(self.starts, times[piece], "right") - 1
+            found[piece] = np.where(times[piece] < ends[last], last, -1)
         return found
 
     def hold(self, times: Integers) -> Mask:
@@ -44,9 +56,11 @@ class Intervals(NamedTuple):
     def clock(self, times: Integers) -> Integers:
         """The times by a clock that starts at 0 and runs only within these intervals."""
         starts, ends = self.merged()
-        passed = np.cumsum(ends - starts)
-        last = np.maximum(np.searchsorted(starts, times, "right") - 1, 0)
-        return np.maximum(passed[last] - np.maximum(ends[last] - times, 0), 0)
+        passed, shown = np.cumsum(ends - starts), np.empty_like(times)
+        for piece in pieces(len(times)):
+            last = np.maximum(np.searchsorted(starts, times[piece], "right") - 1, 0)
+            shown[piece] = np.maximum(passed[last] - np.maximum(ends[last] - times[piece], 0), 0)
+        return shown
 
     def within(self, windows: "Intervals") -> "Intervals":
         """Cut to the windows, which are laid end to end."""
@@ -58,5 +72,5 @@ def shares(intervals: Intervals, groups: Iterable[Mask]) -> list[int]:
     so_far, lengths = np.zeros(len(intervals.starts), bool), [0]
     for group in groups:
         so_far |= group
-        lengths.append(intervals.only(so_far).length() if group.any() else lengths[-1])
+        lengths.append(intervals.length(so_far) if group.any() else lengths[-1])
     return np.diff(lengths).tolist()

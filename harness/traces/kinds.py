@@ -34,6 +34,10 @@ KERNELS = (
     Rule(ATTENTION, r"^triton_tem_\w*flex_(attention|decoding)|paged_attention|deep_gemm::\w*mqa_logits"),
     Rule(ATTENTION, r"flashinfer::\w*(Prefill|Decode)WithPagedKVCache"),
     Rule(ATTENTION, r"^(attend_to_part|join_parts|attend_to_latents|join_latent_parts)$"),  # ours
+    # The gated delta rule's and Mamba's scans stand in attention's place.
+    Rule(ATTENTION, r"gated_delta_rule_\w+_kernel|^chunk_(fwd|bwd)_kernel_|^chunk_(scaled_dot_kkt|local_cumsum)_"),
+    Rule(ATTENTION, r"^(recompute_w_u|prepare_wy_repr|solve_tril|merge_16x16_to)_"),
+    Rule(ATTENTION, r"^_(chunk_(scan|state|cumsum)|bmm_chunk|state_passing|selective_scan)_\w*kernel"),
     Rule(OTHER, r"implicit_(gemm|convolve)|ImplicitGemm|cutlass_cudnn|cask_cudnn|[_\d](fprop|dgrad|wgrad)_optimized"),
     Rule(
         OTHER, r"cudnn::|_[sh]\d*cudnn_|xmma_(fprop|dgrad|wgrad)|^triton_tem_\w*convolution"
@@ -50,6 +54,7 @@ KERNELS = (
     Rule(OTHER, r"^(void )?_?(un)?permute_(kernel|bwd)|^_(row_id_map_pass|sort_chunks_by_map|make_chunk_sort_map)"),
     Rule(OTHER, r"^(online_softmax|cross_entropy|element_mul|rotary_(fwd|bwd)_(q|kv))_kernel$"),
     Rule(OTHER, r"^_(indices_to_multihot|multihot_to_indices|pad_routing_map)_kernel$"),
+    Rule(OTHER, r"^_?(l2norm|layer_norm(_gated)?|gdn_gate|swiglu)_(fwd|bwd)_|causal_conv1d_\w*kernel"),
 )
 OPERATORS = (
     Rule(COMMUNICATION, r"^(gloo|mpi|ucc):|^_?c10d(_functional)?::(?!_wrap)|^record_param_comms$"),
@@ -58,7 +63,7 @@ OPERATORS = (
     Rule(GEMM, r"^(mkldnn::_linear|mkl::_mkl_linear|aten::mkldnn_linear)", whole=True),
     Rule(OTHER, r"^aten::\w*conv(olution|\dd)", whole=True),
     Rule(COPIES, r"^aten::(copy_|_to_copy|_foreach_copy_|clone)$", whole=True),
-    Rule(GEMM, r"^harness::grouped_mm$"),
+    Rule(GEMM, r"^harness::(\w+_mm|onednn_linear)$"),
     Rule(OTHER, r"^(aten|prims|fsdp|inductor)::"),
     Rule(FRAME, r"^(torch::)?autograd::|Backward\d+$|^(PythonSubclass|detach)$"),
 )

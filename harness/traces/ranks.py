@@ -27,7 +27,7 @@ def profile_readings(profiles: Sequence[tuple[int | None, Digest]]) -> tuple[Rea
     ordered = sorted(profiles, key=lambda pair: (pair[0] is None, pair[0]))
     steps = [(rank, digest["step"]) for rank, digest in ordered if "step" in digest]
     no_step = Missing("the trace holds prefill passes and no decode step")
-    readings = _step_readings(steps, source == "kernels") if steps else dict.fromkeys(STEP_METRICS, no_step)
+    readings: Readings = _step_readings(steps, source == "kernels") if steps else dict.fromkeys(STEP_METRICS, no_step)
     if prefills := [digest["prefill"] for _, digest in ordered if "prefill" in digest]:
         readings["prefill_breakdown_s"] = _means(prefills, "parts_s", list(PARTS))
     method = {

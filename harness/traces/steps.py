@@ -13,7 +13,7 @@ _MOST_LOST = 0.05  # of a step's launches
 
 
 class Steps(NamedTuple):
-    count: int
+    number: int
     windows: Intervals
     marked: bool = True
 
@@ -29,7 +29,7 @@ def find_steps(trace: Trace, work: Work, notes: list[str]) -> dict[str, Steps]:
         prefill = trace.named(marks.names, "^prefill$")
         groups = {"step": ~prefill, "prefill": prefill}
         found = {name: _whole_steps(marks.times, chosen, work, notes) for name, chosen in groups.items()}
-        if found := {name: steps for name, steps in found.items() if steps.count}:
+        if found := {name: steps for name, steps in found.items() if steps.number}:
             return found
     notes.append("no whole step is marked, so the trace is read as one step")
     return {"step": Steps(1, Intervals(work.times.starts[:1], work.times.ends.max(keepdims=True)), marked=False)}

@@ -1,5 +1,6 @@
 import gzip
 import json
+import os
 import sys
 
 import pytest
@@ -61,8 +62,8 @@ for command in ("list", "show latest", "export", "report"):
     assert main(command.split()) == 0, command
 assert "torch" not in sys.modules
 """
-    store = {"HARNESS_STORE": str(tmp_path / "store")}
-    assert run(["env", *map("=".join, store.items()), sys.executable, "-c", script]).stdout.count("imported-trace") >= 4
+    done = run([sys.executable, "-c", script], env=os.environ | {"HARNESS_STORE": str(tmp_path / "store")})
+    assert done.stdout.count("imported-trace") >= 4
 
 
 @pytest.mark.parametrize("override", ["gpus=8", "hardware=b200", "hardware=cpu", "train.warmup=1"])

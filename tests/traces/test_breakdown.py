@@ -9,13 +9,14 @@ from hypothesis import strategies as st
 from harness.config.errors import InputError
 from harness.metrics.breakdown import PARTS
 from harness.metrics.readings import Missing
-from harness.traces import profile_readings, rank_profile
+from harness.traces import intervals, profile_readings, rank_profile
 from tests.support.traces import ATTENTION, COPY, ELEMENTWISE, GEMM, NCCL, UNKNOWN, MadeUpTrace, two_steps
 
 PART_OF = {  # in the order of their priority
     GEMM: "gemm", ATTENTION: "attention", ELEMENTWISE: "other_compute", UNKNOWN: "other_compute",
     NCCL: "exposed_communication", COPY: "copies",
 }  # fmt: skip
+PART_OF_OPERATOR = {"aten::mm": "gemm", "aten::add": "other_compute", "gloo:send": "exposed_communication"}
 
 
 @pytest.fixture(scope="module")
@@ -23,7 +24,9 @@ def read(tmp_path_factory):
     path = tmp_path_factory.mktemp("traces") / "trace.json"
 
     def readings(*traces):
-        digests = [json.loads(json.dumps(rank_profile(trace.write(path)), allow_nan=False)) for trace in traces]
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(intervals, "_PIECE", 3)  # so that intervals reach from one piece into the next
+            digests = [json.loads(json.dumps(rank_profile(trace.write(path)), allow_nan=False)) for trace in traces]
         return profile_readings([(digest["rank"], digest) for digest in digests])
 
     return readings
@@ -58,7 +61,7 @@ def test_the_parts_add_up_and_match_a_count_of_each_microsecond(read, kernels):
 
 
 @settings(max_examples=60, deadline=None)
-@given(st.lists(st.tuples(st.sampled_from(["aten::mm", "aten::add", "gloo:send"]), *[st.integers(1, 60)] * 2)))
+@given(st.lists(st.tuples(st.sampled_from(list(PART_OF_OPERATOR)), *[st.integers(1, 60)] * 2), max_size=15))
 def test_on_a_cpu_only_the_steps_ranges_count(read, operators):
     trace, ticks = MadeUpTrace(), [*range(10, 30), *range(40, 60)]
     operators = [*operators, ("aten::add", 10, 1), ("aten::add", 40, 1)]
@@ -70,10 +73,9 @@ def test_on_a_cpu_only_the_steps_ranges_count(read, operators):
     metrics, method = read(trace)
     for tick in ticks:
         running = {name for name, start, length in operators if start <= tick < start + length}
-        order = {"aten::mm": "gemm", "aten::add": "other_compute", "gloo:send": "exposed_communication"}
-        counted[next((part for name, part in order.items() if name in running), "idle")] += 0.5e-6
+        counted[next((part for name, part in PART_OF_OPERATOR.items() if name in running), "idle")] += 0.5e-6
     assert sum(metrics["step_breakdown_s"].values()) == pytest.approx(20e-6)
-    assert method["steps"] == 1 or metrics["step_breakdown_s"] == pytest.approx(counted)
+    assert method["steps"] == 2 and metrics["step_breakdown_s"] == pytest.approx(counted)
 
 
 def test_figures_are_those_of_a_step_and_means_over_the_ranks(read):

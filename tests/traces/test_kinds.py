@@ -20,6 +20,8 @@ NAMES = {
         "kernel_cutlass_kernel_flash_attncuteflash_fwd_sm100FlashAttentionForwardSm100_object_at__tensor",
         "void cudnn::fusion::compute_dot_do_o_specialized<true, 128>(void const*)",
         "triton_tem_fused_flex_attention_backward_mm_1",
+        "chunk_gated_delta_rule_fwd_kernel_h_blockdim64",
+        "_chunk_scan_bwd_dx_kernel",
     ],
     "communication": [
         "ncclKernel_SendRecv_RING_SIMPLE_Sum_int8_t(ncclDevComm*, unsigned long, ncclWork*)",
