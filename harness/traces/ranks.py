@@ -8,7 +8,6 @@ from harness.config.errors import InputError
 from harness.metrics.breakdown import PARTS
 from harness.metrics.readings import Missing, Readings
 from harness.traces.kinds import UNCLASSIFIED
-from harness.traces.phases import PHASES
 
 Digest = dict[str, Any]
 STEP_METRICS = (
@@ -16,6 +15,7 @@ STEP_METRICS = (
     "step_phases_s", "heaviest_kernels", "unclassified_kernels", "fallback_kernels", "unclassified_s",
     "launches_per_step", "gemm_tflops",
 )  # fmt: skip
+_PHASES = ("forward", "backward", "forward_backward", "optimizer", "other")
 _LISTED = 10
 
 
@@ -27,7 +27,7 @@ def profile_readings(profiles: Sequence[tuple[int | None, Digest]]) -> tuple[Rea
     ordered = sorted(profiles, key=lambda pair: (pair[0] is None, pair[0]))
     steps = [(rank, digest["step"]) for rank, digest in ordered if "step" in digest]
     no_step = Missing("the trace holds prefill passes and no decode step")
-    readings = _step_readings(steps, source == "kernels") if steps else dict.fromkeys(STEP_METRICS, no_step)
+    readings: Readings = _step_readings(steps, source == "kernels") if steps else dict.fromkeys(STEP_METRICS, no_step)
     if prefills := [digest["prefill"] for _, digest in ordered if "prefill" in digest]:
         readings["prefill_breakdown_s"] = _means(prefills, "parts_s", list(PARTS))
     method = {
@@ -43,7 +43,7 @@ def _step_readings(ranks: list[tuple[int | None, Digest]], on_gpu: bool) -> Read
     steps = [step for _, step in ranks]
     parts, kernels = _means(steps, "parts_s", list(PARTS)), _kernels(steps)
     communication_s = _mean(steps, "communication_s")
-    phases = [phase for phase in PHASES if any(phase in step["phases_s"] for step in steps)]
+    phases = [phase for phase in _PHASES if any(phase in step["phases_s"] for step in steps)]
     launched = all(step["launches"] is not None for step in steps)
     no_launches = Missing("the trace has no CUDA launches" if on_gpu else "a CPU launches no kernels")
     listed = [{key: value for key, value in kernel.items() if key != "why"} for kernel in kernels]
