@@ -168,7 +168,7 @@ def _print_breakdowns(comparison: Comparison) -> None:
         write("\n")
         print_table([[*head, "B - A"], *rows])
     write("\n")
-    causes = ("likely causes", f"harness explain {runs[0].id} {runs[1].id}")
+    causes = ("likely causes", f"harness explain {runs[1].id} {runs[0].id}")
     print_pairs([*(("warning", warning) for warning in breakdowns.warnings), causes])
 
 

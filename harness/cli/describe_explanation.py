@@ -6,7 +6,8 @@ from harness.cli.output import print_pairs, print_table, write
 from harness.diagnosis.cause import Cause
 from harness.diagnosis.difference import PART_TITLES, Difference
 from harness.diagnosis.explanation import Explanation
-from harness.results.table import any_value, number, printable
+from harness.results.breakdowns import times_like
+from harness.results.table import UNKNOWN, any_value, number, printable
 
 _MAX_SETTINGS = 12
 _NOTHING_TO_DIVIDE = "The runs have no steps of one kind to set against each other."
@@ -31,17 +32,18 @@ def _cost(cause: Cause) -> str:
     return f"at most {share}" if cause.cost_basis == "at most" else f"{share} ({cause.cost_basis})"
 
 
-def _unit(step_s: float) -> tuple[str, Callable[[float | None], str]]:
-    return ("s", number("{:,.3f}")) if step_s >= 1 else ("ms", number("{:,.3f}" if step_s < 0.01 else "{:,.1f}", 1e-3))
+def _cell_like(step_s: float) -> Callable[[float | None], str]:
+    time = times_like(step_s)
+    return lambda seconds: UNKNOWN if seconds is None else time(seconds)
 
 
 def _print_parts(explanation: Explanation) -> None:
     profiled_s = sum(part.measured_s or 0 for part in explanation.parts) or None
-    unit, cell = _unit(profiled_s or explanation.step_s or explanation.planned_step_s or 1)
+    cell = _cell_like(profiled_s or explanation.step_s or explanation.planned_step_s or 1)
     rows = [[PART_TITLES[part.part], cell(part.measured_s), cell(part.planned_s)] for part in explanation.parts]
     rows += [["profiled step", cell(profiled_s), cell(None)]] * bool(profiled_s)
     rows += [["step", cell(explanation.step_s), cell(explanation.planned_step_s)]] * bool(explanation.step_s)
-    table = [["", f"measured {unit}", f"planned {unit}"], *rows]
+    table = [["", "measured", "planned"], *rows]
     write("\n")
     print_table(table if explanation.planned_step_s else [row[:2] for row in table])
 
@@ -53,13 +55,10 @@ def _print_difference(difference: Difference) -> None:
         kind = "profiled step" if difference.basis == "profiles" else "step"
         scaled = ", for as many tokens a GPU" * (difference.other_scale != 1)
         write(f"This run's {kind} takes {ours / theirs:.2f} times as long{scaled}.\n")
-        unit, cell = _unit(max(ours, theirs))
-        rows = [
-            [PART_TITLES.get(each.part, printable(each.part)), cell(each.run_s), cell(each.other_s), share]
-            for each in difference.parts
-            for share in [number("{:.0%}")(each.share)]
-        ]
-        print_table([["", f"this {unit}", f"other {unit}", "of the difference"], *rows])
+        cell = _cell_like(max(ours, theirs))
+        share = number("{:z.0%}")
+        rows = [[PART_TITLES[p.part], cell(p.run_s), cell(p.other_s), share(p.share)] for p in difference.parts]
+        print_table([["", "this run", "the other", "of the difference"], *rows])
         write("With a profile of each, the rest would be divided too.\n" * (difference.basis == "causes"))
     else:
         write(f"{_NOTHING_TO_DIVIDE}\n")

@@ -11,6 +11,7 @@ from harness.config.errors import InputError
 from harness.config.spec import Spec, from_dict
 from harness.estimate.throughput import Projection, project
 from harness.metrics.readings import Missing
+from harness.results.breakdowns import parts_of
 from harness.results.flags import Flag
 from harness.results.matching import section_of
 from harness.results.record import Result
@@ -55,8 +56,7 @@ class Case:
 
     @property
     def parts_s(self) -> Mapping[str, float]:
-        parts = self.metric("step_breakdown_s") or {}
-        return parts if sum(parts.values()) > 0 else {}
+        return parts_of(self.result) or {}
 
     def profiled_share(self, seconds: float) -> float:
         return seconds / sum(self.parts_s.values())

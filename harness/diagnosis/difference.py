@@ -8,8 +8,7 @@ from harness.diagnosis.cause import TITLES, Cause
 from harness.metrics.breakdown import PARTS
 from harness.results.compare import compare
 
-PART_TITLES = PARTS | TITLES | {"exposed_communication": PARTS["exposed_communication"], "copies": PARTS["copies"]}
-PART_TITLES["unexplained"] = "not accounted for"
+PART_TITLES = TITLES | PARTS | {"unexplained": "not accounted for"}
 _LEAST_GAP = 0.02  # of the longer step: a share of a smaller difference is noise
 
 
@@ -54,7 +53,7 @@ def difference(case: Case, causes: Sequence[Cause], other: Case, other_causes: S
         scale,
         _parts(ours, theirs),
         {key: pair[::-1] for key, pair in compared.differences.items()},
-        list(compared.warnings),
+        [*compared.warnings, *(compared.breakdowns.warnings if compared.breakdowns else ())],
     )
 
 

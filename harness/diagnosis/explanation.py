@@ -13,6 +13,7 @@ from harness.diagnosis.reference_causes import reference_causes
 from harness.diagnosis.step_causes import step_causes
 from harness.metrics.breakdown import PARTS
 from harness.metrics.readings import Missing
+from harness.results.breakdowns import notes_of
 from harness.results.flags import Flag
 from harness.results.record import Result
 from harness.results.verdict import Verdict
@@ -86,6 +87,7 @@ def _notes(case: Case) -> Iterator[str]:
     result = case.result
     if case.on_cpu:
         yield "It ran on a CPU, so its parts are of operators, and communication, idle time and kernels are not judged."
+    yield from (f"Of the profile: {note.rstrip('.')}." for note in notes_of(result))
     if not case.parts_s:
         yield _what_a_profile_adds(case)
     elif case.profiled_share(case.metric("unclassified_s") or 0) >= _LEAST_UNCLASSIFIED:

@@ -140,7 +140,7 @@ def test_two_traces_are_compared_by_their_parts_alone(said):
     traces = imported_trace("one", "inference"), imported_trace("two", "inference", step_s=1.0)
     shown = said("compare one two", *traces)
     assert "profiled decode step A share B share B - A\nGEMM 0.440 s 55.0% 0.550 s 55.0% +0.110 s" in shown
-    assert "profiled prefill pass" in shown and "tokens/s" not in shown and shown.endswith("harness explain one two")
+    assert "profiled prefill pass" in shown and "tokens/s" not in shown and shown.endswith("harness explain two one")
 
 
 def test_a_trace_of_prefill_alone_is_shown_with_its_notes(said):
