@@ -34,10 +34,10 @@ KERNELS = (
     Rule(ATTENTION, r"^triton_tem_\w*flex_(attention|decoding)|paged_attention|deep_gemm::\w*mqa_logits"),
     Rule(ATTENTION, r"flashinfer::\w*(Prefill|Decode)WithPagedKVCache"),
     Rule(ATTENTION, r"^(attend_to_part|join_parts|attend_to_latents|join_latent_parts)$"),  # ours
-    # The gated delta rule's and Mamba's scans stand in attention's place.
-    Rule(ATTENTION, r"gated_delta_rule_\w+_kernel|^chunk_(fwd|bwd)_kernel_|^chunk_(scaled_dot_kkt|local_cumsum)_"),
-    Rule(ATTENTION, r"^(recompute_w_u|prepare_wy_repr|solve_tril|merge_16x16_to)_"),
-    Rule(ATTENTION, r"^_(chunk_(scan|state|cumsum)|bmm_chunk|state_passing|selective_scan)_\w*kernel"),
+    # The gated delta rule's and Mamba's scans are no attention, as in the planner.
+    Rule(OTHER, r"gated_delta_rule_\w+_kernel|^chunk_(fwd|bwd)_kernel_|^chunk_(scaled_dot_kkt|local_cumsum)_"),
+    Rule(OTHER, r"^(recompute_w_u|prepare_wy_repr|solve_tril|merge_16x16_to)_"),
+    Rule(OTHER, r"^_(chunk_(scan|state|cumsum)|bmm_chunk|state_passing|selective_scan)_\w*kernel"),
     Rule(OTHER, r"implicit_(gemm|convolve)|ImplicitGemm|cutlass_cudnn|cask_cudnn|[_\d](fprop|dgrad|wgrad)_optimized"),
     Rule(
         OTHER, r"cudnn::|_[sh]\d*cudnn_|xmma_(fprop|dgrad|wgrad)|^triton_tem_\w*convolution"

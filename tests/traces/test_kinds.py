@@ -20,8 +20,6 @@ NAMES = {
         "kernel_cutlass_kernel_flash_attncuteflash_fwd_sm100FlashAttentionForwardSm100_object_at__tensor",
         "void cudnn::fusion::compute_dot_do_o_specialized<true, 128>(void const*)",
         "triton_tem_fused_flex_attention_backward_mm_1",
-        "chunk_gated_delta_rule_fwd_kernel_h_blockdim64",
-        "_chunk_scan_bwd_dx_kernel",
     ],
     "communication": [
         "ncclKernel_SendRecv_RING_SIMPLE_Sum_int8_t(ncclDevComm*, unsigned long, ncclWork*)",
@@ -36,6 +34,8 @@ NAMES = {
         "Memcpy PtoP (Device -> Device)",
     ],
     "other_compute": [
+        "chunk_gated_delta_rule_fwd_kernel_h_blockdim64",
+        "_chunk_scan_bwd_dx_kernel",
         "sm80_xmma_wgrad_implicit_gemm_indexed_tf32f32_tf32f32_f32_nhwckrsc_nhwc_tilesize128x128x16",
         "_ZN19cutlass_cudnn_train6KernelINS_4conv6kernel23ImplicitGemmConvolutionINS1_11threadblock",
         "triton_poi_fused__scaled_dot_product_flash_attention_mm_view_2",
