@@ -88,7 +88,7 @@ def _figure_lines(result: Result, step_s: float, profile: Mapping[str, Any]) -> 
         ),
         "communication_hidden_share": lambda share: f"{share:z.1%} of its time",
         "host_wait_s": lambda seconds: f"{_of_step(seconds, step_s)}, counted in idle",
-        "launches_per_step": lambda launches: f"{launches:,.0f} {'operators ' * of_operators(result)}a {step}",
+        "launches_per_step": lambda launches: f"{launches:,.0f} a {step}",
         "gemm_tflops": lambda rate: f"{rate:,.4g} TFLOP/s{counted_from}",
         "profiling_slowdown": lambda share: f"{share:+z.1%} against a measured {step}",
     }

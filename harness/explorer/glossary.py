@@ -83,7 +83,7 @@ _BY_METHOD = {
         "communication_hidden_share": "The share of communication time in which compute ran too.",
         "host_wait_s": "A step's idle time in which the next launch had not yet come.",
         "gemm_tflops": "The FLOPs of the GEMMs over the time that they took.",
-        "launches_per_step": "The kernels that one rank runs in a step; on a CPU, its operators.",
+        "launches_per_step": "The kernels that one rank launches in a step. A CUDA graph's replay is one.",
         "unclassified_s": "A step's time in kernels whose names are not known. It counts as other compute.",
     },
     "bench": {

@@ -25,7 +25,7 @@ def slowdowns(ranks: Sequence[RankReport]) -> list[float]:
 
 
 def by_rank_metrics(ranks: Sequence[RankReport]) -> Readings:
-    series = {
+    series: dict[str, list[float | None]] = {
         "slowdown_by_rank": [round(ratio, 3) for ratio in slowdowns(ranks)],
         "sm_clock_mhz_by_rank": [rank.readings.get("sm_clock_mhz") for rank in ranks],
     }

@@ -37,7 +37,7 @@ _METHOD: Shape = {
     "price": {"usd_per_gpu_hour!": float, "provider": str, "date": str, "source": str},
     "failure_costs": {"save_cost_s!": str, "recovery_cost_s!": str},
     "calibration": {"error_before!": float, "error_after!": float, "held_out_error": float, "runs!": list},
-    "profile": {"source": str, "steps": float, "files": [str], "memory_files": [str]},
+    "profile": {"source": str, "steps": float, "files": [str], "memory_files": [str], "notes": [str]},
     "rehearsal": {"ranks": [dict], "stand_ins": dict, "not_shown": list},
 }
 _SYSTEM: Shape = {"libraries": dict, "environment": dict, "ranks": [dict]}

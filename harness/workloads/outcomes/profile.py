@@ -43,6 +43,8 @@ def _profile(spec: Spec, ranks: Sequence[RankReport], result: Result) -> tuple[R
     for rank in chosen:  # a mean over some of the stages would be a wrong number
         if not ranks[rank].readings.get("profile"):
             return without(f"rank {rank}: {ranks[rank].missing.get('profile', 'it wrote no trace')}", files=files)
+        if spec.device == "cuda" and ranks[rank].readings["profile"]["source"] != "kernels":
+            return without(f"rank {rank}: its trace has no kernel, so CUPTI failed or was not allowed", files=files)
     from harness.traces import profile_readings
 
     readings, method = profile_readings([(rank, ranks[rank].readings["profile"]) for rank in chosen])
