@@ -9,7 +9,7 @@ from harness.metrics.readings import Readings
 from harness.results.flags import Flag
 
 MAX_STRAGGLE = 1.15
-_MAX_STRAGGLE_ON_CPU = 1.5  # a core runs that much slower for a busy neighbour alone
+_MAX_STRAGGLE_ON_CPU = 1.7  # healthy virtual cores differ by a third, and a shared one takes twice as long
 _MAX_NAMED = 4
 
 
