@@ -11,7 +11,7 @@ from harness.config.errors import InputError
 from harness.config.spec import Spec, from_dict
 from harness.estimate.throughput import Projection, project
 from harness.metrics.readings import Missing
-from harness.results.breakdowns import parts_of
+from harness.results.breakdowns import measured_step_s, parts_of
 from harness.results.flags import Flag
 from harness.results.matching import section_of
 from harness.results.record import Result
@@ -50,9 +50,7 @@ class Case:
 
     @property
     def step_s(self) -> float | None:
-        """As measured without a profiler. In inference it is a decode step."""
-        decode_ms = self.metric("decode_step_ms")
-        return decode_ms / 1e3 if decode_ms else self.metric("step_time_s")
+        return measured_step_s(self.result)
 
     @property
     def parts_s(self) -> Mapping[str, float]:
@@ -98,3 +96,7 @@ class Case:
             with contextlib.suppress(InputError):  # it came from a folder of the user's own
                 return compose_spec([f"recipe={name}"])
         return None
+
+    @functools.cached_property
+    def recipe_plan(self) -> Projection | Missing:
+        return project(self.recipe) if self.recipe and not self.recipe.serves else Missing("no training recipe")

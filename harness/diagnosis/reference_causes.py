@@ -7,7 +7,6 @@ from typing import Any
 from harness.config.published import image_rows
 from harness.diagnosis.case import Case
 from harness.diagnosis.cause import Cause
-from harness.estimate.throughput import project
 from harness.metrics.readings import Missing
 from harness.results.matching import section_of
 from harness.results.published import speed_settings
@@ -56,7 +55,7 @@ def _projected_loss(case: Case) -> float | None:
     spec, recipe = case.spec, case.recipe
     if not (spec and recipe) or (spec.model, spec.hardware.name) != (recipe.model, recipe.hardware.name):
         return None
-    if isinstance(ours := case.plan, Missing) or isinstance(theirs := project(recipe), Missing):
+    if isinstance(ours := case.plan, Missing) or isinstance(theirs := case.recipe_plan, Missing):
         return None
     share = 1 - ours.tokens_per_s_per_gpu / theirs.tokens_per_s_per_gpu
     return share if share >= _LEAST_COST else None

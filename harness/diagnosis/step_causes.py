@@ -5,10 +5,9 @@ from operator import attrgetter
 from typing import Any
 
 from harness.config.megatron import megatron_settings
-from harness.config.spec import Spec
 from harness.diagnosis.case import TRANSFERS, Case
 from harness.diagnosis.cause import Cause
-from harness.estimate.throughput import project
+from harness.estimate.throughput import Projection
 from harness.metrics.readings import Missing
 from harness.results.flags import Flag
 
@@ -17,7 +16,7 @@ _PAST_THE_RECIPE = 0.02  # by which a share must exceed the reference recipe's o
 _PAST_THE_PLAN = 2.0  # times
 _SIZES = ("gpus", "parallel.tp", "parallel.pp", "parallel.vp", "parallel.cp", "train.global_batch", "train.micro_batch")
 _FALLBACK_FLAGS = (Flag.LOCAL_LAYERS, Flag.EXPERT_LOOP, Flag.PLAIN_DELTA_RULE, Flag.PLAIN_SCAN, Flag.EMULATED)
-_SLOW_ATTENTION = ("efficient", "math", "unfused")
+_SLOW_ATTENTION = ("efficient", "math")
 _SEARCH = "`harness plan --search` ranks other layouts."
 
 
@@ -65,8 +64,8 @@ def _bubble(case: Case) -> Cause | None:
     return Cause("pipeline_bubble", seen, remedy, share, "computed")
 
 
-def _transfers_share(spec: Spec | None) -> float | None:
-    if spec is None or spec.serves or isinstance(plan := project(spec), Missing):
+def _transfers_share(plan: Projection | Missing) -> float | None:
+    if isinstance(plan, Missing):
         return None
     return sum(plan.parts_s[name] for name in TRANSFERS) / plan.step_time_s
 
@@ -80,7 +79,7 @@ def _communication(case: Case, waiting: float) -> Cause | None:
     if (hidden := case.metric("communication_hidden_share")) is not None:
         seen += f"; compute hides {hidden:.0%} of all communication"
     remedy = _less_traffic(case)
-    if (planned := _transfers_share(case.spec)) is not None:
+    if (planned := _transfers_share(case.plan)) is not None:
         seen += f"; the plan expects {planned:.0%}"
         if share > _PAST_THE_PLAN * planned:
             remedy = (
@@ -91,7 +90,7 @@ def _communication(case: Case, waiting: float) -> Cause | None:
 
 
 def _projected_communication(case: Case) -> Cause | None:
-    share, own = _transfers_share(case.spec), _transfers_share(case.recipe)
+    share, own = _transfers_share(case.plan), _transfers_share(case.recipe_plan)
     least = _LEAST_MEASURED if case.seen(Flag.PAST_NVLINK) else _LEAST_PROJECTED
     if isinstance(case.plan, Missing) or share is None or share < max(least, (own or 0) + _PAST_THE_RECIPE):
         return None

@@ -8,4 +8,3 @@ PARTS = {
     "copies": "copies",
     "idle": "idle",
 }
-COMPUTE = ("gemm", "attention", "other_compute")

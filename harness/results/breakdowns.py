@@ -25,6 +25,12 @@ def parts_of(result: Result, metric: str = STEP) -> Parts | None:
     return _parts(result.metrics.get(metric))
 
 
+def measured_step_s(result: Result) -> float | None:
+    """The step that a profiled one stands for, as measured without a profiler. In inference it is a decode step."""
+    decode_ms = result.metrics.get("decode_step_ms")
+    return decode_ms / 1e3 if decode_ms else result.metrics.get("step_time_s")
+
+
 def is_trace(result: Result) -> bool:
     """Whether it is an imported trace, which has a breakdown and no throughput. A brief listing is enough to tell."""
     metrics = result.metrics

@@ -38,10 +38,9 @@ KERNELS = (
     Rule(OTHER, r"gated_delta_rule_\w+_kernel|^chunk_(fwd|bwd)_kernel_|^chunk_(scaled_dot_kkt|local_cumsum)_"),
     Rule(OTHER, r"^(recompute_w_u|prepare_wy_repr|solve_tril|merge_16x16_to)_"),
     Rule(OTHER, r"^_(chunk_(scan|state|cumsum)|bmm_chunk|state_passing|selective_scan)_\w*kernel"),
+    # Convolutions are no GEMMs, though some are named so.
     Rule(OTHER, r"implicit_(gemm|convolve)|ImplicitGemm|cutlass_cudnn|cask_cudnn|[_\d](fprop|dgrad|wgrad)_optimized"),
-    Rule(
-        OTHER, r"cudnn::|_[sh]\d*cudnn_|xmma_(fprop|dgrad|wgrad)|^triton_tem_\w*convolution"
-    ),  # these two: convolutions
+    Rule(OTHER, r"cudnn::|_[sh]\d*cudnn_|xmma_(fprop|dgrad|wgrad)|^triton_tem_\w*convolution"),
     Rule(OTHER, r"setup_grouped_gemm|prepare_grouped_gemm|deep_gemm::transpose"),
     Rule(GEMM, r"cutlass_\d+_simt_sgemm|xmma_gemm_f32f32\w*_ffma|^(ampere|turing|volta)_sgemm", _NO_TENSOR_CORES),
     Rule(GEMM, r"cutlass_\d+_\w*tensorop_\w*gemm\w*_align[12](?!\d)", _UNALIGNED),

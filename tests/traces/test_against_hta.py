@@ -5,12 +5,12 @@ import random
 
 import pytest
 
-from harness.metrics.breakdown import COMPUTE
 from harness.traces import profile_readings, rank_profile
 from tests.support.programs import unavailable
 from tests.support.traces import ATTENTION, COPY, ELEMENTWISE, GEMM, NCCL, UNKNOWN, MadeUpTrace
 
 STEPS = 3
+COMPUTE = ("gemm", "attention", "other_compute")
 STREAMS = {GEMM: 7, ATTENTION: 7, ELEMENTWISE: 7, UNKNOWN: 13, NCCL: 20, COPY: 24}
 
 

@@ -30,7 +30,7 @@ from harness.session.storing import save_result
 from harness.workloads.events import Doing, Rehearsed, SystemFound, decode
 from harness.workloads.inputs import prepare_inputs
 from harness.workloads.outcomes.base import Outcome
-from harness.workloads.rehearsal.casting import chosen_micro_batches, chosen_ranks, stage_of
+from harness.workloads.rehearsal.casting import chosen_micro_batches, chosen_ranks
 
 _HOST_BYTES_PER_RANK = 4 * GIB
 _MOST_AT_ONCE = 4  # a login node is shared
@@ -134,7 +134,7 @@ def _described(spec: Spec, rank: int, report: dict[str, Any], outcome: Outcome) 
         ways_out = (way_out for sign, way_out in _WAYS_OUT.items() if sign in report["error"])
         way_out = next(ways_out, f"The run folder's {LOG_FILE} shows where it stopped.")
         report["error"] = f"{report['error'].rstrip('.')}. {way_out}"
-    return {"rank": rank, "stage": stage_of(spec, rank), **report}
+    return {"rank": rank, "stage": spec.stage_of(rank), **report}
 
 
 def _overlaps_tp(spec: Spec) -> bool:

@@ -10,6 +10,7 @@ from harness.estimate.flops import gemm_flops_per_token
 from harness.launch.nsys import report_name
 from harness.measure.report import RankReport
 from harness.metrics.readings import Missing, Readings, split_missing
+from harness.results.breakdowns import measured_step_s
 from harness.results.profile_files import note_snapshots, trace_name
 from harness.results.record import Result
 
@@ -48,16 +49,16 @@ def _profile(spec: Spec, ranks: Sequence[RankReport], result: Result) -> tuple[R
     from harness.traces import profile_readings
 
     readings, method = profile_readings([(rank, ranks[rank].readings["profile"]) for rank in chosen])
-    readings["profiling_slowdown"] = _slowdown(spec, result, readings["profiled_step_s"])
+    readings["profiling_slowdown"] = _slowdown(result, readings["profiled_step_s"])
     if isinstance(readings["gemm_tflops"], Missing) and (rate := _gemm_tflops_by_model(spec, readings)):
         readings["gemm_tflops"], method["gemm_flops"] = rate, "model"
     return readings, method | {"files": files}
 
 
-def _slowdown(spec: Spec, result: Result, profiled_s: float | Missing) -> float | Missing:
+def _slowdown(result: Result, profiled_s: float | Missing) -> float | Missing:
     if isinstance(profiled_s, Missing):
         return profiled_s
-    measured_s = (result.metrics.get("decode_step_ms") or 0) / 1e3 if spec.serves else result.metrics["step_time_s"]
+    measured_s = measured_step_s(result)
     return profiled_s / measured_s - 1 if measured_s else Missing("no step was measured to set it against")
 
 

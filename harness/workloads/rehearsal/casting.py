@@ -11,10 +11,6 @@ from harness.estimate.megatron_memory import fullest_stage
 MAX_RANKS = 64
 
 
-def stage_of(spec: Spec, rank: int) -> int:
-    return spec.stage_of(rank)
-
-
 def chosen_ranks(spec: Spec, asked: Rehearsal) -> list[int]:
     pp = spec.parallel.pp
     if not asked.ranks:
