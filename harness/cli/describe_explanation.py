@@ -14,7 +14,7 @@ _NOTHING_TO_DIVIDE = "The runs have no steps of one kind to set against each oth
 
 
 def print_explanation(explanation: Explanation) -> None:
-    write(f"{printable(explanation.id)}\n{printable(explanation.summary)}\n")
+    write(f"{printable(explanation.id)}: {printable(explanation.job)}\n{printable(explanation.summary)}\n")
     for place, cause in enumerate(explanation.causes, 1):
         write(f"\n{place}. {cause.title}: {_cost(cause)}\n")
         print_pairs([("evidence", cause.evidence), ("what to try", cause.remedy)])

@@ -16,10 +16,12 @@ from harness.metrics.readings import Missing
 from harness.results.breakdowns import notes_of
 from harness.results.flags import Flag
 from harness.results.record import Result
+from harness.results.table import job_title
 from harness.results.verdict import Verdict
 
 NOTHING = "Nothing stands out."
 _WEAKEN = (Flag.UNSTEADY, Flag.FEW_STEPS, Flag.PARTIAL, Flag.ABOVE_PEAK)
+_STANDS_IN = (Flag.EMULATED, Flag.PROXY, Flag.SMOKE)
 _LEAST_UNCLASSIFIED = 0.05  # of the step
 
 
@@ -33,6 +35,7 @@ class Part:
 @dataclass(frozen=True)
 class Explanation:
     id: str
+    job: str  # its model, precision and GPUs, and whether it was measured, imported or published
     summary: str
     causes: list[Cause]  # the likeliest first
     step_s: float | None  # measured without a profiler
@@ -52,6 +55,7 @@ def explanation_of(result: Result, other: Result | None = None) -> Explanation:
     causes, measured, planned = _ranked_causes(case), case.parts_s, case.planned_parts_s
     return Explanation(
         result.id,
+        job_title(result),
         _summary(case, causes),
         causes,
         case.step_s,
@@ -87,6 +91,7 @@ def _notes(case: Case) -> Iterator[str]:
     result = case.result
     if case.on_cpu:
         yield "It ran on a CPU, so its parts are of operators, and communication, idle time and kernels are not judged."
+    yield from (f"It is flagged {flag}. {flag.advice}" for flag in _STANDS_IN if flag in result.flags)
     yield from (f"Of the profile: {note.rstrip('.')}." for note in notes_of(result))
     if not case.parts_s:
         yield _what_a_profile_adds(case)

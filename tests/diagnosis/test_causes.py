@@ -161,6 +161,13 @@ def test_without_profiles_the_causes_divide_it(store, capsys):
     assert "1. a slow rank: at most 38% of the step" in text and "takes 1.68 times as long" in text
 
 
+def test_an_explanation_says_what_kind_of_figures_it_rests_on(capsys):
+    assert main(["explain", "published-qwen3_30b_a3b-fp8mx-8xgb300-megatron_bridge-26.08"]) == 0
+    assert capsys.readouterr().out.splitlines()[0].endswith("on 8 x gb300 (published)")
+    notes = " ".join(harness.explain(finished(spec("device=cpu precision=nvfp4 model.layers=3"), 2.0)).notes)
+    assert all(said in notes for said in ("on a CPU", "flagged emulated", "flagged proxy"))
+
+
 def test_every_released_and_published_kind_of_result_is_explained_or_refused(capsys):
     store = Store("tests/released/00fbfea/store")
     results = store.list().results
