@@ -106,6 +106,8 @@ def judge(row: Row, spec: Spec, found: Rounds, ceilings: dict[str, float]) -> di
     elif not row.memory:
         tflops = [rate * flops_per_token(spec.model, spec.train.seq_len) / 1e12 for rate in rates]
         checks.append(check("of the product's rate", [each / ceilings["matmul_tflops"] for each in tflops], None))
+        if row.least_tflops:
+            checks.append(check("TFLOP/s", tflops, row.least_tflops))
         if row.least_mfu:
             peak = spec.hardware.bf16_tflops
             checks.append(check("MFU", [each / peak for each in tflops] if peak else [], row.least_mfu))

@@ -20,6 +20,7 @@ class Kernels:
     fp8_attention: bool = False
     fp8_activation_input: bool = False
     quantizes_output_again: bool = False  # the attention's projection keeps its plain input, and no quantized copy
+    packs_heads: bool = False  # RoPE writes q, k and v to one new tensor, and the projection is freed
     fused_router: bool = False
     fused_experts: bool = False  # their GEMM and activation are one kernel
     keeps_both_layouts: bool = False  # of a quantized input that it must all-gather again: by rows and by columns

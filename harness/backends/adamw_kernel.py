@@ -6,6 +6,7 @@ As separate torch operators these move 48 bytes a parameter. Here a bf16 gradien
 import math
 from typing import Any
 
+import torch
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -18,7 +19,7 @@ def update_block(
     master: tl.tensor, gradient: tl.tensor, exp_avg: tl.tensor, exp_avg_sq: tl.tensor, copy: tl.tensor,
     step: tl.tensor, scale: tl.tensor, count: tl.tensor, lr: tl.tensor, decay: tl.tensor, eps: tl.tensor,
     beta1: tl.tensor, beta2: tl.tensor, log_beta1: tl.tensor, log_beta2: tl.tensor,
-    HAS_COPY: tl.constexpr, BLOCK: tl.constexpr,
+    HAS_COPY: tl.constexpr, BLOCK: tl.constexpr, amax_bits: tl.tensor = None,
 ) -> None:  # fmt: skip
     places = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     inside = places < count
@@ -34,6 +35,10 @@ def update_block(
     tl.store(master + places, weight, inside)
     if HAS_COPY:
         tl.store(copy + places, weight.to(copy.dtype.element_ty, fp_downcast_rounding="rtne"), inside)
+    if amax_bits is not None:  # magnitudes order as their bits do. Few blocks hold a new largest, and need the atomic
+        largest = tl.max(tl.where(inside, tl.abs(weight), 0.0).to(tl.int32, bitcast=True))
+        if largest > tl.load(amax_bits):
+            tl.atomic_max(amax_bits, largest, sem="relaxed")
 
 
 def update_matrix(
@@ -43,11 +48,16 @@ def update_matrix(
     state: dict[str, Tensor],
     scale: Tensor,
     group: dict[str, Any],
+    amax: Tensor | None = None,
 ) -> None:
-    """`state` and `group` are those of torch's AdamW. The step is counted already, and every tensor is contiguous."""
+    """`state` and `group` are those of torch's AdamW. The step is counted already, and every tensor is contiguous.
+
+    `amax` is zero, and becomes the largest magnitude among the new weights.
+    """
     lr, (beta1, beta2), count = float(group["lr"]), group["betas"], master.numel()
     update_block[(triton.cdiv(count, _BLOCK),)](
         master, gradient, state["exp_avg"], state["exp_avg_sq"], master if copy is None else copy,
         state["step"], scale, count, lr, lr * group["weight_decay"], group["eps"],
         beta1, beta2, math.log(beta1), math.log(beta2), HAS_COPY=copy is not None, BLOCK=_BLOCK,
+        amax_bits=None if amax is None else amax.view(torch.int32),
     )  # fmt: skip

@@ -2,14 +2,15 @@
 
 import contextlib
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import torch
 from torch import Tensor, nn
 
 from harness.backends.balancing import Balancer, load_expert_biases
+from harness.backends.fused_wgrad import FusedWgrad
 from harness.backends.proof import prove, recording_errors
-from harness.backends.sharding import materialise
+from harness.backends.sharding import Whole, materialise
 from harness.backends.trainer import Observation, Ranges
 from harness.backends.transforms import compile_loss, separate_compile_cache
 from harness.backends.update import ADAM_BETAS as ADAM_BETAS
@@ -41,6 +42,17 @@ class Adapter(Protocol):
     def unquantized_output(self, layer: Any, *inputs: Any) -> Tensor: ...
 
 
+@runtime_checkable
+class UsesMasters(Protocol):
+    """Optional, for an adapter that has `train.fused_wgrad` and `train.quantize_once`."""
+
+    def attach(self, weights: Whole) -> None:
+        """Called once the weights of a job on one rank exist, if a step has several passes."""
+
+    def before_pass(self, first: bool) -> None:
+        """What it sets up lasts until `after_step`."""
+
+
 class DecoderTrainer:
     def __init__(self, spec: Spec, device: Device, source: WeightSource, adapt: Callable[[Decoder], Adapter]) -> None:
         self.spec, self.device = spec, device
@@ -49,13 +61,20 @@ class DecoderTrainer:
         self.adapter = adapt(self.model)
         if spec.train.compile:
             separate_compile_cache(spec.train.attention)
-            compile_loss(self.model)
+            compile_loss(self.model, on_gpu=device.torch.type == "cuda")
 
         def fill(name: str, rows: Tensor, first_row: int) -> None:
             plain_name, start = self.adapter.plain_parameter(name)
             source.fill(plain_name, rows, start + first_row)
 
         self.weights = materialise(self.model, spec, device.torch, fill)
+        self._fused_wgrad: FusedWgrad | None = None
+        self._attached: UsesMasters | None = None
+        if isinstance(self.weights, Whole):
+            self._fused_wgrad = FusedWgrad(self.model, self.weights, spec) if spec.fuses_wgrad else None
+            if spec.micro_batches > 1 and isinstance(self.adapter, UsesMasters):
+                self._attached = self.adapter
+                self._attached.attach(self.weights)
         routers = load_expert_biases(self.model, device.torch, source.fill)
         self.balancer = Balancer(routers, spec.gpus) if routers else None
         self._update = Update(self.weights, spec.train, device.torch)
@@ -71,15 +90,21 @@ class DecoderTrainer:
 
     def step(self, batch: Tensor, lr: float, ranges: Ranges = contextlib.nullcontext) -> tuple[Tensor, Tensor]:
         losses = []
+        if self._fused_wgrad:
+            self._fused_wgrad.before_step()
         with self.device.kernels(self.spec):
             for index, tokens in enumerate(batch):
                 self.weights.before_pass(last=index == len(batch) - 1)
                 with ranges("forward"), self.adapter.forward_context():
+                    if self._attached:
+                        self._attached.before_pass(first=index == 0)
                     loss, cross_entropy = self.model(tokens[:, :-1].contiguous(), tokens[:, 1:].contiguous())
                 with ranges("backward"):
                     loss.backward()
                 losses.append(cross_entropy)
         with ranges("optimizer"):
+            if self._fused_wgrad:
+                self._fused_wgrad.before_update()
             norm = self._update(lr, passes=len(batch))
             self.adapter.after_step()
             if self.balancer:
@@ -95,4 +120,5 @@ class DecoderTrainer:
             with recording_errors(self.adapter.layers, self.adapter.unquantized_output) as errors_db:
                 self.step(batch[:1], lr=0.0)
             readings["quantization_snr_db"] = errors_db
-        return readings, method | kernels
+        fusions = {"fused_wgrad": self.spec.fuses_wgrad, "quantize_once": self.spec.quantizes_once}
+        return readings, method | kernels | fusions

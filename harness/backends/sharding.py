@@ -1,5 +1,6 @@
-"""Two ways to keep fp32 master weights behind a model that computes in bf16, with the same arithmetic in each."""
+"""Two ways to keep fp32 master weights behind a model that computes in bf16."""
 
+import math
 from collections.abc import Callable, Iterable
 from typing import Any, Protocol
 
@@ -8,6 +9,7 @@ from torch import Tensor, nn
 
 from harness.config.spec import Spec
 from harness.models.decoder import Decoder
+from harness.precision.gradient_sum import GradientSum
 
 Fill = Callable[[str, Tensor, int], None]
 
@@ -36,6 +38,12 @@ def local(tensor: Any) -> Tensor:
     return (tensor.to_local() if hasattr(tensor, "to_local") else tensor).detach()
 
 
+@torch.no_grad()
+def renew_amaxes(amaxes: dict[Tensor, Tensor]) -> None:
+    for master, amax in amaxes.items():
+        torch.linalg.vector_norm(master, math.inf, out=amax)
+
+
 class Whole:
     """One rank. FSDP would copy and cast every weight for each micro-batch; this does it once a step."""
 
@@ -44,21 +52,51 @@ class Whole:
         model.to(dtype).to_empty(device=device)
         self.parameters: list[Tensor] = []
         self.copies: dict[Tensor, Tensor] = {}
+        self.amaxes: dict[Tensor, Tensor] = {}  # the largest magnitude of some masters, renewed with the copies
+        self._sums: dict[Tensor, GradientSum] = {}  # by the model's parameter
+        self._vectors: list[Tensor] = []  # the masters of those with one dimension
         self._compiled, self._last_pass = spec.train.compile, False
         for name, working in model.named_parameters():
             master: Tensor = working
             if dtype != torch.float32:
                 master = nn.Parameter(torch.empty_like(working, dtype=torch.float32))
-                working.register_post_accumulate_grad_hook(self._accumulate_into(master))
                 self.copies[master] = working
+                if master.dim() > 1:
+                    working.register_post_accumulate_grad_hook(self._accumulate_into(master))
+                else:
+                    self._vectors.append(master)
+            self._sums[working] = GradientSum(master, spec.train.compile)
             fill(name, master.detach(), 0)
             self.parameters.append(master)
         self.after_update()
 
+    def gradient_sum(self, parameter: Tensor) -> GradientSum:
+        """Of a parameter of the model, for a layer that adds to it itself."""
+        return self._sums[parameter]
+
+    def use_master(self, module: Any) -> None:
+        """Gives the module its fp32 weight, and frees the copy."""
+        gradients = self._sums.pop(module.weight)
+        self.copies.pop(gradients.master, None)
+        module.weight, self._sums[gradients.master] = gradients.master, gradients
+
+    def watch_amaxes(self, masters: list[Tensor]) -> Tensor:
+        """Gives the vector that holds them."""
+        amaxes = masters[0].new_empty(len(masters))
+        self.amaxes |= zip(masters, amaxes, strict=True)
+        renew_amaxes(self.amaxes)
+        return amaxes
+
+    def known_squares(self) -> dict[Tensor, Tensor]:
+        """For some masters, values that add up to the squared norm of the gradient."""
+        return {each.master: each.squares for each in self._sums.values() if each.squares is not None}
+
     def before_pass(self, last: bool) -> None:
         self._last_pass = last
+        self._sum_vectors()
 
     def take_gradients(self) -> dict[Tensor, Tensor]:
+        self._sum_vectors()
         unsummed = _take_gradients(self.copies.values())
         waiting = {master: unsummed[copy] for master, copy in self.copies.items() if copy in unsummed}
         return _take_gradients(self.parameters) | waiting
@@ -67,13 +105,28 @@ class Whole:
     def after_update(self) -> None:
         if self.copies:
             torch._foreach_copy_(list(self.copies.values()), list(self.copies))
+        renew_amaxes(self.amaxes)
+
+    @torch.no_grad()
+    def _sum_vectors(self) -> None:
+        """All at once, since each alone would cost a launch in every pass."""
+        masters = [master for master in self._vectors if self.copies[master].grad is not None]
+        if not masters:
+            return
+        wide = [torch.empty_like(master) for master in masters]
+        torch._foreach_copy_(wide, list(_take_gradients([self.copies[master] for master in masters]).values()))
+        if earlier := [(new, old.grad) for new, old in zip(wide, masters, strict=True) if old.grad is not None]:
+            torch._foreach_add_(*map(list, zip(*earlier, strict=True)))
+        for master, total in zip(masters, wide, strict=True):
+            master.grad = total
 
     def _accumulate_into(self, master: Tensor) -> Callable[[Tensor], None]:
         def accumulate(working: Tensor) -> None:
-            assert working.grad is not None
+            if working.grad is None:  # the layer has added it itself
+                return
             if master.grad is not None:
-                master.grad.add_(working.grad)
-            elif self._compiled and self._last_pass and master.dim() > 1:
+                self._sums[working].add(working.grad)
+            elif self._compiled and self._last_pass:
                 return  # a single pass has nothing to sum, and the compiled update reads bf16
             else:
                 master.grad = working.grad.float().contiguous()

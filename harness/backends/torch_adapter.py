@@ -14,10 +14,20 @@ from torch import Tensor, nn
 from harness.backends.cpu_kernels import describe_cpu_kernels, use_cpu_kernels
 from harness.backends.latent_kernels import choose_latent_kernel
 from harness.backends.proof import PRODUCTS_PER_LINEAR, passes_through, quantized_linears, quantized_modules
-from harness.backends.transforms import block_forward, compile_around_rule, compile_whole, torch_checkpoint
+from harness.backends.sharding import Whole
+from harness.backends.step_weights import StepWeights
+from harness.backends.transforms import (
+    block_forward,
+    compile_around_rule,
+    compile_whole,
+    fuse_rotation,
+    keeping_the_stream,
+    torch_checkpoint,
+)
 from harness.backends.window_kernels import use_window_kernels
 from harness.config.spec import Spec
 from harness.config.support import torch_kernels
+from harness.estimate.kept_in_a_step import packs_heads
 from harness.measure.trace import attention_kernel, count_operators
 from harness.models.decoder import Block, Decoder
 from harness.models.delta_net import DeltaNet
@@ -41,6 +51,9 @@ class TorchAdapter:
         self.layers: dict[str, Any] = {}
         self.products_per_pass = 0
         self._spec, self._kernels = spec, torch_kernels(spec)
+        self._grouped = {name for name, module in model.named_modules() if isinstance(module, GroupedLinear)}
+        self._handles: dict[QuantizedLinear, Tensor] = {}
+        self._step_weights: StepWeights | None = None
         precision = spec.precision
         recipe = Recipe(precision.scaling, E5M2 if precision.gradient_format == "e5m2" else E4M3, self._kernels)
         expert_recipe = dataclasses.replace(recipe, gradient_dtype=E4M3)  # torch's grouped kernels take nothing else
@@ -68,15 +81,35 @@ class TorchAdapter:
         self._latent_kernel = choose_latent_kernel(model, spec, device)
         use_cpu_kernels(model, spec)
         self._cpu_kernels = describe_cpu_kernels(spec, model)
+        if packs_heads(spec):
+            fuse_rotation(model)
         self._bind_forwards([module for module in model.modules() if isinstance(module, Block)])
 
     def plain_parameter(self, name: str) -> tuple[str, int]:
         return name, 0
 
+    def attach(self, weights: Whole) -> None:
+        spec = self._spec
+        experts = {layer: spec.model.experts * (name in self._grouped) for name, layer in self.layers.items()}
+        for layer, count in experts.items() if spec.fuses_wgrad or spec.quantizes_once else ():
+            gradients = weights.gradient_sum(layer.weight)
+            self._handles[layer] = gradients.handle
+            layer.fuses_wgrad = spec.fuses_wgrad and (gradients.on_triton or not count)
+        if spec.quantizes_once and experts:
+            self._step_weights = StepWeights(experts, weights, spec.train.compile)
+
+    def before_pass(self, first: bool) -> None:
+        for layer, handle in self._handles.items() if first else ():
+            layer.handle = handle
+        if first and self._step_weights:
+            self._step_weights.renew()
+
     def forward_context(self) -> contextlib.AbstractContextManager[Any]:
         return contextlib.nullcontext()
 
     def after_step(self) -> None:
+        for layer in self._handles:
+            layer.handle = layer.step_weight = None
         if self.delayed:
             self.delayed.update()
 
@@ -91,7 +124,7 @@ class TorchAdapter:
     def _bind_forwards(self, blocks: list[Any]) -> None:
         train = self._spec.train
         eager = block_forward(train.recompute, torch_checkpoint)
-        whole = compile_whole(eager) if train.compile else eager
+        whole = compile_whole(keeping_the_stream if train.recompute == "none" else eager) if train.compile else eager
         fused: dict[type, Any] = {DeltaNet: self._fla_rule, Mamba: self._fused_scan}
         for block in blocks:
             forward = whole
@@ -128,7 +161,7 @@ def quantized_products(operators: Counter[str]) -> int:
 
 
 def _exact_output(layer: QuantizedLinear, x: Tensor, ends: Tensor | None = None) -> Tensor:
-    weight = layer.weight.float()
+    weight = layer.weight.to(x.dtype).float()
     if ends is None:
         return F.linear(x.float(), weight, None if layer.bias is None else layer.bias.float())
     rows = grouped_linear(x.float(), weight.unflatten(0, (len(ends), -1)), ends)

@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch.utils.checkpoint import checkpoint
+from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
-from harness.models.decoder import Decoder
+from harness.models.decoder import Attention, Decoder
 from harness.models.loss import loss_and_gradient
 
 Forward = Callable[..., Any]
@@ -48,6 +48,19 @@ def block_forward(recompute: str, recomputed: Forward) -> Forward:
     return forwards[recompute]
 
 
+def keeping_the_stream(block: Any, x: torch.Tensor, rotation: Any) -> Any:
+    """For compiled code with no recomputation. It keeps the stream between the halves, in place of what was added.
+
+    Left to choose, the compiler adds them again in each backward kernel that needs the sum, and reads both for that.
+    """
+    if block.attention is None or block.feed_forward is None:
+        return _plain(block, x, rotation)
+    kept = functools.partial(create_selective_checkpoint_contexts, [torch.ops.aten.add.Tensor])
+    x = checkpoint(torch.add, x, block.attention(x, rotation), use_reentrant=False, context_fn=kept)
+    update, imbalance = block.feed_forward(x)
+    return x + update, imbalance
+
+
 def compile_around_rule(block: Any) -> None:
     """The compiler cannot enter fla's or mamba-ssm's kernels, so a block is compiled in whole pieces around them."""
     pieces = (block.attention, "before_rule"), (block.attention, "after_rule"), (block.feed_forward, "forward")
@@ -55,8 +68,19 @@ def compile_around_rule(block: Any) -> None:
         setattr(module, method, functools.partial(compile_whole(getattr(type(module), method)), module))
 
 
-def compile_loss(model: Decoder) -> None:
-    model.head.cross_entropy = functools.partial(model.head.cross_entropy, chunk_loss=compile_whole(loss_and_gradient))
+def compile_loss(model: Decoder, on_gpu: bool = False) -> None:
+    if on_gpu:  # a CPU's torch comes without Triton
+        from harness.backends.loss_kernel import loss_in_place
+    chunk_loss = loss_in_place if on_gpu else compile_whole(loss_and_gradient)
+    model.head.cross_entropy = functools.partial(model.head.cross_entropy, chunk_loss=chunk_loss)
+
+
+def fuse_rotation(model: Decoder) -> None:
+    from harness.backends.rope_kernel import split_heads  # a CPU's torch comes without Triton
+
+    for module in model.modules():
+        if isinstance(module, Attention):
+            module.split_heads = functools.partial(split_heads, module)  # type: ignore[method-assign]
 
 
 def separate_compile_cache(attention: str) -> None:
@@ -64,6 +88,11 @@ def separate_compile_cache(attention: str) -> None:
     torch.compiler.config.cache_key_tag = f"{os.environ.get('TORCH_COMPILE_CACHE_KEY_TAG', '')} attention={attention}"
 
 
-def compile_whole(function: Forward) -> Forward:
+def compile_whole(function: Forward, **inductor_options: Any) -> Forward:
     """A graph break is an error, so a run labelled compiled never runs partly in eager mode."""
-    return torch.compile(function, fullgraph=True, dynamic=False)
+    return torch.compile(function, fullgraph=True, dynamic=False, options=inductor_options or None)
+
+
+def compile_decode(function: Forward, tuned: bool) -> Forward:
+    """If `tuned`, Inductor writes a GEMM of one row as a reduction, and searches for each kernel's best block sizes."""
+    return compile_whole(function, coordinate_descent_tuning=True) if tuned else compile_whole(function)

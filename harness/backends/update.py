@@ -11,11 +11,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from harness.backends.sharding import MasterWeights, local
+from harness.backends.sharding import MasterWeights, Whole, local, renew_amaxes
 from harness.config.spec import TrainSpec
 
 ADAM_BETAS, ADAM_EPS = (0.9, 0.95), 1e-8  # Megatron-Bridge's
 MOMENTS = ("exp_avg", "exp_avg_sq")
+_FOREACH_VALUES = 320 * 65536  # what one launch of a foreach operator takes
 
 
 class Update:
@@ -35,7 +36,9 @@ class Update:
         The mean over passes is taken here, with clipping, so a backward pass is the same on any number of ranks.
         """
         gradients, copies = self._weights.take_gradients(), dict(self._weights.copies)
-        norm = _total_norm(list(gradients.values())) / passes
+        whole = self._weights if isinstance(self._weights, Whole) else None
+        amaxes, squares = (dict(whole.amaxes), whole.known_squares()) if whole else ({}, {})
+        norm = _total_norm(gradients, squares) / passes
         scale = ((self._train.clip_norm or math.inf) / (norm + 1e-6)).clamp(max=1) / passes
         for group in self.optimizer.param_groups:
             group["lr"] = lr
@@ -43,10 +46,13 @@ class Update:
             group = self.optimizer.param_groups[0]
             states = {master: adam_state(self.optimizer, master) for master in group["params"] if master in gradients}
             torch._foreach_add_([state["step"] for state in states.values()], 1)
+            if amaxes:
+                torch._foreach_zero_(list(amaxes.values()))
             for master, state in states.items():
                 shards = {name: local(value) for name, value in state.items()}
                 gradient = local(gradients.pop(master)).contiguous()
-                self._update_matrix(local(master), gradient, copies.pop(master, None), shards, scale, group)
+                renewed = copies.pop(master, None), amaxes.pop(master, None)
+                self._update_matrix(local(master), gradient, renewed[0], shards, scale, group, renewed[1])
         torch._foreach_mul_(list(gradients.values()), scale)
         for master, gradient in gradients.items():
             master.grad = gradient
@@ -54,6 +60,7 @@ class Update:
         self.optimizer.zero_grad()
         if copies:
             torch._foreach_copy_(list(copies.values()), list(copies))
+        renew_amaxes(amaxes)
         return norm
 
 
@@ -82,6 +89,7 @@ def _update_matrix_on_cpu(
     state: dict[str, Tensor],
     scale: Tensor,
     group: dict[str, Any],
+    amax: Tensor | None = None,
 ) -> None:
     beta1, beta2 = group["betas"]
     torch._fused_adamw_(
@@ -91,11 +99,20 @@ def _update_matrix_on_cpu(
     )  # fmt: skip
     if copy is not None:
         copy.copy_(master)
+    if amax is not None:
+        renew_amaxes({master: amax})
 
 
-def _total_norm(gradients: list[Tensor]) -> Tensor:
-    norm = nn.utils.get_total_norm([each for each in gradients if each.dtype == torch.float32], foreach=True)
-    if narrow := [each for each in gradients if each.dtype != torch.float32]:  # their norms must not be rounded
-        return torch.linalg.vector_norm(torch.stack([norm, *torch._foreach_norm(narrow, 2, dtype=torch.float32)]))
-    # The norm of sharded gradients is still spread over the ranks.
-    return norm.full_tensor() if hasattr(norm, "full_tensor") else norm
+def _total_norm(by_master: dict[Tensor, Tensor], squares: dict[Tensor, Tensor]) -> Tensor:
+    gradients = [gradient for master, gradient in by_master.items() if master not in squares]
+    if hasattr(gradients[0], "full_tensor"):  # the norm of sharded gradients is still spread over the ranks
+        return nn.utils.get_total_norm(gradients, foreach=True).full_tensor()  # type: ignore[attr-defined]
+    norms = [
+        torch.linalg.vector_norm(each, dtype=torch.float32) for each in gradients if each.numel() > _FOREACH_VALUES
+    ]
+    for dtype in {each.dtype: None for each in gradients}:
+        if small := [each for each in gradients if each.dtype == dtype and each.numel() <= _FOREACH_VALUES]:
+            norms += torch._foreach_norm(small, 2, dtype=torch.float32)
+    if known := [squares[master] for master in by_master if master in squares]:
+        norms.append(torch.cat(known).sum().sqrt())
+    return torch.linalg.vector_norm(torch.stack(norms))

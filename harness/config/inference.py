@@ -77,6 +77,8 @@ def check_inference(spec: Spec) -> None:
         )
     if infer.cuda_graph and (why := _why_no_graph(spec)):
         raise InputError(f"infer.cuda_graph=true cannot be captured: {why}. Try infer.cuda_graph=false.")
+    if infer.tune_kernels and not (spec.device == "cuda" and spec.backend.name == "torch" and spec.train.compile):
+        raise InputError("infer.tune_kernels would do nothing: it needs a GPU, backend=torch and train.compile=true.")
     if infer.kv_cache == "fp8" and spec.device == "cuda" and (spec.hardware.compute_capability or 0) < 8.9:
         raise InputError(f"infer.kv_cache=fp8 needs compute capability 8.9, which {spec.hardware.name} lacks.")
 

@@ -72,6 +72,7 @@ def resolve(values: Values, catalog: Catalog, here: bool, typed: Collection[str]
     if spec.smoke:
         spec = shrink(spec, asked, catalog, typed, here)
     validate(spec)
+    _refuse_idle_fusions(spec, typed)
     if here:
         check_installed(spec)
     return spec
@@ -172,6 +173,17 @@ def _train(values: Values, model: ModelSpec) -> Values:
         "lr": model.bench_lr,
     }
     return defaults | _stated(train)
+
+
+def _refuse_idle_fusions(spec: Spec, typed: Collection[str]) -> None:
+    alone = "gpus=1 and backend=torch or te"
+    fusions = {
+        "fused_wgrad": (spec.fuses_wgrad, alone),
+        "quantize_once": (spec.quantizes_once, f"a quantized precision, several micro-batches a step, {alone}"),
+    }
+    for name, (acts, needs) in fusions.items():
+        if f"train.{name}" in typed and getattr(spec.train, name) and not acts:
+            raise InputError(f"train.{name}=true would do nothing: it needs {needs}.")
 
 
 def _data(data: Values, model: ModelSpec) -> Values:

@@ -43,6 +43,7 @@ class PrecisionSpec:
     last_layers_bf16: int = 0
     emulate: bool = False  # on a CPU it is set for every format that has no kernel there
     report_error: bool = False
+    grouped_nvfp4: bool = False  # torch's grouped kernel for the experts, in place of a loop
 
     @property
     def quantized(self) -> bool:
@@ -111,6 +112,9 @@ class TrainSpec:
     lr_warmup_steps: Annotated[int, OR_ZERO] = 5
     weight_decay: Annotated[float, OR_ZERO] = 0.1
     clip_norm: Annotated[float, OR_ZERO] = 1.0
+    # Each acts only where it can, and a result's `method` says whether it did. Runs from before them have no entry.
+    fused_wgrad: bool = True
+    quantize_once: bool = True
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -128,6 +132,7 @@ class InferSpec:
 
     kv_cache: Literal["auto", "fp8"] = "auto"
     cuda_graph: bool = False
+    tune_kernels: bool = False  # the compiler writes and tunes a decode step's GEMMs of one row
     prefill_tokens: int = 8192  # the most prompt tokens in one pass, unless one prompt has more
 
     endpoint: str | None = None
@@ -144,7 +149,7 @@ class InferSpec:
         return self.input_len + self.output_len
 
 
-IN_PROCESS_ONLY = ("kv_cache", "cuda_graph", "prefill_tokens")
+IN_PROCESS_ONLY = ("kv_cache", "cuda_graph", "tune_kernels", "prefill_tokens")
 SERVER_ONLY = ("endpoint", "served_model", "api", "api_key_env", "warmup", "timeout_s", "local_gpus")
 TRAIN_FOR_INFERENCE = ("compile", "routing")
 
@@ -231,7 +236,7 @@ class Spec:
     budget: BudgetSpec = BudgetSpec()
     env: Mapping[str, str] = field(default_factory=dict)
     megatron: Mapping[str, Any] = field(default_factory=dict)
-    cpu_kernels: bool = False  # the one default that is not the old behaviour: a CPU once used them unasked
+    cpu_kernels: bool = False  # this default is not the old behaviour: a CPU once used them unasked
     recipe: str | None = None
     usecase: str | None = None
     smoke: bool = False
@@ -264,6 +269,16 @@ class Spec:
     def micro_batches(self) -> int:
         """Forward and backward passes that one rank makes in a step."""
         return self.train.global_batch // (self.train.micro_batch * self.data_ranks)
+
+    @property
+    def fuses_wgrad(self) -> bool:
+        """FSDP takes every pass's gradients from autograd, and Megatron has a switch of its own."""
+        return self.train.fused_wgrad and self.gpus == 1 and self.backend.name != "megatron"
+
+    @property
+    def quantizes_once(self) -> bool:
+        alone = self.gpus == 1 and self.backend.name != "megatron"
+        return self.train.quantize_once and alone and self.precision.quantized and self.micro_batches > 1
 
     def stage_of(self, rank: int) -> int:
         """Megatron numbers its ranks with the pipeline outermost."""

@@ -66,6 +66,8 @@ def torch_kernels(spec: Spec) -> Kernels:
         dense = "mx"  # Blackwell has no 128-wide scales, but powers of two can be repeated for each 32 exactly
     if generation == 9 and dense in ("tensor", "row"):
         return Kernels(dense, "row")
+    if generation == 10 and dense == "nvfp4" and spec.precision.grouped_nvfp4:
+        return Kernels(dense, "nvfp4")
     return Kernels(dense, "mx" if generation == 10 and dense != "nvfp4" else "loop")
 
 
@@ -86,6 +88,12 @@ def check_precision(spec: Spec) -> None:
             f"but {spec.hardware.name} has {capability}. Try precision=fp32."
         )
     _check_label(spec)
+    on_torch = spec.backend.name == "torch" and spec.model.experts
+    if precision.grouped_nvfp4 and not (on_torch and torch_kernels(spec).grouped == "nvfp4"):
+        raise InputError(
+            "precision.grouped_nvfp4 would do nothing: it needs precision=nvfp4, a model with experts, "
+            "backend=torch and a GPU of compute capability 10.x."
+        )
     if spec.backend.name == "te":
         _check_te_settings(spec)
     if spec.backend.name == "megatron":

@@ -10,6 +10,7 @@ from harness.architecture.whole import architecture_of
 from harness.config.spec import Spec
 from harness.estimate.activations import Layer, layer_activations, mtp_bytes
 from harness.estimate.footprint import DTYPE_BYTES, Footprint, quantized_bytes
+from harness.estimate.kept_in_a_step import keeps_embedding_rows, keeps_transpose, packs_heads
 from harness.estimate.loss_chunks import chunk_rows
 from harness.estimate.parameters import mtp_parameters, small_outer_parameters, total_parameters
 
@@ -31,6 +32,7 @@ def _moments(spec: Spec) -> Iterator[Footprint]:
     master = 4 * parameters / spec.shards
     copies = spec.gpus == 1 and plain < 4  # one rank computes on bf16 copies, and its masters count as optimizer
     weights, optimizer = (plain * parameters, 3 * master) if copies else (master, 2 * master)
+    weights += _quantized_for_the_step(spec) - plain * table * (copies and spec.fuses_wgrad and not tied)
     # A gradient is turned into fp32, and exists twice for a moment, unless the update reads it in bf16.
     converting = not (copies and train.compile and spec.micro_batches == 1)
 
@@ -50,6 +52,17 @@ def _moments(spec: Spec) -> Iterator[Footprint]:
     first, last = (tokens * (layers[0].kept + layers[0].working), kept + tokens * layers[-1].working)
     done = 0 if tied else table
 
+    if spec.fuses_wgrad:
+        rows = plain * spec.tokens_per_step * model.hidden if keeps_embedding_rows(spec) else 4 * table * (not tied)
+        # The head's sum starts with the loss. From the second pass on, every sum but the last pass's rows is there.
+        several, each = spec.micro_batches > 1, 4 if converting else plain
+        summed = 4 * table + (4 * in_blocks + rows - stream * keeps_embedding_rows(spec)) * several
+        unfused = plain * _widest_matrix(spec) * (spec.precision.quantized if several else converting)
+        yield Footprint(weights, summed, optimizer, at_loss, _chunk_bytes(spec, tokens, plain))
+        yield Footprint(weights, summed, optimizer, last, buffers=unfused)
+        yield Footprint(weights, summed + each * in_blocks * (not several), optimizer, first, buffers=unfused)
+        yield Footprint(weights, 4 * (parameters - in_blocks) + each * in_blocks, optimizer, 3 * stream)
+        return
     if spec.gpus == 1:
         widest = plain * _widest_matrix(spec) * converting
         yield moment(0, at_loss, head_gradients, _chunk_bytes(spec, tokens, plain))
@@ -85,6 +98,7 @@ def _layers(spec: Spec) -> tuple[Kernels, list[Layer]]:
         on_gpu=spec.device == "cuda",
         plain=DTYPE_BYTES[spec.precision.dtype],
         seq_len=train.seq_len,
+        packs_heads=packs_heads(spec),
     )
 
     @functools.cache
@@ -98,9 +112,10 @@ def _layers(spec: Spec) -> tuple[Kernels, list[Layer]]:
 
 
 def _chunk_bytes(spec: Spec, tokens: int, plain: int) -> int:
-    """A chunk's logits and their gradient. Uncompiled, the gradient is made in place, in fp32."""
-    rows = chunk_rows(tokens, plain)
-    return rows * spec.model.vocab * (2 * plain if spec.train.compile else 4 + (2 * plain if plain < 4 else 0))
+    """A chunk's logits and their gradient. It is made in place by the GPU's kernel, and in fp32 if uncompiled."""
+    compiled = plain if spec.device == "cuda" else 2 * plain
+    each = compiled if spec.train.compile else 4 + (2 * plain if plain < 4 else 0)
+    return chunk_rows(tokens, plain) * spec.model.vocab * each
 
 
 def _widest_matrix(spec: Spec) -> float:
@@ -108,9 +123,24 @@ def _widest_matrix(spec: Spec) -> float:
     return max(sum(w.size for w in each.gemms) * (2 / 3 if slot == "feed_forward" else 1) for slot, each in parts)
 
 
+def _quantized_for_the_step(spec: Spec) -> float:
+    """What `train.quantize_once` adds to the bf16 copies. On `torch` it takes their place, and may be negative."""
+    if not spec.quantizes_once:
+        return 0
+    scaling, layers = spec.precision.scaling, architecture_of(spec.model).layers
+    gemms = [each for n in spec.quantized_layers for each in layers[n].gemms if each.quantized]
+    if spec.backend.name == "te":
+        layouts = (
+            1 if scaling in ("current", "delayed") and (spec.hardware.compute_capability or 0) >= 10 else 2
+        )  # Blackwell transposes
+        return layouts * quantized_bytes(scaling) * sum(each.size for each in gemms)
+    kept = sum(each.size * (1 + keeps_transpose(scaling, each.rows, each.columns or 1)) for each in gemms)
+    return kept * quantized_bytes(scaling) - DTYPE_BYTES[spec.precision.dtype] * sum(each.size for each in gemms)
+
+
 def _saved_weights(spec: Spec) -> float:
     """Transformer Engine keeps a quantized weight for the backward pass, but not a dense one under FSDP."""
-    if spec.backend.name != "te" or spec.train.recompute == "full":
+    if spec.backend.name != "te" or spec.train.recompute == "full" or spec.quantizes_once:
         return 0
     layers, checkpointed = architecture_of(spec.model).layers, _RECOMPUTED[spec.train.recompute]
     parts = (each for n in spec.quantized_layers for slot, each in layers[n].parts.items() if slot not in checkpointed)

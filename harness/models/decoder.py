@@ -1,5 +1,6 @@
 """One pre-norm decoder for every family, with a module for each part of the layers that its architecture lists."""
 
+import functools
 import math
 from typing import Any
 
@@ -23,6 +24,7 @@ from harness.models.norm import make_norm
 from harness.models.rope import Rotation, rotate, rotation_table
 from harness.models.router import Router, count_load
 from harness.models.windowed_attention import WindowedCore
+from harness.precision.gradient_sum import GradientSum
 
 
 class CausalAttention(nn.Module):
@@ -173,6 +175,9 @@ class Head(nn.Module):
         super().__init__()
         self.weight = None if spec.tied_embeddings else nn.Parameter(torch.empty(spec.vocab, spec.hidden))
         self.cross_entropy = chunked_cross_entropy
+        # Set for a step. The weight's gradient, for the decoder's whole loss, then goes there in `forward`.
+        self.gradients: GradientSum | None = None
+        self._mtp_share = spec.mtp_loss_scale / max(spec.mtp_layers, 1)
 
     def forward(self, states: list[Tensor], targets: Tensor, tied_weight: Tensor | None) -> list[Tensor]:
         """A cross-entropy for each of `states`, which look 0, 1, ... tokens beyond the targets."""
@@ -181,13 +186,17 @@ class Head(nn.Module):
         return [self._loss(x, weight, targets, ahead) for ahead, x in enumerate(states)]
 
     def _loss(self, x: Tensor, weight: Tensor, targets: Tensor, ahead: int) -> Tensor:
+        length, cross_entropy = x.size(1), self.cross_entropy
+        if self.gradients:
+            share = self._mtp_share * length / (length - ahead) if ahead else 1
+            add_product = functools.partial(self.gradients.add_product, alpha=share)
+            cross_entropy = functools.partial(cross_entropy, add_product=add_product)
         if not ahead:
-            return self.cross_entropy(x.flatten(0, 1), weight, targets.flatten())
+            return cross_entropy(x.flatten(0, 1), weight, targets.flatten())
         # The last positions have no target. Zeroed, each costs log(vocabulary) and has no gradient, and the
         # shapes stay those for which the loss was compiled.
-        length = x.size(1)
         padded = F.pad(x[:, :-ahead], (0, 0, 0, ahead))
-        mean = self.cross_entropy(padded.flatten(0, 1), weight, targets.roll(-ahead, dims=1).flatten())
+        mean = cross_entropy(padded.flatten(0, 1), weight, targets.roll(-ahead, dims=1).flatten())
         return (length * mean - ahead * math.log(len(weight))) / (length - ahead)
 
 

@@ -16,6 +16,7 @@ from harness.estimate.loss_chunks import chunk_rows
 
 ChunkLoss = Callable[[Tensor, Tensor, int], tuple[Tensor, Tensor]]
 Product = Callable[..., Tensor]  # like torch.mm
+AddProduct = Callable[[Tensor, Tensor], object]
 
 
 def loss_and_gradient(logits: Tensor, targets: Tensor, total_rows: int) -> tuple[Tensor, Tensor]:
@@ -35,30 +36,50 @@ def loss_and_gradient(logits: Tensor, targets: Tensor, total_rows: int) -> tuple
 class _LinearCrossEntropy(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, x: Tensor, weight: Tensor, targets: Tensor, chunk_loss: ChunkLoss, product: Product
+        ctx: Any,
+        x: Tensor,
+        weight: Tensor,
+        targets: Tensor,
+        chunk_loss: ChunkLoss,
+        product: Product,
+        add_product: AddProduct | None,
     ) -> Tensor:
         total_rows = len(x)
         height = chunk_rows(total_rows, x.element_size())
-        x_gradient, weight_gradient = x.new_empty(x.shape), torch.empty_like(weight)
+        x_gradient, weight_gradient = x.new_empty(x.shape), weight.new_empty(0 if add_product else weight.shape)
         losses = []
         for start in range(0, total_rows, height):
             rows = slice(start, start + height)
             loss, gradient = chunk_loss(product(x[rows], weight.T), targets[rows], total_rows)
             losses.append(loss)
             product(gradient, weight, out=x_gradient[rows])
-            weight_gradient.addmm_(gradient.T, x[rows], beta=1 if start else 0)
+            if add_product:
+                add_product(gradient.T, x[rows])
+            else:
+                weight_gradient.addmm_(gradient.T, x[rows], beta=1 if start else 0)
             del gradient
         ctx.save_for_backward(x_gradient, weight_gradient)
         return torch.stack(losses).sum()
 
     @staticmethod
-    def backward(ctx: Any, scale: Tensor) -> tuple[Tensor, Tensor, None, None, None]:
+    def backward(ctx: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
         x_gradient, weight_gradient = ctx.saved_tensors
-        return x_gradient.mul_(scale), weight_gradient.mul_(scale), None, None, None
+        weight_gradient = weight_gradient.mul_(scale) if len(weight_gradient) else None
+        return x_gradient.mul_(scale), weight_gradient, None, None, None, None
 
 
 def chunked_cross_entropy(
-    x: Tensor, weight: Tensor, targets: Tensor, chunk_loss: ChunkLoss = loss_and_gradient, product: Product = torch.mm
+    x: Tensor,
+    weight: Tensor,
+    targets: Tensor,
+    chunk_loss: ChunkLoss = loss_and_gradient,
+    product: Product = torch.mm,
+    add_product: AddProduct | None = None,
 ) -> Tensor:
-    """The mean cross-entropy of `x @ weight.T`."""
-    return _LinearCrossEntropy.apply(x, weight, targets, chunk_loss, product)
+    """The mean cross-entropy of `x @ weight.T`.
+
+    `add_product` gets the two factors of each chunk's gradient by the weight, at once and in place of autograd.
+    """
+    return _LinearCrossEntropy.apply(
+        x, weight.detach() if add_product else weight, targets, chunk_loss, product, add_product
+    )

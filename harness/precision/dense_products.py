@@ -1,5 +1,7 @@
 """a [M, K] times the transpose of b [N, K], from quantized operands to bf16."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -13,12 +15,11 @@ def product(
     """`b_laid_out` saves laying out the scales of a weight that never changes."""
     if kernel == "emulated":
         return emulated_mm(dequantize(a), dequantize(b))
-    if kernel in ("tensor", "row"):
-        if kernel == "tensor":
-            scales = a.scales.reshape(()), b.scales.reshape(())
-        else:
-            scales = a.scales.reshape(-1, 1), b.scales.reshape(1, -1)
-        return torch._scaled_mm(a.data, b.data.T, *scales, out_dtype=torch.bfloat16, use_fast_accum=fast_accumulation)
+    options: dict[str, Any] = {"out_dtype": torch.bfloat16, "use_fast_accum": fast_accumulation}
+    if kernel == "tensor":
+        return tensor_scaled_mm(a.data, b.data, a.scales, b.scales, **options)
+    if kernel == "row":
+        return torch._scaled_mm(a.data, b.data.T, a.scales.reshape(-1, 1), b.scales.reshape(1, -1), **options)
     if kernel == "block":
         return block_scaled_mm(a.data, b.data, a.scales, b.scales)
     b_laid_out = laid_out_scales(b, kernel) if b_laid_out is None else b_laid_out
@@ -29,9 +30,13 @@ def product(
     return (result.float() * (a.tensor_scale * b.tensor_scale)).bfloat16()
 
 
+def tensor_scaled_mm(a: Tensor, b: Tensor, a_scale: Tensor, b_scale: Tensor, **options: Any) -> Tensor:
+    return torch._scaled_mm(a, b.T, a_scale.reshape(()), b_scale.reshape(()), **options)
+
+
 def laid_out_scales(x: Quantized, kernel: str) -> Tensor | None:
     """For the kernels that read one-byte scales in a layout of their own."""
-    return swizzled(mx_codes(x) if kernel == "mx" else _nvfp4_codes(x)) if kernel in ("mx", "nvfp4") else None
+    return swizzled(mx_codes(x) if kernel == "mx" else nvfp4_codes(x)) if kernel in ("mx", "nvfp4") else None
 
 
 def mx_codes(x: Quantized) -> Tensor:
@@ -39,7 +44,7 @@ def mx_codes(x: Quantized) -> Tensor:
     return repeated(e8m0_codes(x.scales), x.data.size(-2), x.data.size(-1) // MX_BLOCK)
 
 
-def _nvfp4_codes(x: Quantized) -> Tensor:
+def nvfp4_codes(x: Quantized) -> Tensor:
     return repeated(x.scales.view(torch.uint8), x.data.size(-2), 2 * x.data.size(-1) // NVFP4_BLOCK)
 
 

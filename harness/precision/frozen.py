@@ -3,10 +3,11 @@
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from harness.precision.dense_products import laid_out_scales, product
-from harness.precision.grouped_products import grouped_product, laid_out_expert_scales
+from harness.precision.dense_products import product
+from harness.precision.grouped_products import grouped_product
+from harness.precision.narrow_weight import narrow_weight
 from harness.precision.quantizers import Quantized
-from harness.precision.recipe import INPUT, WEIGHT, Recipe
+from harness.precision.recipe import INPUT, Recipe
 
 _BLOCK_KERNEL_ROWS = 16  # cuBLAS takes any number of rows only with one scale for a tensor or a row
 
@@ -20,13 +21,7 @@ class FrozenLinear(nn.Module):
     def __init__(self, weight: Tensor, bias: Tensor | None, recipe: Recipe) -> None:
         super().__init__()
         self.bias, self.recipe, self.outputs = bias, recipe, weight.size(-2)
-        quantized = recipe.quantize(recipe.in_whole_tiles(weight), WEIGHT, delayed=None)
-        if weight.dim() == 2:
-            laid_out = laid_out_scales(quantized, recipe.kernels.dense)
-        else:
-            laid_out = laid_out_expert_scales(quantized, recipe.kernels)
-        if laid_out is not None and recipe.scaling in ("mx", "nvfp4"):  # a second copy would add an eighth
-            quantized = quantized._replace(scales=quantized.scales.new_empty(0))
+        quantized, laid_out = narrow_weight(recipe.in_whole_tiles(weight), recipe)
         for name, tensor in (quantized._asdict() | {"laid_out": laid_out}).items():
             self.register_buffer(name, None if tensor is None else tensor.contiguous())
 

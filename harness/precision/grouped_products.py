@@ -8,18 +8,21 @@ import itertools
 import math
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from harness.config.support import ALIGNMENT, Kernels
-from harness.precision.dense_products import mx_codes, product
+from harness.precision.dense_products import mx_codes, nvfp4_codes, product
 from harness.precision.grouped import bounds_on_host
-from harness.precision.quantizers import Quantized, dequantize
-from harness.precision.scale_layout import TILE_ROWS, repeated, swizzled, swizzled_by_column_group
+from harness.precision.quantizers import E4M3, MX_BLOCK, NVFP4_BLOCK, Quantized, dequantize
+from harness.precision.scale_layout import TILE_COLUMNS, TILE_ROWS, repeated, swizzled, swizzled_by_column_group
+
+_BLOCK_VALUES = {"mx": MX_BLOCK, "nvfp4": NVFP4_BLOCK}  # the kernels that read a one-byte scale for each block
 
 
 def group_alignment(scaling: str, kernels: Kernels) -> int:
     """What each group's size must be a multiple of, so that no block of values or tile of scales spans two."""
-    return TILE_ROWS if kernels.grouped == "mx" else ALIGNMENT[scaling]
+    return TILE_ROWS if kernels.grouped in _BLOCK_VALUES else ALIGNMENT[scaling]
 
 
 def grouped_product(
@@ -29,8 +32,9 @@ def grouped_product(
     kernels: Kernels,
     fast_accumulation: bool,
     b_laid_out: Tensor | None = None,
+    kept: bool = False,
 ) -> Tensor:
-    """`b_laid_out` saves laying out the scales of weights that never change."""
+    """`b_laid_out` saves laying out the weights' scales again. `kept` says that a backward pass may read the result."""
     if kernels.grouped == "loop":
         result = looped_mm(*a, *b, ends, kernels.dense, fast_accumulation)
     elif kernels.grouped == "emulated":
@@ -39,37 +43,45 @@ def grouped_product(
         if b.data.dim() == 2:
             a_scales, b_laid_out = (_scales_by_column_group(x, ends, kernels) for x in (a, b))
         else:
-            a_scales = _row_scales(a) if kernels.grouped == "row" else swizzled(_mx_codes(a, kernels))
+            a_scales = _row_scales(a) if kernels.grouped == "row" else swizzled(_block_codes(a, kernels))
             b_laid_out = laid_out_expert_scales(b, kernels) if b_laid_out is None else b_laid_out
-        fast = fast_accumulation and kernels.grouped == "row"
-        result = scaled_grouped_mm(a.data, b.data, a_scales, b_laid_out, ends, fast)
+        if kernels.grouped == "nvfp4":
+            result = nvfp4_grouped_mm(a.data, b.data, a_scales, b_laid_out, ends, a.tensor_scale, b.tensor_scale)
+        else:
+            fast = fast_accumulation and kernels.grouped == "row"
+            result = scaled_grouped_mm(a.data, b.data, a_scales, b_laid_out, ends, fast)
         if kernels == ("tensor", "mx"):
             result = (result.float() * (a.scales.reshape(()) * b.scales.reshape(()))).bfloat16()
     if b.data.dim() == 2:
         return result
     # The kernels leave rows past the last group unwritten, and the next scale would be taken from them.
+    if kept and result.is_cuda and torch.compiler.is_compiling():  # a mask would not fuse, and take a pass of its own
+        zero_spare_rows(result, ends)
+        return result
     return torch.where(torch.arange(len(result), device=ends.device)[:, None] < ends[-1], result, 0)
 
 
 def laid_out_expert_scales(weights: Quantized, kernels: Kernels) -> Tensor | None:
-    if kernels.grouped not in ("row", "mx"):
+    if kernels.grouped not in ("row", *_BLOCK_VALUES):
         return None
-    scales = _row_scales(weights) if kernels.grouped == "row" else swizzled(_mx_codes(weights, kernels)).flatten(1)
+    scales = _row_scales(weights) if kernels.grouped == "row" else swizzled(_block_codes(weights, kernels)).flatten(1)
     return scales.expand(len(weights.data), -1)
 
 
 def _scales_by_column_group(x: Quantized, ends: Tensor, kernels: Kernels) -> Tensor:
     if kernels.grouped == "row":
         return _row_scales(x).repeat(len(ends))
-    return swizzled_by_column_group(_mx_codes(x, kernels), ends // TILE_ROWS)
+    return swizzled_by_column_group(_block_codes(x, kernels), ends // (TILE_COLUMNS * _BLOCK_VALUES[kernels.grouped]))
 
 
 def _row_scales(x: Quantized) -> Tensor:
     return repeated(x.scales, x.data.size(-2), 1).squeeze(-1)
 
 
-def _mx_codes(x: Quantized, kernels: Kernels) -> Tensor:
-    """A whole tensor's scale is not a power of two, so it is applied after a product with scales of 1."""
+def _block_codes(x: Quantized, kernels: Kernels) -> Tensor:
+    if kernels.grouped == "nvfp4":
+        return nvfp4_codes(x)
+    # A whole tensor's scale is not a power of two, so it is applied after a product with scales of 1.
     return mx_codes(x._replace(scales=torch.ones_like(x.scales)) if kernels.dense == "tensor" else x)
 
 
@@ -84,9 +96,30 @@ def scaled_grouped_mm(a: Tensor, b: Tensor, a_scales: Tensor, b_scales: Tensor, 
     )
 
 
+@torch.library.custom_op("harness::nvfp4_grouped_mm", mutates_args=())
+def nvfp4_grouped_mm(
+    a: Tensor, b: Tensor, a_scales: Tensor, b_scales: Tensor, ends: Tensor, a_scale: Tensor, b_scale: Tensor
+) -> Tensor:
+    """The kernel reads a second-level scale for each group, and here all groups have the same."""
+    a, b = (x.contiguous().view(torch.float4_e2m1fn_x2) for x in (a, b))
+    a_levels, b_levels = (
+        [blocks.contiguous().view(E4M3), whole.expand(len(ends)).contiguous()]
+        for blocks, whole in ((a_scales, a_scale), (b_scales, b_scale))
+    )
+    levels, swizzle = [F.ScalingType.BlockWise1x16, F.ScalingType.TensorWise], F.SwizzleType.SWIZZLE_32_4_4
+    return F.scaled_grouped_mm(a, b.mT, a_levels, levels, b_levels, levels, swizzle, swizzle, offs=ends)  # type: ignore[attr-defined]
+
+
+@torch.library.custom_op("harness::zero_spare_rows", mutates_args=("rows",))
+def zero_spare_rows(rows: Tensor, ends: Tensor) -> None:
+    from harness.precision.spare_rows_kernel import zero_from  # a CPU's torch comes without Triton
+
+    zero_from(rows, ends[-1])
+
+
 @torch.library.custom_op("harness::emulated_grouped_mm", mutates_args=())
 def emulated_grouped_mm(a: Tensor, b: Tensor, ends: Tensor) -> Tensor:
-    return torch.nn.functional.grouped_mm(a.contiguous(), b.contiguous().transpose(-2, -1), offs=ends).bfloat16()
+    return F.grouped_mm(a.contiguous(), b.contiguous().transpose(-2, -1), offs=ends).bfloat16()
 
 
 @torch.library.custom_op("harness::looped_mm", mutates_args=())
@@ -138,5 +171,6 @@ def _empty_result(a: Tensor, b: Tensor, ends: Tensor) -> Tensor:
 
 
 scaled_grouped_mm.register_fake(lambda a, b, a_scales, b_scales, ends, fast: _empty_result(a, b, ends))
+nvfp4_grouped_mm.register_fake(lambda a, b, a_scales, b_scales, ends, *_: _empty_result(a, b, ends))
 emulated_grouped_mm.register_fake(_empty_result)
 looped_mm.register_fake(lambda *arguments: _empty_result(arguments[0], arguments[3], arguments[6]))

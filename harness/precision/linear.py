@@ -6,50 +6,83 @@ import torch
 from torch import Tensor, nn
 
 from harness.precision.dense_products import product
+from harness.precision.gradient_sum import sum_gradient, sum_scaled_grouped_product, sum_scaled_product
 from harness.precision.grouped_products import grouped_product
+from harness.precision.narrow_weight import NarrowWeight, StepWeight
 from harness.precision.quantizers import Quantized
 from harness.precision.recipe import GRADIENT, INPUT, WEIGHT, Recipe
 
 # The operators that do a quantized product's arithmetic, as the profiler names them.
 PRODUCT_OPERATORS = (
     "aten::_scaled_mm", "aten::_scaled_grouped_mm", "harness::emulated_mm", "harness::emulated_grouped_mm",
+    "aten::_scaled_grouped_mm_v2", "harness::sum_scaled_grouped_product",
 )  # fmt: skip
 
 
-def _multiply(a: Quantized, b: Quantized, ends: Tensor | None, recipe: Recipe, forward: bool = False) -> Tensor:
+def _multiply(a: Quantized, b: NarrowWeight, ends: Tensor | None, recipe: Recipe, forward: bool = False) -> Tensor:
     # As in Transformer Engine, only the forward product may accumulate in reduced precision.
     if ends is None:
-        return product(a, b, recipe.kernels.dense, fast_accumulation=forward)
-    return grouped_product(a, b, ends, recipe.kernels, fast_accumulation=forward)
+        return product(a, b.quantized, recipe.kernels.dense, forward, b.laid_out)
+    return grouped_product(a, b.quantized, ends, recipe.kernels, forward, b.laid_out, kept=forward)
+
+
+def _sum_weight_gradient(layer: "QuantizedLinear", handle: Tensor, a: Quantized, b: Quantized, ends: Any) -> Tensor:
+    dense, grouped = layer.recipe.kernels
+    if layer.fuses_wgrad and ends is None and dense == "tensor":
+        return sum_scaled_product(handle, a.data, b.data, a.scales, b.scales)
+    if layer.fuses_wgrad and ends is not None and dense in ("tensor", "row") and grouped != "loop":
+        return sum_scaled_grouped_product(handle, a.data, b.data, a.scales, b.scales, ends)
+    return sum_gradient(handle, _multiply(a, NarrowWeight(b), ends, layer.recipe)[: len(layer.weight)])
 
 
 class _QuantizedProducts(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, x: Tensor, weight: Tensor, ends: Tensor | None, delayed: Tensor | None, probe: Any, recipe: Recipe
+        ctx: Any, x: Tensor, weight: Any, ends: Tensor | None, probe: Any, handle: Any, layer: "QuantizedLinear"
     ) -> Tensor:
-        x_scale, weight_scale = recipe.current_scale(x, INPUT), recipe.current_scale(weight, WEIGHT)
+        """`weight` is None if the layer has quantized it for the step."""
+        recipe, delayed, ready = layer.recipe, layer.delayed_scales, layer.step_weight
+        x_scale = recipe.current_scale(x, INPUT)
+        weight_scale = None if ready is not None else recipe.current_scale(weight, WEIGHT)
         # The input is kept in its narrow form, unless the compiler makes that from what it keeps anyway.
         # The weight is not, so that FSDP can free it until the backward pass.
         kept = recipe.quantize(x.T, INPUT, delayed, over_tokens=True, scale=x_scale)
         x_amax = None if delayed is None else x.abs().amax()
-        ctx.save_for_backward(weight, weight_scale, ends, delayed, x_amax, kept.data, kept.scales, kept.tensor_scale)
-        ctx.recipe = recipe
-        narrow_x = recipe.quantize(x, INPUT, delayed, scale=x_scale)
-        return _multiply(narrow_x, recipe.quantize(weight, WEIGHT, delayed, scale=weight_scale), ends, recipe, True)
+        ctx.save_for_backward(weight, weight_scale, ends, handle, x_amax, kept.data, kept.scales, kept.tensor_scale)
+        ctx.layer = layer
+        if ready is None:
+            narrow = NarrowWeight(recipe.quantize(weight, WEIGHT, delayed, scale=weight_scale))
+        else:
+            narrow = ready.forward
+        return _multiply(recipe.quantize(x, INPUT, delayed, scale=x_scale), narrow, ends, recipe, forward=True)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        weight, weight_scale, ends, delayed, x_amax, *kept = ctx.saved_tensors
-        recipe: Recipe = ctx.recipe
+        weight, weight_scale, ends, handle, x_amax, *kept = ctx.saved_tensors
+        recipe, delayed, ready = ctx.layer.recipe, ctx.layer.delayed_scales, ctx.layer.step_weight
         scale = recipe.current_scale(gradient, GRADIENT)
         by_features = recipe.quantize(gradient, GRADIENT, delayed, scale=scale)
-        narrow_weight = recipe.quantize(weight.transpose(-2, -1), WEIGHT, delayed, scale=weight_scale)
-        x_gradient = _multiply(by_features, narrow_weight, ends, recipe)
+        if ready is None:
+            narrow = NarrowWeight(recipe.quantize(weight.mT, WEIGHT, delayed, scale=weight_scale))
+        else:
+            narrow = ready.backward()
+        x_gradient = _multiply(by_features, narrow, ends, recipe)
         by_tokens = recipe.quantize(gradient.T, GRADIENT, delayed, over_tokens=True, scale=scale)
-        weight_gradient = _multiply(by_tokens, Quantized(*kept), ends, recipe)
-        amax = None if delayed is None else torch.stack([x_amax, weight.abs().amax(), gradient.abs().amax()]).float()
-        return x_gradient, weight_gradient, None, None, amax, None
+        amax = None
+        if delayed is not None:
+            weight_amax = weight.abs().amax() if ready is None else ready.amax
+            amax = torch.stack([x_amax, weight_amax, gradient.abs().amax()]).float()
+        if handle is None:
+            return (
+                x_gradient,
+                _multiply(by_tokens, NarrowWeight(Quantized(*kept)), ends, recipe),
+                None,
+                amax,
+                None,
+                None,
+            )
+        summed = _sum_weight_gradient(ctx.layer, handle, by_tokens, Quantized(*kept), ends)
+        return x_gradient, None, None, amax, summed, None
 
 
 class QuantizedLinear(nn.Module):
@@ -62,10 +95,16 @@ class QuantizedLinear(nn.Module):
         # of the input, weight and gradient leave it as the gradient of `amax_probe`.
         self.delayed_scales: Tensor | None = None
         self.amax_probe: Tensor | None = None
+        # Set for a step. With the handle of a GradientSum, the weight's gradient goes there and not to autograd.
+        self.handle: Tensor | None = None
+        self.fuses_wgrad = False
+        self.step_weight: StepWeight | None = None  # which needs a handle
 
     def forward(self, x: Tensor, ends: Tensor | None = None) -> Tensor:
-        weight = self.weight if ends is None else self.weight.unflatten(0, (len(ends), -1))
-        tiled = self.recipe.in_whole_tiles(weight)
-        y = _QuantizedProducts.apply(x.flatten(0, -2), tiled, ends, self.delayed_scales, self.amax_probe, self.recipe)
-        y = (y if tiled is weight else y[:, : len(weight)]).unflatten(0, x.shape[:-1])
+        weight = None
+        if self.step_weight is None:
+            weight = (self.weight if self.handle is None else self.weight.detach()).to(x.dtype)
+            weight = self.recipe.in_whole_tiles(weight if ends is None else weight.unflatten(0, (len(ends), -1)))
+        y = _QuantizedProducts.apply(x.flatten(0, -2), weight, ends, self.amax_probe, self.handle, self)
+        y = (y[:, : len(self.weight)] if y.size(1) > len(self.weight) else y).unflatten(0, x.shape[:-1])
         return y if self.bias is None else y + self.bias

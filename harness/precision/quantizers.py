@@ -27,8 +27,13 @@ def _tiled(x: Tensor, rows: int, columns: int) -> Tensor:
     return x.unflatten(-1, (-1, columns)).unflatten(-3, (-1, rows))
 
 
+def _magnitudes(x: Tensor) -> Tensor:
+    """Compiled code rounds only what it stores, so a largest magnitude in bf16 could be two values in two kernels."""
+    return (x.float() if torch.compiler.is_compiling() else x).abs()
+
+
 def _tile_amax(tiles: Tensor) -> Tensor:
-    return tiles.abs().amax(dim=(-3, -1), keepdim=True).float()
+    return _magnitudes(tiles).amax(dim=(-3, -1), keepdim=True).float()
 
 
 def _untiled(tiles: Tensor) -> Tensor:
@@ -47,7 +52,7 @@ def encoding_scale(amax: Tensor, largest_code: float | Tensor, limit: float = _B
 
 
 def fitting_scale(x: Tensor, dtype: torch.dtype) -> Tensor:
-    return encoding_scale(x.abs().amax().float(), torch.finfo(dtype).max)
+    return encoding_scale(_magnitudes(x).amax().float(), torch.finfo(dtype).max)
 
 
 def per_tensor(x: Tensor, dtype: torch.dtype, scale: Tensor | None = None) -> Quantized:

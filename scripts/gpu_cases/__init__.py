@@ -20,6 +20,8 @@ from gpu_cases import (
     profiles,
     qwen3_next,
     runs,
+    step_kernels,
+    tuning,
     update,
 )
 from gpu_cases.framework import (
@@ -133,6 +135,21 @@ _FIRST = [
 ]
 _LATER = [
     _timed("update", "the one-pass update against torch's AdamW", update.check, 20),
+    _timed("step_kernels", "a step's own kernels against the plain operators", step_kernels.check, 60, (needs_gpu,)),
+    Case("fused_gradients", "fusing keeps every weight's gradient", tuning.gradients("torch"), 240),
+    Case("te_fused_gradients", "the same on Transformer Engine", tuning.gradients("te"), 120, (needs_te,)),
+    _timed(
+        "fused_speed",
+        "the fused step against the plain one",
+        tuning.step_speed,
+        110,
+        (needs_gpu, _FP8),
+        (training(job) for row in tuning.SPEED_ROWS for job in tuning.speed_jobs(row)),
+    ),
+    _timed("tuned_decode", "infer.tune_kernels against cuBLAS's kernels", tuning.decode, 240, (needs_gpu,)),
+    _peer_row("llama_8b", 45),
+    _peer_row("qwen3_moe_fp8", 45),
+    _peer_row("llama_8b_decode_fp8", 60),
     _peer_row("megatron_moe", 50),
     Case("no_host_sync", "a step never waits for the device", kernels.no_host_sync, 120),
     _timed(

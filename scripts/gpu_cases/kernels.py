@@ -102,10 +102,11 @@ def products(node: Node) -> Figures:
     from harness.config.errors import InputError
 
     figures: Figures = {}
-    for precision in _PRECISIONS if node.gpu else _PRECISIONS[:2]:
-        job = ["model=tiny_moe", *_WIDE, f"precision={precision}", "train.compile=false"]
+    for precision in (*_PRECISIONS, "nvfp4_grouped") if node.gpu else _PRECISIONS[:2]:
+        name, _, grouped = precision.partition("_")
+        job = ["model=tiny_moe", *_WIDE, f"precision={name}", "train.compile=false"]
         try:
-            real = _layer_outputs(build_trainer(node, *job)[0])
+            real = _layer_outputs(build_trainer(node, *job, *["precision.grouped_nvfp4=true"] * bool(grouped))[0])
         except InputError as error:
             figures[precision] = f"not run: {error}"
             continue
@@ -138,9 +139,13 @@ def _layer_outputs(trainer: Any) -> dict[str, "Tensor"]:
 def compiled_gradients(node: Node) -> Figures:
     """Weight by weight, since a gradient that the compiler loses barely moves a loss."""
     figures: Figures = {}
-    for precision in ("bf16", "fp8cs") if node.gpu and node.capability >= 8.9 else ("bf16",):
-        job = ["model=tiny_moe", f"precision={precision}", "train.recompute=full"]
-        compiled, eager = (_mean_gradients(node, *job, f"train.compile={on}") for on in ("true", "false"))
+    precisions = ("bf16", "fp8cs") if node.gpu and node.capability >= 8.9 else ("bf16",)
+    jobs = {precision: f"model=tiny_moe precision={precision} train.recompute=full" for precision in precisions}
+    if node.gpu:  # RoPE's kernel, and the graph without recomputation
+        jobs |= {f"dense_{precision}": f"model=tiny precision={precision}" for precision in precisions}
+    for precision, overrides in jobs.items():
+        job = overrides.split()
+        compiled, eager = (mean_gradients(node, *job, f"train.compile={on}") for on in ("true", "false"))
         errors = {name: relative_error(compiled[name], eager[name]) for name in eager}
         wrong = {name: error for name, error in errors.items() if not error < 0.3}  # rounding reroutes some tokens
         node.judge("the gradients", not wrong, f"in {precision}, compiled and eager gradients differ: {wrong}")
@@ -148,7 +153,7 @@ def compiled_gradients(node: Node) -> Figures:
     return figures
 
 
-def _mean_gradients(node: Node, *overrides: str) -> dict[str, "Tensor"]:
+def mean_gradients(node: Node, *overrides: str) -> dict[str, "Tensor"]:
     trainer, batch = build_trainer(node, *overrides)
     trainer.step(batch, lr=0.0)
     masters = zip(dict(trainer.model.named_parameters()), trainer.weights.parameters, strict=True)

@@ -35,9 +35,9 @@ def row_case(name: str, quick: bool) -> Callable[[Node], Figures]:
 
 def row_warmups(name: str) -> tuple[Warmup, ...]:
     row = ROWS[name]
-    if "infer." in row.overrides:
-        return (warmups.serving(row.overrides),)
     ours = [row.overrides, *[f"{row.overrides} precision=bf16"] * ("our_bf16" in row.targets)]
+    if "infer." in row.overrides:
+        return tuple(map(warmups.serving, ours))
     theirs = [
         warmups.training(row.overrides, side, variant)
         for side in sorted(row.targets.keys() & {"torchtitan", "transformers"})

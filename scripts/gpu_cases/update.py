@@ -22,15 +22,16 @@ def check(node: Node) -> Figures:
         master = torch.randn(shape, device=device.torch)
         start, exact, copy = master.clone(), master.clone(), master.bfloat16()
         ours, torchs = (torch.optim.AdamW([each], **_GROUP, fused=True) for each in (master, exact))  # type: ignore[arg-type]
-        state = adam_state(ours, master)
+        state, amax = adam_state(ours, master), master.new_empty(())
         for _ in range(3):
             gradient = torch.randn_like(copy)
             exact.grad = gradient.float() * scale
             torchs.step()
             state["step"] += 1
-            update(master, gradient, copy, state, scale, _GROUP)
+            update(master, gradient, copy, state, scale, _GROUP, amax.zero_())
         error = figures[f"error_{shape[0]}x{shape[1]}"] = relative_error(master - start, exact - start)
         node.judge("the update's values", error < 1e-4, f"a {shape} matrix moves {error:.1e} away from torch's AdamW")
+        node.judge("the amax", amax == master.abs().max(), f"the amax of a {shape} matrix is not its largest magnitude")
         rounded = torch.equal(copy, master.bfloat16())
         node.judge("the bf16 copy", rounded, f"the bf16 copy of a {shape} matrix is not the master, rounded")
     seconds = time_s(lambda: update(master, gradient, copy, state, scale, _GROUP), 20, device)

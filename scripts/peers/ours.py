@@ -31,5 +31,12 @@ def decoding(spec: Spec, device: Device, variant: str) -> Work:
     return Work(generate, total_parameters(spec.model))
 
 
+def decode_step(spec: Spec, device: Device, variant: str) -> Work:
+    """Without a CUDA graph, whose replay would count as one launch."""
+    spec = dataclasses.replace(_as(variant, spec), infer=dataclasses.replace(spec.infer, cuda_graph=False))
+    engine = make_engine(spec, device, RandomWeights(spec.model, spec.seed))
+    return Work(lambda: engine.decode(spec.infer.concurrency), total_parameters(spec.model))
+
+
 def _as(variant: str, spec: Spec) -> Spec:
     return dataclasses.replace(spec, train=dataclasses.replace(spec.train, compile="compiled" in variant))

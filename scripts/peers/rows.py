@@ -8,11 +8,16 @@ _DENSE = f"model=tiny {_SMALL} model.hidden=384 model.heads=6 model.ffn=1024"
 _MOE = f"model=tiny_moe {_SMALL} model.hidden=256 model.heads=4 model.experts=64 model.top_k=8 model.expert_ffn=96"
 _BATCH = "train.seq_len=512 train.micro_batch=2 train.global_batch=2 train.lr=3e-4"
 _DECODE = "infer.input_len=64 infer.output_len=128 infer.concurrency=8 infer.requests=8"
-_ONE_PASS = "train.micro_batch=1 train.global_batch=1 train.seq_len=8192"
-_8B = f"model=llama31_8b model.layers=8 {_ONE_PASS}"
-_A3B = "model=qwen3_30b_a3b model.layers=4 precision=bf16 train.micro_batch=1 train.global_batch=1 train.seq_len=4096"
-_MEGATRON = "backend=megatron train.global_batch=4"
+_FOUR_PASSES = "train.micro_batch=1 train.global_batch=4 train.seq_len=8192"
+_1B = f"model=llama32_1b precision=bf16 {_FOUR_PASSES}"
+_8B = f"model=llama31_8b model.layers=8 {_FOUR_PASSES}"
+_A3B = "model=qwen3_30b_a3b model.layers=4 train.micro_batch=2 train.global_batch=8 train.seq_len=4096"
+_MEGATRON = "backend=megatron train.micro_batch=1 train.global_batch=4"
+_8B_DECODE = "model=llama31_8b infer.input_len=64 infer.output_len=256 infer.requests=1"
+_DENSE_TARGETS: dict[str, float | None] = {"torchtitan": 1.15, "transformers": 1.2}
 BY_LAYER = "compiled by layer"
+PLAIN_STEP = "train.fused_wgrad=false train.quantize_once=false"
+COUNTS_HARDWARE = "h100"
 
 
 @dataclass(frozen=True)
@@ -23,6 +28,16 @@ class Row:
     memory: bool = False  # lower is better
     least_mfu: float | None = None
     least_bandwidth_share: float | None = None
+    least_tflops: float | None = None
+
+
+@dataclass(frozen=True)
+class CountedRow:
+    """A row of bench_counts.py."""
+
+    overrides: str
+    released_bytes: float | None = None  # the non-GEMM bytes at commit 09b2756, by the same count
+    most_launches: int | None = None
 
 
 ROWS = {
@@ -35,24 +50,24 @@ ROWS = {
     "memory_long": Row(
         "any", f"{_DENSE} {_BATCH} model.vocab=128256 train.seq_len=2048", {"transformers": 0.6}, memory=True
     ),
-    "llama_1b": Row(
-        "cuda", f"model=llama32_1b precision=bf16 {_ONE_PASS}", {"torchtitan": 1.1, "transformers": 1.3}, least_mfu=0.5
-    ),
-    "llama_8b_fp8": Row("cuda", f"{_8B} precision=fp8cs", {"our_bf16": 1.3, "torchtitan": 1.1}),
-    "qwen3_moe": Row("cuda", _A3B, {"torchtitan": 1.1, "transformers": 1.5}),
-    "llama_8b_decode": Row(
-        "cuda",
-        "model=llama31_8b precision=bf16 infer.input_len=64 infer.output_len=256 infer.requests=1",
-        least_bandwidth_share=0.8,
-    ),
+    "llama_1b": Row("cuda", _1B, _DENSE_TARGETS, least_mfu=0.5),
+    "llama_8b": Row("cuda", f"{_8B} precision=bf16", _DENSE_TARGETS, least_mfu=0.6),
+    "llama_8b_fp8": Row("cuda", f"{_8B} precision=fp8cs", {"our_bf16": 1.4, "torchtitan": 1.1}),
+    "qwen3_moe": Row("cuda", f"{_A3B} precision=bf16", {"torchtitan": 1.25, "transformers": 1.5}, least_tflops=300),
+    "qwen3_moe_fp8": Row("cuda", f"{_A3B} precision=fp8cs", {"our_bf16": 1.0}),
+    "llama_8b_decode": Row("cuda", f"{_8B_DECODE} precision=bf16", least_bandwidth_share=0.85),
+    "llama_8b_decode_fp8": Row("cuda", f"{_8B_DECODE} precision=fp8cs", {"our_bf16": 1.5}),
     "megatron_fp8": Row("cuda", f"{_8B} precision=fp8cs {_MEGATRON}", {"megatron_lm": 1.0}),
     # The two sides draw other starting weights, and only forced routing gives their experts the same work.
-    "megatron_moe": Row("cuda", f"{_A3B} {_MEGATRON} train.routing=balanced", {"megatron_lm": 1.0}),
-    "llama_1b_accumulated": Row(
-        "cuda",
-        f"model=llama32_1b precision=bf16 {_ONE_PASS} train.global_batch=8",
-        {"torchtitan": 1.1, "transformers": 1.3},
-    ),
+    "megatron_moe": Row("cuda", f"{_A3B} precision=bf16 {_MEGATRON} train.routing=balanced", {"megatron_lm": 1.0}),
+    "llama_1b_accumulated": Row("cuda", f"{_1B} train.global_batch=8", _DENSE_TARGETS),
+}
+COUNTED_ROWS = {
+    "llama_1b": CountedRow(ROWS["llama_1b"].overrides, 244.5e9),
+    "llama_8b": CountedRow(ROWS["llama_8b"].overrides, 346.5e9),
+    "llama_8b_fp8": CountedRow(ROWS["llama_8b_fp8"].overrides, 511.8e9, most_launches=2000),
+    "qwen3_moe": CountedRow(ROWS["qwen3_moe"].overrides, 305.8e9),
+    **{name: CountedRow(ROWS[name].overrides) for name in ("qwen3_moe_fp8", "llama_8b_decode", "llama_8b_decode_fp8")},
 }
 
 

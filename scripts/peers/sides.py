@@ -77,7 +77,7 @@ def point_at_megatron_lm(folder: str | None) -> str | None:
 def serve(pipe: Connection, side: str, variant: str, spec: Spec, warmup_calls: int) -> None:
     """It loads its libraries at once, and leaves the device alone until it is told to start."""
     try:
-        module = _load(side, spec)
+        module = load(side, spec)
         pipe.send({})
         if pipe.recv():
             _work(module, variant, spec, pipe, warmup_calls)
@@ -92,7 +92,7 @@ def serve(pipe: Connection, side: str, variant: str, spec: Spec, warmup_calls: i
     os._exit(0)  # the next side waits for this one's memory, and an orderly exit takes seconds
 
 
-def _load(side: str, spec: Spec) -> ModuleType:
+def load(side: str, spec: Spec) -> ModuleType:
     os.environ |= derived_environment(spec) | dict(spec.env)
     if spec.backend.name == "megatron":
         if checkout := os.environ.get(MEGATRON_LM):

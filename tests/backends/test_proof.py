@@ -42,7 +42,9 @@ def test_layers_that_stay_out_are_named_and_lower_the_share():
 @pytest.mark.parametrize(("skipped", "seen"), [(lambda layer: True, 0), (lambda layer: len(layer.weight) == 256, 36)])
 def test_layers_that_quietly_run_in_bf16_fail_the_run(monkeypatch, skipped, seen):  # LLaMA-Factory 9500, TRL 3860
     honest = QuantizedLinear.forward
-    monkeypatch.setattr(QuantizedLinear, "forward", lambda own, x: x @ own.weight.T if skipped(own) else honest(own, x))
+    monkeypatch.setattr(
+        QuantizedLinear, "forward", lambda own, x: x @ own.weight.to(x).T if skipped(own) else honest(own, x)
+    )
     with pytest.raises(InputError, match=f"calls for 48 quantized GEMMs a step, but {seen} were seen"):
         observed("precision=fp8cs")
 

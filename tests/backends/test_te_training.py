@@ -11,7 +11,7 @@ from harness.config.errors import InputError
 from tests.support.programs import run, torchrun
 from tests.support.te_jobs import MODELS, RECIPES, delayed_states, job
 from tests.support.te_process import on_stand_in
-from tests.support.training import train, trainer_and_loader
+from tests.support.training import PLAIN_STEP, gradient_errors, train, trainer_and_loader
 
 PRODUCTS_PER_BLOCK = {"tiny": 3 * 4, "gpt3": 3 * 4, "tiny_moe": 3 * (2 + 2 * 4)}
 TWO_PASSES = "train.global_batch=4"
@@ -57,6 +57,23 @@ def test_hopper_which_keeps_transposed_copies_quantizes_the_same_products(model,
     with another_gpu(9, 0):
         readings, _ = observe(model, f"hardware=h100 precision={precision} train.attention=cudnn")
     assert readings["quantized_gemms"] == 2 * PRODUCTS_PER_BLOCK[model]
+
+
+@pytest.mark.parametrize(
+    ("model", "overrides"),
+    [("tiny", "precision=bf16"), ("gpt3", "precision=fp8cs train.recompute=full"), ("tiny_moe", "precision=fp8mx")],
+)
+@on_stand_in
+def test_its_fused_sums_and_cached_weights_give_every_plain_gradient(model, overrides):
+    fused = f"{overrides} train.micro_batch=1 train.global_batch=3"
+    errors = gradient_errors(job(model, fused), job(model, f"{fused} {PLAIN_STEP}"))
+    assert 0 < max(errors.values()) < 2**-7, errors
+
+
+@on_stand_in
+def test_a_cached_weight_is_renewed_in_each_step():
+    once = "precision=fp8cs train.micro_batch=1 train.global_batch=2 train.fused_wgrad=false"
+    assert torch.equal(train(job("tiny", once)), train(job("tiny", f"{once} train.quantize_once=false")))
 
 
 @pytest.mark.parametrize("precision", RECIPES)

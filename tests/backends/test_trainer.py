@@ -53,9 +53,12 @@ def test_the_update_in_one_pass_is_that_of_separate_operators(monkeypatch, overr
 def test_a_compiled_job_widens_gradients_only_to_sum_them(monkeypatch, passes, dtype):
     seen = set()
     monkeypatch.setattr(torch, "compile", lambda function, **_: function)
-    monkeypatch.setattr(update, "matrix_updater", lambda _: lambda master, gradient, *_: seen.add(gradient.dtype))
+    monkeypatch.setattr(
+        update, "matrix_updater", lambda _: lambda master, gradient, *_: seen.add((len(master), gradient.dtype))
+    )
     train(spec(f"precision=bf16 {QUICK} train.compile=true train.micro_batch=1 train.global_batch={passes}"), steps=2)
-    assert seen == {dtype}
+    assert {dtype for rows, dtype in seen if rows != 512} == {dtype}
+    assert (512, torch.float32) in seen  # the tables sum their chunks and rows
 
 
 @pytest.mark.parametrize("mode", ["interpret", pytest.param("compile", marks=pytest.mark.slow)])
@@ -118,10 +121,10 @@ def test_all_blocks_share_one_whole_graph_and_nothing_recompiles(monkeypatch, ov
     torch._dynamo.reset()
     counter, real_compile = CompileCounterWithBackend("aot_eager"), torch.compile
     monkeypatch.setattr(
-        torch, "compile", lambda function, **options: real_compile(function, backend=counter, **options)
+        torch, "compile", lambda function, options, **flags: real_compile(function, backend=counter, **flags)
     )
     compiled = mean_gradients(spec(f"{overrides} {QUICK} train.compile=true"))
-    assert counter.frame_count == 2  # a block, and the loss
+    assert counter.frame_count == 2 + 4 * ("fp8" in overrides)  # a block, the loss, and each shape of quantized weight
     # Weight by weight, since a lost gradient of the experts barely moves the norm of them all.
     for ours, eager in zip(compiled, mean_gradients(spec(f"{overrides} {QUICK}")), strict=True):
         assert (ours - eager).norm() / eager.norm() < (0.2 if "precision" in overrides else 1e-4)

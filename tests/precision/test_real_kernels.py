@@ -28,6 +28,7 @@ PATHS = {
     "hardware=gb300 precision=fp8block": ("mx", "mx"),
     "hardware=gb300 precision=fp8mx": ("mx", "mx"),
     "hardware=gb300 precision=nvfp4": ("nvfp4", "loop"),
+    "hardware=gb300 precision=nvfp4 precision.grouped_nvfp4=true": ("nvfp4", "nvfp4"),
     "hardware=b200 hardware.compute_capability=12.0 precision=fp8mx": ("mx", "loop"),
 }
 

@@ -27,7 +27,9 @@ def interpret(shape, dtype, has_copy):
         exact.grad = gradient.float() * scale
         optimizer.step()
         state["step"] += 1
-        adamw_kernel.update_matrix(master, gradient, copy, state, scale, GROUP)
+        amax = None if has_copy else torch.zeros(())
+        adamw_kernel.update_matrix(master, gradient, copy, state, scale, GROUP, amax)
+        assert has_copy or amax == master.abs().max()
         torch.testing.assert_close((master, state), (exact, optimizer.state[exact]), rtol=1e-5, atol=1e-7)
     assert torch.equal(room[:, -1], guards)
     if has_copy:  # the interpreter does not round as a GPU does, so the rounding is checked in the compiled code
@@ -49,6 +51,7 @@ def compile_for(capability, count, dtype, has_copy):
 if sys.argv[1] == "interpret":
     interpret((37, 61), torch.bfloat16, has_copy=True)
     interpret((3, 5), torch.float32, has_copy=False)
+    interpret((37, 61), torch.float32, has_copy=False)
 else:
     compile_for(90, 2**29, torch.bfloat16, has_copy=True)
     compile_for(100, 2**32, torch.float32, has_copy=False)

@@ -29,7 +29,7 @@ def replay(operator, *args, **kwargs):
 def _values(data, scales):
     """data [R, K] and its scales, in whichever form they came, as fp32."""
     fp4 = data.dtype == torch.float4_e2m1fn_x2
-    values = f4_unpacked_to_f32(unpack_uint4(data.view(torch.uint8))) if fp4 else data.float()
+    values = f4_unpacked_to_f32(unpack_uint4(data.view(torch.uint8).contiguous())) if fp4 else data.float()
     rows, columns = values.shape
     if scales.dtype != torch.float32:
         codes = from_blocked(scales.view(torch.uint8).flatten(), rows, columns // (16 if fp4 else 32))
@@ -48,7 +48,8 @@ def _scaled_mm(a, b, a_scales, b_scales, **options):
     return (_values(a, a_scales) @ _values(b.T, b_scales).T).bfloat16()
 
 
-def _scaled_grouped_mm(a, b, a_scales, b_scales, ends, **options):
+def _scaled_grouped_mm(a, b, a_scales, b_scales, ends, block=32, packed=1, alpha=None, **options):
+    alpha = torch.ones(len(ends)) if alpha is None else alpha
     groups = list(itertools.pairwise([0, *ends.tolist()]))
     assert all((end > start or b.dim() == 3) and end % 16 == 0 for start, end in groups)
 
@@ -56,22 +57,30 @@ def _scaled_grouped_mm(a, b, a_scales, b_scales, ends, **options):
         """Row scales follow each other by group; so do swizzled blocks, which are padded to 128 rows."""
         if scales.dtype == torch.float32:
             return scales[index * rows : (index + 1) * rows]
-        return scales.flatten()[start // 32 * len(scales) : end // 32 * len(scales)]
+        return scales.flatten()[start // block * len(scales) : end // block * len(scales)]
 
     if b.dim() == 2:
         parts = [
             [
-                _values(x[:, s:e], group_scales(scales, i, s, e, len(x)))
+                _values(x[:, s // packed : e // packed], group_scales(scales, i, s, e, len(x)))
                 for x, scales in ((a, a_scales), (b.T, b_scales))
             ]
             for i, (s, e) in enumerate(groups)
         ]
-        return torch.stack([left @ right.T for left, right in parts]).bfloat16()
+        return (torch.stack([left @ right.T for left, right in parts]) * alpha[:, None, None]).bfloat16()
     result = torch.full((len(a), b.size(2)), torch.nan, dtype=torch.bfloat16)  # rows past the last group are unwritten
     for index, (start, end) in enumerate(groups):
         if end > start:
-            result[start:end] = _values(a[start:end], a_scales[start:end]) @ _values(b[index].T, b_scales[index]).T
+            product = _values(a[start:end], a_scales[start:end]) @ _values(b[index].T, b_scales[index]).T
+            result[start:end] = product * alpha[index]
     return result
+
+
+def _nvfp4_grouped_mm(a, b, a_levels, a_recipes, b_levels, b_recipes, a_swizzle, b_swizzle, offs):
+    """torch has no rule to replay for it. The layouts are those of set_grouped_gemm_args_kernel in FBGEMM."""
+    (a_scales, a_global), (b_scales, b_global) = a_levels, b_levels
+    assert a.is_contiguous() and b.mT.is_contiguous() and a_global.shape == b_global.shape == offs.shape
+    return _scaled_grouped_mm(a, b, a_scales, b_scales, offs, block=16, packed=2, alpha=a_global * b_global)
 
 
 @contextlib.contextmanager
@@ -90,4 +99,10 @@ def cuda_kernels():
     with pytest.MonkeyPatch.context() as patch:
         for name, compute in {"_scaled_mm": _scaled_mm, "_scaled_grouped_mm": _scaled_grouped_mm}.items():
             patch.setattr(torch, name, stand_in(name, compute))
+
+        def nvfp4(*args, **kwargs):
+            calls["_scaled_grouped_mm"] += 1
+            return _nvfp4_grouped_mm(*args, **kwargs)
+
+        patch.setattr(torch.nn.functional, "scaled_grouped_mm", nvfp4)
         yield calls

@@ -89,8 +89,9 @@ def _product(a, transpose_a, b, transpose_b):
 
 @kernel
 def generic_gemm(a, transpose_a, b, transpose_b, out, quantizer, dtype, bias, _, with_gelu, gelu_in, grad, *rest, **__):
-    assert not rest[2], "the stand-in does not accumulate"
     y, bias_gradient = _product(a, transpose_a, b, transpose_b), None
+    if rest[2]:  # accumulate
+        y = y + out
     dtype = _DTYPES[int(dtype)]
     if not transpose_b:
         y = y.view(*b.size()[:-1], -1)
@@ -109,7 +110,8 @@ def generic_gemm(a, transpose_a, b, transpose_b, out, quantizer, dtype, bias, _,
 def te_general_grouped_gemm(a, transpose_a, b, transpose_b, out, dtype, sizes, bias, _, single_output, *rest):
     assert not any(x.is_meta or x.numel() for x in bias)  # a module without biases keeps placeholders on meta
     for x, y, result in zip(a, b, out[0].split(sizes) if single_output else out, strict=True):
-        result.copy_(_product(x, transpose_a, y, transpose_b))
+        accumulate = rest[4]
+        (result.add_ if accumulate else result.copy_)(_product(x, transpose_a, y, transpose_b))
     return bias
 
 

@@ -10,6 +10,7 @@ from harness.models.weights import RandomWeights
 from harness.workloads.pretrain import learning_rate
 
 QUICK = "train.seq_len=32"
+PLAIN_STEP = "train.fused_wgrad=false train.quantize_once=false"
 
 
 def trainer_and_loader(spec, rank=0):
@@ -24,3 +25,14 @@ def train(spec, steps=4, rank=0):
     trainer, loader = trainer_and_loader(spec, rank)
     taken = (trainer.step(loader.next(), learning_rate(spec.train, step + 1)) for step in range(steps))
     return torch.stack([torch.stack(values) for values in taken])
+
+
+def gradient_errors(job, reference):
+    """By weight, of the first step's gradient, which Adam's first moment holds."""
+    found = []
+    for each in (job, reference):
+        trainer, loader = trainer_and_loader(each)
+        trainer.step(loader.next(), lr=0.0)
+        masters = zip(dict(trainer.model.named_parameters()), trainer.weights.parameters, strict=True)
+        found.append({name: trainer.optimizer.state[master]["exp_avg"] for name, master in masters})
+    return {name: ((found[0][name] - exact).norm() / exact.norm()).item() for name, exact in found[1].items()}

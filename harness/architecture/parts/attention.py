@@ -86,7 +86,8 @@ class Attention(Part):
         plain, queries, keys = kernels.plain, model.query_width, model.kv_width
         gate = queries * model.attention_output_gate
         inner: float = (1 if kernels.fp8_attention else plain) * (queries + 2 * keys)
-        if kernels.code in ("eager", "compiled"):  # the values are a view, which keeps the whole projection alive
+        # The values are a view, which keeps the whole projection alive.
+        if kernels.code in ("eager", "compiled") and not kernels.packs_heads:
             inner = plain * (queries + 2 * keys + gate + (queries + keys) * (model.position == "rope"))
         if model.qk_norm:
             inner += norm_bytes(model, kernels, queries + keys)

@@ -16,7 +16,7 @@ from harness.backends.serving.loading import load_model
 from harness.backends.serving.passes import decode_block, prefill_block
 from harness.backends.serving.tensor_parallel import TensorParallel
 from harness.backends.trainer import Observation
-from harness.backends.transforms import Forward, compile_whole, separate_compile_cache
+from harness.backends.transforms import Forward, compile_decode, compile_whole, separate_compile_cache
 from harness.backends.window_kernels import use_window_kernels
 from harness.config.spec import Spec
 from harness.measure.device import Device
@@ -67,7 +67,7 @@ class Engine:
             separate_compile_cache(spec.train.attention)
             self._prefill_block, self._decode_block = layers.compiled(prefill_block), layers.compiled(decode_block)
             self._embed = compile_whole(self._embed)  # type: ignore[method-assign]
-            self._advance = compile_whole(self._advance)  # type: ignore[method-assign]
+            self._advance = compile_decode(self._advance, spec.infer.tune_kernels)  # type: ignore[method-assign]
 
     def prefill(self, prompts: Tensor, slots: list[int], output_lens: list[int]) -> Tensor:
         """Start a request in each of the slots. Gives their first tokens."""

@@ -8,8 +8,9 @@ from torch import nn
 
 from harness.backends.proof import absorbed_linears, quantized_linears
 from harness.backends.serving.cpu_layers import for_cpu
+from harness.backends.serving.passes import decode_block
 from harness.backends.torch_adapter import quantized_products
-from harness.backends.transforms import Forward, compile_whole
+from harness.backends.transforms import Forward, compile_decode
 from harness.config.spec import Spec
 from harness.config.support import torch_kernels
 from harness.measure.trace import count_operators
@@ -48,7 +49,7 @@ class TorchLayers:
             self.quantized_linears += 1
 
     def compiled(self, block_pass: Forward) -> Forward:
-        return compile_whole(block_pass)
+        return compile_decode(block_pass, tuned=self._spec.infer.tune_kernels and block_pass is decode_block)
 
     def context(self) -> contextlib.AbstractContextManager[Any]:
         return contextlib.nullcontext()

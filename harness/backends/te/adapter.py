@@ -14,6 +14,8 @@ from torch import Tensor, nn
 from transformer_engine.pytorch.quantization import get_align_size_for_quantization
 
 from harness.backends.proof import PRODUCTS_PER_LINEAR
+from harness.backends.sharding import Whole
+from harness.backends.te.across_passes import AcrossPasses
 from harness.backends.te.layers import GroupedExperts, convert_block, plain_parameter
 from harness.backends.te.products import counting_products
 from harness.backends.transforms import Forward, block_forward, compile_whole
@@ -40,6 +42,8 @@ class TeAdapter:
         self._spec, self._recipe = spec, te_recipe(spec.precision)
         self.layers: dict[str, nn.Module] = {}
         self.products_per_pass = 0
+        self._model = model
+        self._across_passes: AcrossPasses | None = None
         forward = block_forward(spec.train.recompute, _checkpoint)
         for index, block in enumerate(model.blocks):
             recipe = self._recipe if index in spec.quantized_layers else None
@@ -57,6 +61,14 @@ class TeAdapter:
     def plain_parameter(self, name: str) -> tuple[str, int]:
         return plain_parameter(name, self._spec.model)
 
+    def attach(self, weights: Whole) -> None:
+        linears = [each for each in self._model.modules() if type(each) in (*LINEARS_IN, te.GroupedLinear)]
+        self._across_passes = AcrossPasses(linears, self.layers.values(), weights, self._spec)
+
+    def before_pass(self, first: bool) -> None:
+        if self._across_passes:
+            self._across_passes.before_pass(first)
+
     @contextlib.contextmanager
     def forward_context(self) -> Iterator[None]:
         group = dist.group.WORLD if self._spec.gpus > 1 else None
@@ -73,6 +85,8 @@ class TeAdapter:
 
     def after_step(self) -> None:
         """Transformer Engine updates its delayed scales by itself, after each pass."""
+        if self._across_passes:
+            self._across_passes.after_step()
 
     def watch(self, step: Callable[[], object]) -> tuple[int, dict[str, Any]]:
         with counting_products() as tally:
