@@ -26,7 +26,7 @@ _COLUMNS = {
     "gemm_bytes": ("GEMM GB", 1e9, ",.1f"),
     "peak_memory_bytes": ("peak GiB", 2**30, ".1f"),
 }
-_MOST_OF_RELEASED_BYTES, _MOST_OF_TORCHTITANS_MEMORY = 0.75, 0.95
+_MOST_OF_BASELINE_BYTES, _MOST_OF_TORCHTITANS_MEMORY = 0.75, 0.95
 
 
 def entries(row: CountedRow, serves: bool) -> Iterator[tuple[str, str, str, str]]:
@@ -36,7 +36,7 @@ def entries(row: CountedRow, serves: bool) -> Iterator[tuple[str, str, str, str]
         yield "ours, tuned", "ours", "compiled", "infer.tune_kernels=true"
         return
     yield "ours, plain step", "ours", "compiled", PLAIN_STEP
-    if row.released_bytes is None:
+    if row.baseline_bytes is None:
         return
     yield "torchtitan", "torchtitan", "compiled", ""
     if "fp8" in row.overrides:
@@ -66,10 +66,10 @@ def judge(row: CountedRow, sides: dict[str, Counts | str]) -> list[dict[str, Any
     bars: list[tuple[str, str, float | None, float]] = []
     if row.most_launches:
         bars.append(("launches", "launches", 1, row.most_launches))
-    if row.released_bytes:
+    if row.baseline_bytes:
         titan_bytes, titan_peak = least("torchtitan", "non_gemm_bytes"), least("torchtitan", "peak_memory_bytes")
         bars += [
-            ("non-GEMM bytes, of the earlier step's", "non_gemm_bytes", row.released_bytes, _MOST_OF_RELEASED_BYTES),
+            ("non-GEMM bytes, of the baseline's", "non_gemm_bytes", row.baseline_bytes, _MOST_OF_BASELINE_BYTES),
             ("non-GEMM bytes, of torchtitan's", "non_gemm_bytes", titan_bytes, 1),
             ("peak memory, of torchtitan's", "peak_memory_bytes", titan_peak, _MOST_OF_TORCHTITANS_MEMORY),
         ]

@@ -87,9 +87,12 @@ class Whole:
         renew_amaxes(self.amaxes)
         return amaxes
 
-    def known_squares(self) -> dict[Tensor, Tensor]:
-        """For some masters, values that add up to the squared norm of the gradient."""
-        return {each.master: each.squares for each in self._sums.values() if each.squares is not None}
+    def take_squares(self) -> dict[Tensor, Tensor]:
+        """For some masters, values that add up to the squared norm of this step's gradient."""
+        squares = {each.master: each.squares for each in self._sums.values() if each.squares is not None}
+        for each in self._sums.values():
+            each.squares = None
+        return squares
 
     def before_pass(self, last: bool) -> None:
         self._last_pass = last

@@ -37,7 +37,7 @@ class Update:
         """
         gradients, copies = self._weights.take_gradients(), dict(self._weights.copies)
         whole = self._weights if isinstance(self._weights, Whole) else None
-        amaxes, squares = (dict(whole.amaxes), whole.known_squares()) if whole else ({}, {})
+        amaxes, squares = (dict(whole.amaxes), whole.take_squares()) if whole else ({}, {})
         norm = _total_norm(gradients, squares) / passes
         scale = ((self._train.clip_norm or math.inf) / (norm + 1e-6)).clamp(max=1) / passes
         for group in self.optimizer.param_groups:

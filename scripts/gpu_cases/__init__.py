@@ -136,7 +136,7 @@ _FIRST = [
 _LATER = [
     _timed("update", "the one-pass update against torch's AdamW", update.check, 20),
     _timed("step_kernels", "a step's own kernels against the plain operators", step_kernels.check, 60, (needs_gpu,)),
-    Case("fused_gradients", "fusing keeps every weight's gradient", tuning.gradients("torch"), 240),
+    Case("fused_gradients", "fusing keeps every weight's gradient", tuning.gradients("torch"), 400),
     Case("te_fused_gradients", "the same on Transformer Engine", tuning.gradients("te"), 120, (needs_te,)),
     _timed(
         "fused_speed",

@@ -1,7 +1,7 @@
 """Cases that look inside a step. Each imports torch itself, in its own process."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from gpu_cases.framework import Figures, Node, expect
@@ -15,6 +15,11 @@ _WIDE = ("model.hidden=512", "model.head_dim=128")
 
 def relative_error(value: "Tensor", reference: "Tensor") -> float:
     return ((value.float() - reference.float()).norm() / reference.float().norm()).item()
+
+
+def all_below(errors: Iterable[float], limit: float) -> bool:
+    """`max` would pass over a NaN that is not the first."""
+    return all(error < limit for error in errors)
 
 
 def errors_with_gradients(
@@ -82,7 +87,7 @@ def oracle(node: Node) -> Figures:
                 ours = trainer.step(tokens[None].to(device.torch), lr=0.0)
                 errors = [relative_error(a.cpu(), b.detach()) for a, b in zip(ours, (loss, norm), strict=True)]
                 otherwise = f"{family} in {precision}: loss and gradient norm are off by {errors}"
-                node.judge("the loss and the gradient norm", max(errors) < tolerance, otherwise)
+                node.judge("the loss and the gradient norm", all_below(errors, tolerance), otherwise)
                 figures[f"{family}_{precision}"] = max(errors)
     return figures
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from peers.sides import other_processes, time_s
 
 from gpu_cases.framework import Figures, Node, expect
-from gpu_cases.kernels import relative_error
+from gpu_cases.kernels import all_below, relative_error
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -35,10 +35,12 @@ def check(node: Node) -> Figures:
     torch.manual_seed(0)
     pairs = itertools.chain(_loss(), _rotation(), _sums(), _expert_sums(node.capability), _spare_rows())
     for pair in pairs:
-        error = max(relative_error(ours, plain) for ours, plain in zip(pair.ours(), pair.plain(), strict=True))
-        node.judge("the kernels' values", error < _MOST_ERROR, f"{pair.name} is {error:.1e} off the plain path")
+        errors = [relative_error(ours, plain) for ours, plain in zip(pair.ours(), pair.plain(), strict=True)]
+        node.judge(
+            "the kernels' values", all_below(errors, _MOST_ERROR), f"{pair.name} is off the plain path by {errors}"
+        )
         ours_s, plain_s = (time_s(side, 20, device) if pair.timed else None for side in (pair.ours, pair.plain))
-        figures[pair.name] = {"error": error, "time_s": ours_s, "plain_time_s": plain_s}
+        figures[pair.name] = {"error": max(errors), "time_s": ours_s, "plain_time_s": plain_s}
     expect(not other_processes(device), "another process used the GPU")
     slower = [
         name for name, each in figures.items() if (each["time_s"] or 0) > _MOST_TIME * (each["plain_time_s"] or 0)
@@ -120,7 +122,7 @@ def _expert_sums(capability: float) -> Iterator[Pair]:
 
     from harness.config.support import Kernels
     from harness.precision.grouped_products import grouped_product
-    from harness.precision.quantizers import E4M3, per_tensor
+    from harness.precision.quantizers import E4M3, per_tensor, per_tile
 
     ends = torch.tensor([256, 384, 640, 768] * 32).cumsum(0, dtype=torch.int32).cuda()
     shape, gradient, rows = (128 * 1536, 2048), _random(66560, 1536), _random(66560, 2048)
@@ -130,13 +132,17 @@ def _expert_sums(capability: float) -> Iterator[Pair]:
         for compiled in (True, False)
     )
     yield Pair("expert_wgrad", ours, plain)
-    if int(capability) in (9, 10):
-        kernels = Kernels("tensor", "row" if capability < 10 else "mx")
-        a, b = per_tensor(gradient.T, E4M3), per_tensor(rows.T, E4M3)
+
+    def in_fp8(dense: str) -> Pair:
+        kernels = Kernels(dense, "row" if capability < 10 else "mx")
+        sides = (x.T * (1 + torch.arange(x.size(1)).to(x)[:, None] % 7) for x in (gradient, rows))
+        a, b = (per_tensor(x, E4M3) if dense == "tensor" else per_tile(x, E4M3, 1, x.size(1)) for x in sides)
         scales = a.scales.flatten().expand(1536), b.scales.flatten().expand(2048)
         ours = _two_passes(shape, lambda each: each.add_grouped_product(a.data, b.data.T, ends, scales), compiled=True)
         plain = _two_passes(shape, lambda each: each.add(grouped_product(a, b, ends, kernels, False)), compiled=False)
-        yield Pair("expert_wgrad_fp8", ours, plain)
+        return Pair(f"expert_wgrad_fp8_{dense}", ours, plain)
+
+    yield from map(in_fp8, ("tensor", "row") if int(capability) in (9, 10) else ())
 
 
 def _spare_rows() -> Iterator[Pair]:

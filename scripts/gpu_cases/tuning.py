@@ -14,15 +14,18 @@ DECODE = "model=llama31_8b model.layers=8 infer.input_len=64 infer.output_len=25
 
 def gradients(backend: str) -> Callable[[Node], Figures]:
     def check(node: Node) -> Figures:
+        dense, moe = "model=tiny model.tied_embeddings=true", "model=tiny_moe train.routing=balanced"
+        jobs = [f"{dense} precision=bf16", f"{moe} precision=bf16 train.recompute=full"]
+        jobs += [f"{job} precision={name}" for job, name in ((dense, "fp8cs"), (moe, "fp8cs"), (dense, "fp8ds"))]
+        jobs += [f"{moe} precision={'fp8mx' if node.capability >= 10 else 'fp8block'}"]
         figures: Figures = {}
-        for precision in ("bf16", "fp8cs") if node.gpu and node.capability >= 8.9 else ("bf16",):
-            for model in ("model=tiny model.tied_embeddings=true", "model=tiny_moe train.routing=balanced"):
-                job = f"{model} backend={backend} precision={precision} model.head_dim=64 train.micro_batch=2"
-                fused, plain = (mean_gradients(node, *f"{job} {way}".split()) for way in ("", PLAIN_STEP))
-                errors = {name: relative_error(fused[name], plain[name]) for name in plain}
-                wrong = {name: error for name, error in errors.items() if not error < _MOST_ERROR}
-                node.judge("the gradients", not wrong, f"{job}: fused and plain gradients differ: {wrong}")
-                figures[f"{model.split()[0][6:]}_{precision}"] = max(errors.values())
+        for job in jobs if node.gpu and node.capability >= 9 else jobs[:2]:
+            whole = f"{job} backend={backend} model.head_dim=64 train.micro_batch=2"
+            fused, plain = (mean_gradients(node, *f"{whole} {way}".split()) for way in ("", PLAIN_STEP))
+            errors = {name: relative_error(fused[name], plain[name]) for name in plain}
+            wrong = {name: error for name, error in errors.items() if not error < _MOST_ERROR}
+            node.judge("the gradients", not wrong, f"{job}: fused and plain gradients differ: {wrong}")
+            figures[job] = max(errors.values())
         return figures
 
     return check

@@ -36,7 +36,7 @@ class CountedRow:
     """A row of bench_counts.py."""
 
     overrides: str
-    released_bytes: float | None = None  # the non-GEMM bytes at commit 09b2756, by the same count
+    baseline_bytes: float | None = None  # the non-GEMM bytes of commit 09b2756, by the same count
     most_launches: int | None = None
 
 

@@ -72,6 +72,12 @@ def test_the_compiled_update_keeps_the_amaxes_that_scale_the_next_step(monkeypat
     assert len(amaxes) == 8 and all(amax == master.abs().max() for master, amax in amaxes.items())
 
 
+def test_squares_noted_in_one_step_do_not_reach_the_next():
+    trainer, loader = trainer_and_loader(spec(f"{QUICK} precision=bf16"))
+    trainer.weights.gradient_sum(trainer.model.norm.weight).squares = torch.tensor([1e6])
+    assert [round(trainer.step(loader.next(), 0.0)[1].item(), -2) for _ in range(2)] == [500, 0]
+
+
 def test_outside_a_step_the_model_has_its_new_weights_and_leaves_gradients_to_autograd():
     outcomes = []
     for way in ("train.fused_wgrad=true", PLAIN_STEP):

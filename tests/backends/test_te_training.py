@@ -71,6 +71,16 @@ def test_its_fused_sums_and_cached_weights_give_every_plain_gradient(model, over
 
 
 @on_stand_in
+def test_a_release_that_can_miss_the_order_to_overwrite_gets_sums_of_zeros():
+    from harness.backends.te import across_passes
+
+    trainer, _ = trainer_and_loader(job("tiny", TWO_PASSES))
+    with mock.patch.object(across_passes, "_OVERWRITES", False), mock.patch("torch.empty_like", torch.ones_like):
+        trainer.adapter.before_pass(first=True)
+    assert not trainer.model.blocks[0].attention.out.weight.main_grad.any()
+
+
+@on_stand_in
 def test_a_cached_weight_is_renewed_in_each_step():
     once = "precision=fp8cs train.micro_batch=1 train.global_batch=2 train.fused_wgrad=false"
     assert torch.equal(train(job("tiny", once)), train(job("tiny", f"{once} train.quantize_once=false")))

@@ -3,11 +3,16 @@
 from collections.abc import Collection
 from typing import Any
 
+import transformer_engine
 from torch import nn
+from torch.torch_version import TorchVersion
 
 from harness.backends.sharding import Whole
 from harness.config.spec import Spec
 from harness.precision.gradient_sum import GradientSum
+
+# 2.14 looks for `overwrite_main_grad` on a saved copy of the weight, which may lack it, and then adds to what is there.
+_OVERWRITES = TorchVersion(transformer_engine.__version__) >= "2.15"
 
 
 class AcrossPasses:
@@ -28,6 +33,8 @@ class AcrossPasses:
         for weight, gradients in self._sums:
             weight.main_grad, started = gradients.claim()
             weight.overwrite_main_grad = not started
+            if not started and not _OVERWRITES:
+                weight.main_grad.zero_()
 
     def after_step(self) -> None:
         self._first = None
