@@ -2,7 +2,7 @@
 
 from gpu_cases.framework import Figures, Node
 from gpu_cases.inference import MAX_ATTENTION_ERROR
-from gpu_cases.kernels import relative_error
+from gpu_cases.kernels import all_below, relative_error
 from gpu_cases.runs import headline
 
 _PROXY = "model=deepseek_v2_lite model.layers=4 train.micro_batch=1 train.global_batch=2"
@@ -17,7 +17,7 @@ def check(node: Node) -> Figures:
         tokens = {run["method"]["output_sha256"] for run in runs}
         node.judge("the tokens", len(tokens) == 1, "a CUDA graph changes the tokens of latent attention")
     errors = {cache: _decode_error(node, cache) for cache in ("bfloat16", "float8_e4m3fn")}
-    node.judge("attention's values", max(errors.values()) < MAX_ATTENTION_ERROR, f"decoding is off by {errors}")
+    node.judge("attention's values", all_below(errors.values(), MAX_ATTENTION_ERROR), f"decoding is off by {errors}")
     kernel = {name: result["method"][name] for name in ("attention_kernel", "attention_heads_padded")}
     return errors | headline(node, result) | kernel
 

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from gpu_cases.framework import Figures, Node, expect
-from gpu_cases.kernels import relative_error
+from gpu_cases.kernels import all_below, relative_error
 
 MAX_ATTENTION_ERROR = 0.02  # of bf16 against fp32
 _RAGGED = "infer.input_len=70 infer.output_len=24 infer.output_spread=0.5 infer.concurrency=2 infer.requests=5"
@@ -37,7 +37,9 @@ def decode(node: Node) -> Figures:
         expect(graphed["config"]["infer"]["cuda_graph"], "the decode step was not captured")
         node.judge("the tokens", _tokens(graphed) == _tokens(called), f"a CUDA graph changes the tokens of {model}")
     errors = {f"{dim}_{cache}": _attention_error(node, dim, cache) for dim in (64, 256) for cache in ("bf16", "fp8")}
-    node.judge("attention's values", max(errors.values()) < MAX_ATTENTION_ERROR, f"decode attention is off by {errors}")
+    node.judge(
+        "attention's values", all_below(errors.values(), MAX_ATTENTION_ERROR), f"decode attention is off by {errors}"
+    )
     return errors
 
 

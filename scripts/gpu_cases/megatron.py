@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from gpu_cases.framework import Figures, Node
+from gpu_cases.kernels import all_below
 from gpu_cases.runs import SMALL, headline, judge_losses, loss_gap
 
 _SMOKE_RECIPE = "qwen3_235b_a22b_pretrain_256gpu_gb300_bf16"
@@ -20,7 +21,7 @@ def layouts(node: Node) -> Figures:
     alone, gaps = node.run(*job), {}
     for layout in ("parallel.tp=2", "parallel.ep=2", "parallel.pp=2 parallel.vp=2"):
         gaps[layout] = loss_gap(alone, node.run(*job, "gpus=2", *layout.split()))
-    node.judge("the losses agree", max(gaps.values()) < 0.02, f"the losses differ from one rank's: {gaps}")
+    node.judge("the losses agree", all_below(gaps.values(), 0.02), f"the losses differ from one rank's: {gaps}")
     return gaps
 
 
