@@ -122,6 +122,13 @@ class InferSpec:
     input_len: int = 128
     output_len: int = 128
     output_spread: float = 0.0  # each request's length is drawn from this share below output_len, up to it
+    input_spread: float = 0.0
+    prefix_len: Annotated[int, OR_ZERO] = 0  # the first tokens of input_len, which requests share
+    prefixes: int = 1  # how many different ones there are
+    turns: int = 1  # of a conversation; each counts as a request
+    dataset: str | None = None
+    trace: str | None = None
+    duration_s: float | None = None  # no request starts after it
     concurrency: int = 1
     requests: int = 8
     rate: float | None = None  # requests a second, sent on a timetable; `concurrency` is then a cap
@@ -129,11 +136,13 @@ class InferSpec:
     ttft_limit_ms: float = 2000.0  # MLPerf Inference's server limits for Llama 3.1 8B
     tpot_limit_ms: float = 100.0
     e2e_limit_ms: float | None = None
+    search: bool = False  # for the highest load that keeps those limits
 
     kv_cache: Literal["auto", "fp8"] = "auto"
     cuda_graph: bool = False
     tune_kernels: bool = False  # the compiler writes and tunes a decode step's GEMMs of one row
     prefill_tokens: int = 8192  # the most prompt tokens in one pass, unless one prompt has more
+    prefill_chunk: Annotated[int, OR_ZERO] = 0  # the most prompt tokens between two decode steps; 0 splits no prompt
 
     endpoint: str | None = None
     served_model: str | None = None
@@ -142,6 +151,10 @@ class InferSpec:
     warmup: Annotated[int, OR_ZERO] = 1
     timeout_s: float = 120.0
     local_gpus: tuple[str, ...] = ()
+    extra_body: Mapping[str, Any] = field(default_factory=dict)
+    headers: Mapping[str, str] = field(default_factory=dict)  # each header's variable; a value is never stored
+
+    serve: str | None = None  # a file in conf/serve, for a server that the harness starts itself
 
     @property
     def positions(self) -> int:
@@ -149,8 +162,11 @@ class InferSpec:
         return self.input_len + self.output_len
 
 
-IN_PROCESS_ONLY = ("kv_cache", "cuda_graph", "tune_kernels", "prefill_tokens")
-SERVER_ONLY = ("endpoint", "served_model", "api", "api_key_env", "warmup", "timeout_s", "local_gpus")
+IN_PROCESS_ONLY = ("kv_cache", "cuda_graph", "tune_kernels", "prefill_tokens", "prefill_chunk")
+SERVER_ONLY = (
+    "endpoint", "served_model", "api", "api_key_env", "warmup", "timeout_s", "local_gpus", "extra_body", "headers",
+    "serve",
+)  # fmt: skip
 TRAIN_FOR_INFERENCE = ("compile", "routing")
 
 

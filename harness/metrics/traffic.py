@@ -13,6 +13,12 @@ class Request:
     index: int
     output_len: int
     due_s: float | None  # None in a closed loop, where a request is sent when another ends
+    input_len: int | None = (
+        None  # of its new prompt, prefix included; None where its text decides, or `infer.input_len`
+    )
+    turn: int = 0  # above 0, it follows the answer to the request before it, and carries the conversation so far
+    shared: tuple[tuple[int, int], ...] = ()  # its prompt starts with these blocks, each an id and its tokens
+    messages: tuple[tuple[str, str], ...] = ()  # from a dataset: the roles and texts that this turn adds
 
 
 def plan_requests(infer: InferSpec, seed: int) -> list[Request]:
