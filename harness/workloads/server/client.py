@@ -28,7 +28,8 @@ _OUR_LIMITS = (errno.EMFILE, errno.ENFILE, errno.EADDRNOTAVAIL, errno.ENOBUFS)
 class Reply:
     timing: Timing
     failure: Failure | None = None
-    text: str = ""  # kept only where it has to be counted here
+    text: str = ""  # this and the next are kept only if the client is told to
+    answer: str = ""  # the text without the reasoning
 
 
 class Client:
@@ -58,7 +59,7 @@ class Client:
         except Failure as failure:
             timing.failure, timing.ended_s = failure.cause.value, time.perf_counter()
             return Reply(timing, Failure(failure.cause, failure.message))  # a copy holds no frames, and so no buffers
-        return Reply(timing, text="".join(answer.pieces) if timing.output_tokens is None else "")
+        return Reply(timing, text="".join(answer.pieces), answer="".join(answer.answer_pieces))
 
     async def _stream(self, body: bytes, answer: Answer) -> None:
         url = f"{self._infer.endpoint}{_PATHS[self._infer.api]}"

@@ -68,7 +68,7 @@ def _counted_timings(run: Measurement) -> tuple[list[Timing], int]:
         timing = reply.timing
         if timing.failure:
             timing.input_tokens = timing.output_tokens = None
-        elif reply.text:
+        elif reply.text and timing.output_tokens is None:
             timing.input_tokens = timing.input_tokens or item.prompt_tokens
             timing.output_tokens = run.prompts.count(reply.text) or None
             recounted += 1

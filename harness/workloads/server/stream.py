@@ -23,6 +23,7 @@ class Answer:
         self.timing = timing
         self.done = False  # [DONE] came
         self.pieces: list[str] = []
+        self.answer_pieces: list[str] = []
         self._keep_text = keep_text
         timing.chunks_s = self._chunks_s = array("d")
         self._room = MAX_EVENT_BYTES + MAX_BYTES_A_TOKEN * timing.asked_tokens
@@ -140,6 +141,7 @@ class Answer:
                 self._chunks_s.append(now_s)
             if self._keep_text:
                 self.pieces.append(piece)
+                self.answer_pieces.append(text)
             if not self._answered:
                 self._reasoned, self._answered = self._reasoned or bool(thought), bool(text)
                 if text and self._reasoned:
