@@ -12,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness.cli.main import main
+from harness.config.stored import up_to_date
 from harness.results.importers import steps
 from harness.results.importers.megatron import MEGATRON
 from harness.results.importers.steps import Series, Step
@@ -257,7 +258,7 @@ def test_our_csv_comes_back(imported, harness, tmp_path, respelled):
     assert (run["id"], run["flags"], run["basis"]) == (OWN["id"], OWN["flags"], "imported")
     known = {name: value for name, value in OWN["metrics"].items() if value is not None and name != "losses"}
     assert {name: value for name, value in run["metrics"].items() if value is not None} == known
-    assert run["config"]["label"] == "=1+1" and run["config"]["train"] == OWN["config"]["train"]
+    assert run["config"]["label"] == "=1+1" and run["config"]["train"] == up_to_date(OWN["config"])["train"]
     assert imported(text) == [original]
 
 

@@ -67,5 +67,5 @@ def test_a_slow_fallback_says_why(name):
 
 def test_each_of_our_own_triton_kernels_is_in_the_table():
     source = "".join(file.read_text() for file in (ROOT / "harness").rglob("*.py"))
-    ours = re.findall(r"@triton\.jit.*\ndef (\w+)", source)
+    ours = re.findall(r"@triton\.jit.*\ndef ([a-z]\w*)", source)  # a private one is only called by another
     assert ours and [name for name in ours if classify(name, KERNELS).kind == "unclassified"] == []
