@@ -155,6 +155,10 @@ class InferSpec:
     headers: Mapping[str, str] = field(default_factory=dict)  # each header's variable; a value is never stored
 
     serve: str | None = None  # a file in conf/serve, for a server that the harness starts itself
+    serve_args: tuple[str, ...] = ()  # added to its command
+    serve_timeout_s: float = 1800.0  # until it is ready
+    serve_context: int | None = None  # the tokens of one request that it is sized for; by default from the traffic
+    serve_concurrency: int | None = None  # the requests that it is sized for; by default `concurrency`
 
     @property
     def positions(self) -> int:
@@ -163,9 +167,10 @@ class InferSpec:
 
 
 IN_PROCESS_ONLY = ("kv_cache", "cuda_graph", "tune_kernels", "prefill_tokens", "prefill_chunk")
+SERVE_SETTINGS = ("serve_args", "serve_timeout_s", "serve_context", "serve_concurrency")
 SERVER_ONLY = (
     "endpoint", "served_model", "api", "api_key_env", "warmup", "timeout_s", "local_gpus", "extra_body", "headers",
-    "serve",
+    "serve", *SERVE_SETTINGS,
 )  # fmt: skip
 TRAIN_FOR_INFERENCE = ("compile", "routing")
 

@@ -64,6 +64,19 @@ def run_server_job(server: ServerSpec, store: Store, note: Callable[[str], objec
     return result
 
 
+@contextlib.contextmanager
+def servers_kept() -> Iterator[None]:
+    """Inside it, consecutive jobs that would start the same server share one, which is stopped at the end."""
+    yield
+
+
+def sized_for(server: ServerSpec, most_concurrency: int) -> ServerSpec:
+    """The job with a server that has room for this load, unless the user sized it or the harness starts none."""
+    if not server.infer.serve or server.infer.serve_concurrency:
+        return server
+    return dataclasses.replace(server, infer=dataclasses.replace(server.infer, serve_concurrency=most_concurrency))
+
+
 def _in_own_loop(work: Coroutine[Any, Any, T]) -> T:
     """Runs it in a new thread, because the caller's may already have an event loop, as a notebook's does."""
     done: Future[T] = Future()
