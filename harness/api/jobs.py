@@ -8,6 +8,7 @@ from harness.api.calls import Log, PathName, check_overrides, folder_text
 from harness.api.stores import StoreName, store_root
 from harness.config.compose import Job, compose_jobs
 from harness.config.errors import InputError
+from harness.config.load_search import check_search
 from harness.config.overrides import key_of
 from harness.config.spec import SUITE_KEYS, Spec, without
 from harness.config.suite_jobs import names_suite, suite_jobs
@@ -46,6 +47,8 @@ def checked_jobs(
         jobs = suite_jobs(overrides, lambda words: compose(words)[0], folder, here=here, rehearsing=rehearsing)
     else:
         raise InputError("a rerun is of one job, and takes no suite. Run or submit the suite itself.")
+    for job in jobs:
+        check_search(job.config, here, submitting)
     if not here and any(job.server for job in jobs):
         raise InputError("infer.endpoint names a server that already runs: benchmark it with `harness run`.")
     if not (here or submitting) and any(

@@ -18,6 +18,7 @@ from harness.metrics.definitions import title
 from harness.results.breakdowns import is_trace
 from harness.results.flags import Flag
 from harness.results.record import REHEARSED, Result
+from harness.results.searches import stored_answer
 from harness.results.table import job_title, number, printable, revision_text, text
 from harness.results.verdict import judge
 
@@ -72,6 +73,7 @@ def print_result(result: Result) -> None:
         "framework": " ".join(str(result.system.get(key) or "") for key in ("framework", "framework_version")).strip(),
         "harness": revision_text(result),
         "source": result.method.get("source") or result.method.get("source_file"),
+        "search": stored_answer(result).get("text"),
         "notes": result.method.get("notes"),
     }
     pairs += [(name, text(value)) for name, value in notes.items() if value]

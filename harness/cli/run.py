@@ -15,6 +15,7 @@ from harness.cli.sweep import print_sweep
 from harness.config.compose import Job
 from harness.config.machine import find_launcher
 from harness.config.workloads import with_bench_flag
+from harness.results.searches import went_well
 from harness.session.goodput import process_started_unix_s
 from harness.session.job import follow_job
 
@@ -41,7 +42,7 @@ def run_and_print(arguments: argparse.Namespace, jobs: Sequence[Job]) -> int:
         print_sweep(results, swept_keys(jobs))
     else:
         print_result(results[0])
-    return 0 if all(result.status == "ok" for result in results) else EXIT_FAILED
+    return 0 if all(map(went_well, results)) else EXIT_FAILED
 
 
 def run_jobs(arguments: argparse.Namespace, jobs: Sequence[Job], bench: bool = False) -> int:

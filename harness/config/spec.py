@@ -137,6 +137,7 @@ class InferSpec:
     tpot_limit_ms: float = 100.0
     e2e_limit_ms: float | None = None
     search: bool = False  # for the highest load that keeps those limits
+    search_max: float | None = None  # the highest that it tries
 
     kv_cache: Literal["auto", "fp8"] = "auto"
     cuda_graph: bool = False

@@ -5,7 +5,7 @@ The terminal and the dashboard both take their curves and each run's verdict fro
 
 import json
 import math
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 from harness.metrics.latency import SHARE_TO_KEEP_LIMITS
@@ -14,8 +14,14 @@ from harness.results.query import flat_config
 from harness.results.record import Result
 
 UNUSABLE = frozenset({Flag.ABOVE_PEAK, Flag.MIXED_GPUS})
-_LOAD = ("infer.concurrency", "infer.rate", "infer.requests")
+LOAD_SETTINGS = ("infer.concurrency", "infer.rate", "infer.requests")
 _AS_IN_REPEATS = ("seed", "label", "repeats", "usecase", "budget.")
+
+
+def search_of(result: Result) -> Mapping[str, Any]:
+    """Its place in a search for the highest load. Empty for any other run."""
+    place = result.method.get("search")
+    return place if isinstance(place, dict) and isinstance(place.get("id"), str) else {}
 
 
 def load_of(result: Result, swept: str | None = None) -> float:
@@ -41,13 +47,21 @@ def swept_load(curve: Sequence[Result]) -> str:
 def curve_settings(result: Result) -> dict[str, Any]:
     """What the runs of one curve have in common."""
     settings = flat_config(result.config).items()
-    return {key: value for key, value in settings if key not in _LOAD and not key.startswith(_AS_IN_REPEATS)}
+    shared = {key: value for key, value in settings if key not in LOAD_SETTINGS and not key.startswith(_AS_IN_REPEATS)}
+    return shared | ({"search": place["id"]} if (place := search_of(result)) else {})
 
 
 def curves_among(results: Iterable[Result]) -> list[list[Result]]:
-    """Every inference run with figures is in one curve, which may have a single load. The lowest load is first."""
+    """Every inference run with figures is in one curve, which may have a single load. The lowest load is first.
+
+    A search is a curve by itself, without a last point that broke off, so that the curve names the search's load.
+    """
+
+    def job(run: Result) -> str:
+        return search_of(run).get("id") or json.dumps([curve_settings(run), bool(_amount(run, "rate"))], sort_keys=True)
+
     served = (result for result in results if result.workload == "inference" and result.metrics)
-    jobs = _grouped(served, lambda run: json.dumps([curve_settings(run), bool(_amount(run, "rate"))], sort_keys=True))
+    jobs = _grouped((run for run in served if search_of(run).get("verdict") not in ("failed", "interrupted")), job)
     return [_by_load(curve) for runs in jobs for curve in _one_load_varied(runs)]
 
 
@@ -92,7 +106,7 @@ def _rates(runs: Iterable[Result]) -> set[float]:
 
 def _one_load_varied(runs: list[Result]) -> list[list[Result]]:
     """Runs at a rate may vary its cap too. Each cap has its curve of rates, and each remaining rate one of caps."""
-    if len(_rates(runs)) == 1 or len({_amount(run, "concurrency") for run in runs}) == 1:
+    if search_of(runs[0]) or len(_rates(runs)) == 1 or len({_amount(run, "concurrency") for run in runs}) == 1:
         return [runs]
     capped = _grouped(runs, cap_of)
     rest = (run for alike in capped if len(_rates(alike)) == 1 for run in alike)

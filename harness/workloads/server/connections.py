@@ -62,6 +62,11 @@ async def open_connections(headers: dict[str, str]) -> AsyncIterator[Connections
         yield Connections(pooled, single_use)
 
 
+def most_connections() -> float:
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    return float("inf") if hard == resource.RLIM_INFINITY else hard - _SPARE_FILES
+
+
 def allow_connections(infer: InferSpec) -> None:
     """Raise the open-file limit. An open loop seldom reaches its cap, so it is not refused beforehand."""
     needed = infer.concurrency + _SPARE_FILES
