@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import math
 from collections.abc import Collection
 from typing import Any
 
@@ -10,31 +9,10 @@ from harness.architecture.whole import architecture_of
 from harness.config.catalog import Values
 from harness.config.errors import InputError
 from harness.config.machine import find_launcher
-from harness.config.spec import InferSpec, ModelSpec, ParallelSpec, Spec, from_dict
+from harness.config.spec import ModelSpec, ParallelSpec, Spec
 from harness.config.support import loops_over_experts
-
-MAX_REQUESTS = 1_000_000
-_ROUNDS, _FEWEST_REQUESTS = 3, 8  # three times the concurrency is what NVIDIA's NIM sweeps send
-_OPEN_LOOP_S = 30
-
-
-def resolve_traffic(section: Values) -> InferSpec:
-    """The `infer` section with its request count and concurrency, in process or against a server."""
-    infer = from_dict(InferSpec, section)
-    rounds = max(_ROUNDS, math.ceil(_FEWEST_REQUESTS / infer.concurrency))
-    usual = max(math.ceil(infer.rate * _OPEN_LOOP_S), _FEWEST_REQUESTS) if infer.rate else rounds * infer.concurrency
-    requests = section["requests"] or usual
-    concurrency = section["concurrency"] or (requests if infer.rate else 1)
-    if requests > MAX_REQUESTS:
-        raise InputError(f"infer.requests={requests} is past the limit of {MAX_REQUESTS:,}.")
-    if requests < concurrency and not infer.rate:
-        raise InputError(
-            f"infer.requests={requests} can never fill infer.concurrency={concurrency}. "
-            f"Try infer.requests={_ROUNDS * concurrency}."
-        )
-    if infer.output_spread >= 1:
-        raise InputError(f"infer.output_spread={infer.output_spread:g} is a share, and must be below 1.")
-    return dataclasses.replace(infer, requests=requests, concurrency=concurrency)
+from harness.config.traffic import MAX_REQUESTS as MAX_REQUESTS
+from harness.config.traffic import resolve_traffic as resolve_traffic
 
 
 def with_serving_ranks(values: Values, typed: Collection[str], here: bool) -> Values:
