@@ -129,7 +129,7 @@ def _in_turn(
     runs = [job for job in jobs for _ in range(job.repeats)]
     results: list[Result] = []
     say_what_is_left_out(jobs, log)
-    for serves, stretch in itertools.groupby(enumerate(runs, start=1), lambda run: _starts_server(run[1])):
+    for serves, stretch in itertools.groupby(enumerate(runs, start=1), lambda run: _shares_server(run[1])):
         with _servers_kept() if serves else contextlib.nullcontext():  # any other job needs the server's GPUs back
             for number, job in stretch:
                 if numbered:
@@ -157,8 +157,9 @@ def _results_of(
     return [result]
 
 
-def _starts_server(job: Job) -> bool:
-    return bool(job.server and job.server.infer.serve)
+def _shares_server(job: Job) -> bool:
+    """Each run of a dataset sends the same prompts, which a server that was kept would answer from its cache."""
+    return bool(job.server and job.server.infer.serve and not job.server.infer.dataset)
 
 
 def _servers_kept() -> contextlib.AbstractContextManager[None]:

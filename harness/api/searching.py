@@ -4,15 +4,17 @@ import dataclasses
 import math
 import secrets
 from collections.abc import Callable
+from statistics import fmean
 from typing import Any
 
 from harness.api.calls import Log
 from harness.config.compose import Job
+from harness.config.dataset import read_dataset
 from harness.config.errors import InputError
-from harness.config.inference import MAX_REQUESTS, resolve_traffic
 from harness.config.overrides import key_of
 from harness.config.server import MAX_PROMPT_TOKENS
 from harness.config.spec import InferSpec, plain_values
+from harness.config.traffic import MAX_REQUESTS, resolve_traffic
 from harness.estimate.serving import max_concurrency
 from harness.launch.ranks import deferring_stop_signals
 from harness.metrics.load_search import MAX_POINTS, Ladder, concurrency_ladder, next_load, rate_ladder
@@ -25,14 +27,14 @@ MAX_CONCURRENCY = 4096
 STARTED_SERVER_CONCURRENCY = 256  # some servers set memory aside for each request that they are sized for
 RATE_REACH_DOWN, RATE_REACH_UP = 32, 128
 _ROUNDS = 3  # of requests, one after another, before a load has shown what it does
-_FEWEST_REQUESTS = 8
+_FEWEST_REQUESTS, _WINDOW_S = 8, 30
 _RAISE_IT = "the highest that the search tries: raise infer.search_max"
 
 
 def run_search(job: Job, start: Callable[[Job, Store], Result], store: Store, log: Log) -> list[Result]:
     """`start` runs and stores one point. Bad input at the first raises InputError, and stores nothing."""
     loads = _Loads(job)
-    ladder, top = loads.ladder()
+    ladder, top = loads.ladder, loads.top
     name, search_id = varied_by(ladder), secrets.token_hex(4)
     points: list[Point] = []
     interrupted = False
@@ -72,7 +74,7 @@ def _run_point(
     e2e_s = max((point.result.metrics["e2e_ms"]["p50"] / 1e3 for point in kept), default=0.0)
     job = loads.with_traffic(**{varied_by(ladder): load})
     try:
-        job = loads.job_at(load, ladder, e2e_s)
+        job = loads.job_at(load, e2e_s)
         return judge_point(load, start(job, store), above_kept)
     except InputError as error:
         if not before:
@@ -100,9 +102,13 @@ class _Loads:
         # A config file or a stored run may have stated these, too. That shows where they are not the default.
         capped = infer.rate and ("infer.concurrency" in typed or infer.concurrency != infer.requests)
         self._cap = infer.concurrency if capped else None
-        self._stated = "infer.requests" in typed or infer.requests != self._resolved(requests=None).requests
+        self._stated = "infer.requests" in typed or infer.requests != self._usual_requests()
+        self.ladder, self.top = self._ladder()
+        room = int(self.ladder.loads[-1]) if self.ladder.whole else self._cap or STARTED_SERVER_CONCURRENCY
+        self._job = with_room_for(job, room)
+        self._infer = (self._job.server or runnable).infer
 
-    def ladder(self) -> tuple[Ladder, str]:
+    def _ladder(self) -> tuple[Ladder, str]:
         """With what sets its highest load."""
         infer, most_requests = self._infer, self._most_requests()
         too_many = f"the highest whose point stays within {most_requests:,} requests"
@@ -123,22 +129,23 @@ class _Loads:
         top = min(tops, key=tops.__getitem__)
         return concurrency_ladder(infer.concurrency, max(int(tops[top]), 1)), top
 
-    def job_at(self, load: float, ladder: Ladder, e2e_s: float) -> Job:
+    def job_at(self, load: float, e2e_s: float) -> Job:
         """`e2e_s` is how long a request is known to take."""
         infer = self._infer
-        if ladder.whole:
-            at = self._resolved(concurrency=int(load), requests=None)
-            if self._stated:
-                at = self._resolved(concurrency=int(load), requests=max(infer.requests, at.requests))
-        else:
+        if infer.rate:
             # A timetable that ends before its first answers do never brings the load that it is filed under.
-            wanted = math.ceil(load * max(self._window_s(), _ROUNDS * infer.turns * e2e_s) * infer.turns - 1e-9)
-            requests = min(max(wanted, _FEWEST_REQUESTS), self._most_requests())
+            window_s = infer.duration_s or max(self._window_s(), _ROUNDS * self._turns() * e2e_s)
+            fewest = max(_FEWEST_REQUESTS, _ROUNDS * infer.prefixes * infer.turns)
+            requests = math.ceil(round(max(load * window_s, fewest) / infer.turns, 9)) * infer.turns
+            requests = min(requests, self._most_requests())
             cap = self._cap or (None if self._job.server else self._slots(requests))
             at = self._resolved(rate=load, requests=requests, concurrency=cap)
-        job = self.with_traffic(rate=at.rate, concurrency=at.concurrency, requests=at.requests)
-        room = int(ladder.loads[-1]) if ladder.whole else self._cap or STARTED_SERVER_CONCURRENCY
-        return with_room_for(job, room)
+        else:
+            at = self._resolved(concurrency=int(load), requests=None)
+            if self._stated:  # the default for a dataset or a duration is far more than the load needs
+                needed = min(at.requests, _ROUNDS * int(load) * self._turns())
+                at = self._resolved(concurrency=int(load), requests=max(infer.requests, needed))
+        return self.with_traffic(rate=at.rate, concurrency=at.concurrency, requests=at.requests)
 
     def with_traffic(self, **changes: Any) -> Job:
         job, infer = self._job, dataclasses.replace(self._infer, search=False, search_max=None, **changes)
@@ -152,12 +159,25 @@ class _Loads:
     def _resolved(self, **changes: Any) -> InferSpec:
         return resolve_traffic(plain_values(self._infer) | {"concurrency": self._cap or self._open()} | changes)
 
+    def _usual_requests(self) -> int | None:
+        try:
+            return self._resolved(requests=None).requests
+        except InputError:  # so the job's own count cannot be the default
+            return None
+
     def _open(self) -> int | None:
         return None if self._infer.rate else self._infer.concurrency
 
     def _window_s(self) -> float:
-        """That of the starting rate's timetable."""
-        return self._infer.requests / self._infer.turns / (self._infer.rate or 1)
+        """How long each rate is offered."""
+        infer = self._infer
+        return infer.duration_s or (infer.requests / infer.rate if self._stated and infer.rate else _WINDOW_S)
+
+    def _turns(self) -> int:
+        """Those of a conversation, on the mean."""
+        if not self._infer.dataset:
+            return self._infer.turns
+        return math.ceil(fmean(map(len, read_dataset(self._infer.dataset).conversations)))
 
     def _most_requests(self) -> int:
         prompts = MAX_PROMPT_TOKENS // self._infer.input_len - self._infer.warmup

@@ -1,6 +1,6 @@
 """What each point of a load search shows, and what they show together. A run keeps both under `method.search`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
@@ -118,14 +118,16 @@ def answer_of(ladder: Ladder, points: Sequence[Point], top: str, interrupted: bo
         )
     if found.kept and outcome not in UNFINISHED:
         said += f" A repeat confirmed {found.kept:g}." if found.confirmed else f" No repeat confirmed {found.kept:g}."
-    runs = [point.result.id for point in points if point.load == found.kept and point.shown is Shown.KEPT]
+    runs = [point.result for point in points if point.load == found.kept and point.shown is Shown.KEPT]
+    if runs and outcome not in UNFINISHED:
+        said += "".join(f" {doubt}" for doubt in _doubts(runs))
     load = None if outcome in UNFINISHED else found.kept
     return {
         "outcome": outcome.value,
         "load": load,
         "confirmed": found.confirmed and load is not None,
         "missed": missed,
-        "runs": runs if load else [],
+        "runs": [run.id for run in runs] if load else [],
         "text": said,
     }
 
@@ -144,6 +146,13 @@ def went_well(result: Result) -> bool:
     """A search that ends with an answer has done its job, though a load on the way ran out of memory."""
     answer = stored_answer(result)
     return answer["outcome"] not in UNFINISHED if answer else result.status == "ok"
+
+
+def _doubts(runs: Sequence[Result]) -> Iterator[str]:
+    if flags := sorted({flag for run in runs for flag in run.flags}):
+        yield f"Its runs are flagged {', '.join(flags)}."
+    if runs[0].setting("infer.dataset") and runs[0].setting("infer.endpoint") and not runs[0].setting("infer.serve"):
+        yield "Every point sent the same prompts, so this reads high unless the server's prefix cache is off."
 
 
 def _tails_ms(result: Result) -> list[tuple[float, float]]:

@@ -131,6 +131,26 @@ def test_stated_requests_are_the_least_of_a_point(made_up, capsys):
         assert infer["requests"] == max(100, 3 * infer["concurrency"])
 
 
+def test_conversations_and_durations_fill_every_point(made_up, capsys):
+    made_up(50)
+    for infer in (
+        each["config"]["infer"] for each in searched(capsys, NOWHERE, "infer.turns=3", "infer.requests=30")[0]
+    ):
+        assert infer["requests"] == max(30, 9 * infer["concurrency"])
+    points, _ = searched(capsys, NOWHERE, "infer.turns=2", "infer.rate=4", "infer.duration_s=10")
+    for infer in (point["config"]["infer"] for point in points):
+        assert 0 <= infer["requests"] - 10 * infer["rate"] < 2
+
+
+def test_a_short_dataset_bounds_the_search_and_its_repeats_are_named(made_up, capsys, tmp_path):
+    (path := tmp_path / "prompts.txt").write_text("".join(f"prompt {number}\n" for number in range(40)))
+    made_up(999)
+    assert main(["run", NOWHERE, "infer.search=true", f"infer.dataset={path}", "--json"]) == 0
+    found = json.loads(capsys.readouterr().out)[-1]["method"]["search"]["answer"]
+    assert (found["outcome"], found["load"]) == ("lower_bound", 38)
+    assert "can never fill" in found["text"] and "prefix cache" in found["text"]
+
+
 def test_even_the_lowest_load_misses(made_up, capsys):
     made_up(0)
     points, found = searched(capsys, NOWHERE, "infer.concurrency=64")
