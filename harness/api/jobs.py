@@ -46,7 +46,12 @@ def checked_jobs(
         jobs = suite_jobs(overrides, lambda words: compose(words)[0], folder, here=here, rehearsing=rehearsing)
     else:
         raise InputError("a rerun is of one job, and takes no suite. Run or submit the suite itself.")
-    if not here and any(job.server for job in jobs):
+    if not (here or submitting) and any((job.config.get("infer") or {}).get("serve") for job in jobs):
+        raise InputError(
+            "infer.serve: the harness cannot plan or rehearse another program's engine. Drop it for the memory and "
+            "bounds of the same model and traffic in process, or check the job with `harness run --cfg job`."
+        )
+    if not here and any(job.server and not job.server.launch for job in jobs):
         raise InputError("infer.endpoint names a server that already runs: benchmark it with `harness run`.")
     if not (here or submitting) and any(
         job.spec and not (job.suite or settings_of(job.config).has_model) for job in jobs

@@ -28,6 +28,7 @@ from harness.session.kubernetes_record import KubernetesRecord
 from harness.session.naming import swept_words
 from harness.session.storing import begin_result
 from harness.session.submission import job_document, submit
+from harness.session.submitted_server import node_spec, server_fields
 
 
 @dataclass(frozen=True)
@@ -153,20 +154,24 @@ def _with_preset(job: Job, options: SubmitOptions) -> Job:
 def _point(
     job: Job, options: SubmitOptions, log: Log, swept: Sequence[str], repeat: int | None
 ) -> _SlurmPoint | _KubernetesPoint:
-    if job.spec is None or job.cluster is None:
+    spec = node_spec(job.server, job.cluster) if job.server else job.spec
+    if spec is None or job.cluster is None:
         raise InputError(job.refusal)
     typed = {key_of(word) for word in job.overrides if not word.startswith("~") and word.partition("=")[2] != "null"}
     check_scheduler(job.cluster, options.scheduler, typed)
-    check_memory(job.spec, log)
-    run_id, document = begin_result(job.spec).id, job_document(job.spec, swept, repeat)
+    if job.spec:
+        check_memory(spec, log)
+    run_id, document = begin_result(spec).id, job_document(spec, swept, repeat)
+    if job.server:
+        document |= server_fields(job.server, job.overrides)
     store = tracking_store(job, options)
     if options.scheduler == "k8s":
         folder = volumes.store_in_pod(job.cluster, job.store or store_root(options.store)) / run_id
-        return _KubernetesPoint(job.overrides, job.spec, job.cluster, folder, document, store)
-    script = batch_script(job.spec, job.cluster, document, store.root / run_id, options.after)
+        return _KubernetesPoint(job.overrides, spec, job.cluster, folder, document, store)
+    script = batch_script(spec, job.cluster, document, store.root / run_id, options.after)
     anywhere = replace(job.cluster, request_segment=False)
     fallback = (
-        None if job.cluster.segment else batch_script(job.spec, anywhere, document, store.root / run_id, options.after)
+        None if job.cluster.segment else batch_script(spec, anywhere, document, store.root / run_id, options.after)
     )
     return _SlurmPoint(job.overrides, store, run_id, document, script, fallback)
 

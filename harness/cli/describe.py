@@ -6,7 +6,7 @@ from typing import Any
 
 from harness.cli.describe_bench import bench_lines
 from harness.cli.describe_goodput import GOODPUT_LINES, accounting_lines
-from harness.cli.describe_inference import INFERENCE_LINES, inference_title, traffic_lines
+from harness.cli.describe_inference import INFERENCE_LINES, inference_title, server_lines, traffic_lines
 from harness.cli.describe_plan import plan_lines
 from harness.cli.describe_profile import profile_lines
 from harness.cli.describe_rehearsal import rehearsal_lines
@@ -86,7 +86,9 @@ def print_result(result: Result) -> None:
     elif result.workload == "inference":
         subject = inference_title(result)
         pairs += traffic_lines(result)
-        pairs += plan_lines(result) if planned else _metric_lines(result, INFERENCE_LINES | _LINES)
+        pairs += (
+            plan_lines(result) if planned else _metric_lines(result, INFERENCE_LINES | server_lines(result) | _LINES)
+        )
     else:
         pairs += _training_lines(result)
         pairs += plan_lines(result) if planned else _metric_lines(result, _LINES | GOODPUT_LINES)

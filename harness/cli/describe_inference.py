@@ -1,5 +1,6 @@
 """The lines that describe an inference run."""
 
+import shlex
 from collections.abc import Iterator
 
 from harness.metrics.definitions import title
@@ -25,6 +26,7 @@ INFERENCE_LINES: dict[str, tuple[str, ...]] = {
     title("e2e_ms"): _spread("e2e_ms"),
     title("within_limits_share"): ("{within_limits_share:.1%} of requests",),
     title("client_lag_ms"): _spread("client_lag_ms"),
+    title("server_startup_s"): ("{server_startup_s:,.1f} s",),
     title("decode_gb_per_s"): ("{decode_gb_per_s:,.1f} GB/s per GPU", "{memory_bandwidth_share:.1%} of the peak"),
     title("experts_read_mean"): (
         "{experts_read_mean:.1f} a layer and step",
@@ -35,6 +37,25 @@ INFERENCE_LINES: dict[str, tuple[str, ...]] = {
     title("usd_per_million_tokens"): ("${usd_per_million_tokens:,.4g}, of output",),
     title("joules_per_million_tokens"): ("{joules_per_million_tokens:,.0f} J",),
 }
+_SERVER_LINES: dict[str, tuple[str, ...]] = {
+    title("server_queue_mean"): (
+        "{server_queue_mean:,.1f} waiting",
+        "at most {server_queue_peak:,.0f}",
+        "{server_running_mean:,.1f} running",
+    ),
+    title("server_kv_cache_share_mean"): (
+        "{server_kv_cache_share_mean:.1%}",
+        "at most {server_kv_cache_share_peak:.1%}",
+    ),
+    title("server_prefix_hit_share"): ("{server_prefix_hit_share:.1%} of prompt tokens",),
+    title("server_preemptions"): ("{server_preemptions:,}",),
+    title("server_draft_tokens_accepted"): ("{server_draft_accepted_share:.1%}", "{server_draft_tokens_accepted:,}"),
+}
+
+
+def server_lines(result: Result) -> dict[str, tuple[str, ...]]:
+    """Where no page was read, one line says why for them all."""
+    return _SERVER_LINES if "server_metrics" in result.method else {"server's metrics": ("{server_queue_mean:,.1f}",)}
 
 
 def inference_title(result: Result) -> str:
@@ -50,6 +71,14 @@ def traffic_lines(result: Result) -> Iterator[tuple[str, str]]:
 
     if backend := result.setting("backend"):
         yield "backend", text(backend)
+    if isinstance(server := result.method.get("server"), dict):
+        if isinstance(command := server.get("command"), list):
+            yield "command", text(shlex.join(map(str, command)))
+        yield "weights", text(result.setting("model.weights"))
+        if note := server.get("precision_note"):
+            yield "precision", text(note)
+        if server.get("reused"):
+            yield "server", f"kept from {text(server.get('started_by'))}"
     load = f"{infer('rate')} requests/s, at most " if result.setting("infer.rate") else ""
     yield (
         "asked for",

@@ -4,12 +4,15 @@ import argparse
 import os
 from pathlib import Path
 
+from harness.api.running import run_jobs
 from harness.cli.describe import print_result
 from harness.cli.main import EXIT_FAILED
 from harness.cli.output import note
 from harness.config.catalog import Catalog
+from harness.config.compose import Job
 from harness.config.errors import InputError
 from harness.config.machine import find_launcher
+from harness.config.server import ServerSpec
 from harness.config.support import check_installed
 from harness.config.target import resolve_target
 from harness.launch.elastic import NODES, Node
@@ -48,6 +51,8 @@ def execute(arguments: argparse.Namespace) -> int:
 def _run(submission: Submission, rank: int) -> int:
     """For goodput, `rank` is the node's."""
     spec, path = submission.spec, submission.folder.path
+    if submission.server:
+        return _serve(submission, submission.server)
     check_wrapped(spec, rank, os.environ)
     on_this_node = {}
     if spec.recovers:
@@ -67,3 +72,22 @@ def _run(submission: Submission, rank: int) -> int:
     print_result(result)
     lost_a_node = (result.error or "").startswith(ENDED_EARLY)
     return 0 if result.status == "ok" else resumable if result.status == "interrupted" or lost_a_node else EXIT_FAILED
+
+
+def _serve(submission: Submission, server: ServerSpec) -> int:
+    from harness.session.server import first_run_in  # it loads aiohttp, which other jobs do not need
+
+    resolve_target(submission.spec.to_dict() | {"chosen": {}}, Catalog(), here=True)  # refuses a node of another kind
+    job = _OneRepeat(submission.typed, server.to_dict(), None, server=server)
+    with first_run_in(submission.folder):
+        results = run_jobs([job], submission.folder.path.parent, note)
+    print_result(results[-1])
+    return 0 if all(result.status == "ok" for result in results) else EXIT_FAILED
+
+
+class _OneRepeat(Job):
+    """Each repeat was submitted as a job of its own."""
+
+    @property
+    def repeats(self) -> int:
+        return 1

@@ -17,7 +17,7 @@ from harness.config.spec import Spec, from_dict, without
 from harness.config.suite import Suite
 from harness.config.validate_layout import LayoutError
 from harness.config.validate_model import check_runs_as_written
-from harness.config.workloads import SERVER, settings_of, with_workload
+from harness.config.workloads import OWN_SERVER, SERVER, settings_of, with_workload
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ def compose_spec(overrides: Sequence[str] = (), *, here: bool = False, config_di
     """The Spec for these overrides. With `here` it must also be able to start on this machine."""
     (job,) = compose_jobs(overrides, here=here, config_dir=config_dir)
     if job.spec is None:
-        raise InputError(job.refusal or "a job against infer.endpoint has no Spec.")
+        raise InputError(job.refusal or "a job against a server has no Spec.")
     return job.spec
 
 
@@ -110,9 +110,12 @@ def _job(overrides: list[str], values: Values, catalog: Catalog, here: bool, sub
         typed |= {"hardware", "device", "gpus"}
     try:
         values = with_workload(values, typed)
-        if settings_of(values) is SERVER:
-            server = resolve_server(values, catalog, typed)
-            return Job(tuple(overrides), server.to_dict(), values["store"], server=server)
+        if (settings := settings_of(values)) in (SERVER, OWN_SERVER):
+            queued = submitting and settings is OWN_SERVER
+            aimed = aim_at_cluster(values | {"gpus": values["gpus"] or 1}) if queued else values
+            server = resolve_server(aimed, catalog, typed, here)
+            cluster = from_dict(Cluster, values["cluster"]) if queued else None
+            return Job(tuple(overrides), server.to_dict(), values["store"], server=server, cluster=cluster)
         spec = resolve(aim_at_cluster(values) if submitting else values, catalog, here, typed)
         if here or submitting:
             check_runs_as_written(spec.model)

@@ -6,6 +6,7 @@ The driver is asked because NVML ignores CUDA_VISIBLE_DEVICES. No context is mad
 import ctypes
 import json
 from typing import Any
+from uuid import UUID
 
 CAPABILITY_MAJOR, CAPABILITY_MINOR = 75, 76  # CUdevice_attribute, in cuda.h
 NULL_GPU_SYMBOL = "null_gpu_launches"  # no real driver has it
@@ -37,6 +38,9 @@ def list_gpus() -> list[dict[str, Any]]:
         call("cuDeviceTotalMem_v2", ctypes.byref(memory), device)
         major, minor = (integer("cuDeviceGetAttribute", part, device) for part in (CAPABILITY_MAJOR, CAPABILITY_MINOR))
         gpu = {"name": name.value.decode(), "memory_bytes": memory.value, "null": hasattr(driver, NULL_GPU_SYMBOL)}
+        uuid = ctypes.create_string_buffer(16)
+        if hasattr(driver, "cuDeviceGetUuid_v2") and not driver.cuDeviceGetUuid_v2(uuid, device):
+            gpu["uuid"] = str(UUID(bytes=uuid.raw))
         gpus.append(gpu | {"compute_capability": float(f"{major}.{minor}")})
     return gpus
 

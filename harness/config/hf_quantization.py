@@ -1,11 +1,16 @@
 """The number format of a quantized Hugging Face checkpoint, which each quantizer states in its own way."""
 
+import contextlib
+import re
 from typing import Any
 
+from harness.config.errors import InputError
 from harness.config.hub import ModelFiles
 from harness.config.text_files import read_json_object
 
 _PRECISIONS = {"FP8": "fp8", "MXFP8": "fp8mx", "NVFP4": "nvfp4"}
+_DTYPES = {"bfloat16": "bf16", "float16": "fp16", "float32": "fp32"}
+_MODEL_OPTIMIZER = {"fp8": "fp8cs", "fp8_per_channel_per_token": "fp8row", "mxfp8": "fp8mx", "nvfp4": "nvfp4"}
 
 
 def checkpoint_format(files: ModelFiles) -> str | None:
@@ -40,3 +45,36 @@ def _format_of(stated: dict[str, Any]) -> str:
 
 def _object(value: Any) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
+
+
+def stored_precision(files: ModelFiles, config: dict[str, Any]) -> tuple[str, bool]:
+    """The name of the format that a server runs the checkpoint in, and whether that is quantized.
+
+    Only a format that quantizes the activations too, as ours do, gets the name of one of conf/precision.
+    """
+    text = _object(config.get("text_config")) | {key: value for key, value in config.items() if value}
+    stated = _object(text.get("quantization_config") or text.get("compression_config"))
+    if not stated:
+        with contextlib.suppress(InputError):  # what an offline node cannot fetch, its server cannot either
+            if path := files.find("hf_quant_config.json"):
+                stated = _object(read_json_object(path, max_mib=1).get("quantization")) or {"quant_algo": "modelopt"}
+    if not stated:
+        return _DTYPES.get(str(text.get("dtype") or text.get("torch_dtype")), "unstated"), False
+    if algorithm := str(stated.get("quant_algo") or "")[:40].lower():
+        return _MODEL_OPTIMIZER.get(algorithm) or _plain(algorithm), True
+    number_format = _format_of(stated)
+    groups = [_object(group) for group in _object(stated.get("config_groups")).values()]
+    if len({_format_of(stated | {"config_groups": {"only": group}}) for group in groups}) > 1:
+        return "mixed", True
+    if groups and not all(group.get("input_activations") for group in groups):
+        return f"{_plain(number_format)}_weights_only", True
+    if number_format != "FP8":
+        return _PRECISIONS.get(number_format) or _plain(number_format), True
+    strategy = _object(groups[0].get("weights")).get("strategy") if groups else None
+    if stated.get("weight_block_size") or strategy == "block":
+        return "fp8block", True
+    return "fp8row" if strategy == "channel" or stated.get("quant_method") == "fbgemm_fp8" else "fp8cs", True
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"\W+", "_", name.lower())

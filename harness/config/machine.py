@@ -22,6 +22,7 @@ class Gpu:
     memory_bytes: int
     compute_capability: float
     null: bool = False
+    uuid: str | None = None
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
-"""A job against a server. It has no Spec, because nothing here decides or can see how the server runs its model."""
+"""A job against a server. It has no Spec, because the server decides how it runs its model."""
 
+import dataclasses
 import os
 import re
 from collections.abc import Collection, Mapping
@@ -12,11 +13,14 @@ from harness.config.budget import with_limits
 from harness.config.catalog import Catalog, Values
 from harness.config.errors import InputError
 from harness.config.inference import resolve_traffic
+from harness.config.serve import Launch, resolve_launch
+from harness.config.serve_template import check_no_key
 from harness.config.spec import IN_PROCESS_ONLY, BudgetSpec, InferSpec, Spec, from_dict, plain_values, without
 from harness.config.validate import check_values
 
 MIN_INPUT_LEN = 8  # shorter random prompts would repeat
 MAX_PROMPT_TOKENS = 200_000_000  # all are made before the clock starts, at about 6 bytes each
+_OPEN_LOOP_SLOTS = 256
 _DECLARABLE = {"model": ("name", "source", "revision"), "precision": ("name",), "hardware": ("name",)}
 _AS_GIVEN = ("usecase", "seed", "repeats", "label", "provider", "suite", "suite_job")
 
@@ -34,6 +38,7 @@ class ServerSpec:
     provider: str | None = None
     suite: str | None = None
     suite_job: str | None = None
+    launch: Launch | None = None  # with infer.serve
 
     @property
     def gpus(self) -> int | None:
@@ -43,6 +48,7 @@ class ServerSpec:
         return {
             "workload": {"name": "inference"},
             **self.declared,
+            **({"env": dict(self.launch.env)} if self.launch else {}),
             "infer": without(plain_values(self.infer), IN_PROCESS_ONLY),
             "data": {"tokenizer": self.tokenizer},
             "budget": plain_values(self.budget),
@@ -50,8 +56,28 @@ class ServerSpec:
         }
 
 
+def sized_for(server: ServerSpec, most_concurrency: int) -> ServerSpec:
+    """The job with a server that has room for this load, unless the user sized it or the harness starts none."""
+    if not server.infer.serve or server.infer.serve_concurrency:
+        return server
+    slots = _slots(server.infer, most_concurrency)
+    return dataclasses.replace(server, infer=dataclasses.replace(server.infer, serve_concurrency=slots))
+
+
+def slots_for(infer: InferSpec) -> int:
+    """The requests that a started server runs at once."""
+    return infer.serve_concurrency or _slots(infer, infer.concurrency)
+
+
+def _slots(infer: InferSpec, concurrency: int) -> int:
+    """An open loop's cap is by default its whole count, which says nothing of its load."""
+    uncapped = (infer.rate or infer.trace) and infer.concurrency >= infer.requests
+    return min(concurrency, _OPEN_LOOP_SLOTS) if uncapped else concurrency
+
+
 def check_no_secret(section: Values, here: bool) -> None:
     """Of the `infer` section. These stop a whole sweep and quote nothing: a refused point is printed and stored."""
+    check_no_key(section["serve_args"] or (), "infer.serve_args")
     if (endpoint := section["endpoint"]) is not None and re.search(r"[@?#]", endpoint):
         raise InputError(
             "infer.endpoint is stored with the result, so it may hold no user, password or query. "
@@ -64,9 +90,11 @@ def check_no_secret(section: Values, here: bool) -> None:
             raise InputError("the variable that infer.api_key_env names is not set. Export the key in it.")
 
 
-def resolve_server(values: Values, catalog: Catalog, typed: Collection[str]) -> ServerSpec:
+def resolve_server(values: Values, catalog: Catalog, typed: Collection[str], here: bool = False) -> ServerSpec:
     check_values(values)
-    infer = resolve_traffic(values["infer"] | {"endpoint": _base_url(values["infer"]["endpoint"])})
+    endpoint = values["infer"]["endpoint"]
+    infer = resolve_traffic(values["infer"] | {"endpoint": endpoint and _base_url(endpoint)})
+    launch, checked = resolve_launch(values, infer, catalog, typed, here) if infer.serve else (None, None)
     if infer.input_len < MIN_INPUT_LEN:
         raise InputError(
             f"infer.input_len={infer.input_len}: prompts below {MIN_INPUT_LEN} tokens would repeat, "
@@ -84,7 +112,8 @@ def resolve_server(values: Values, catalog: Catalog, typed: Collection[str]) -> 
     return ServerSpec(
         infer=infer,
         budget=from_dict(BudgetSpec, with_limits(values["budget"], serves=True)),
-        declared=_declared(values, catalog, typed),
+        declared=checked or _declared(values, catalog, typed),
+        launch=launch,
         tokenizer=_absolute(values["data"]["tokenizer"]),
         **{name: values[name] for name in _AS_GIVEN if values[name] is not None},
     )

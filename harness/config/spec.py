@@ -151,6 +151,7 @@ class InferSpec:
     warmup: Annotated[int, OR_ZERO] = 1
     timeout_s: float = 120.0
     local_gpus: tuple[str, ...] = ()
+    metrics_period_s: Annotated[float, OR_ZERO] = 1.0  # between readings of the server's Prometheus page; 0 takes none
     extra_body: Mapping[str, Any] = field(default_factory=dict)
     headers: Mapping[str, str] = field(default_factory=dict)  # each header's variable; a value is never stored
 
@@ -170,7 +171,7 @@ IN_PROCESS_ONLY = ("kv_cache", "cuda_graph", "tune_kernels", "prefill_tokens", "
 SERVE_SETTINGS = ("serve_args", "serve_timeout_s", "serve_context", "serve_concurrency")
 SERVER_ONLY = (
     "endpoint", "served_model", "api", "api_key_env", "warmup", "timeout_s", "local_gpus", "extra_body", "headers",
-    "serve", *SERVE_SETTINGS,
+    "metrics_period_s", "serve", *SERVE_SETTINGS,
 )  # fmt: skip
 TRAIN_FOR_INFERENCE = ("compile", "routing")
 

@@ -19,6 +19,7 @@ def settings_to_confirm(config: Mapping[str, Any], typed: Collection[str]) -> di
     variable = infer.get("api_key_env")
     if variable != InferSpec.api_key_env or (found["infer.endpoint"] and "infer.endpoint" not in typed):
         found["infer.api_key_env"] = variable
+    found |= {f"infer.{name}": infer.get(name) or None for name in ("serve", "serve_args")}  # they make a command
     found |= {f"checkpoint.{name}": checkpoint.get(name) for name in _FOLDERS}
     found |= {f"megatron.{name}": value for name, value in megatron.items() if name.endswith(_MEGATRON_ENDINGS)}
     return {key: value for key, value in found.items() if value is not None and key not in typed}

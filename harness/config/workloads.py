@@ -9,6 +9,7 @@ from harness.config.errors import InputError, suggestion
 from harness.config.spec import (
     GOODPUT_SECTIONS,
     IN_PROCESS_ONLY,
+    SERVE_SETTINGS,
     SERVER_ONLY,
     SUITE_KEYS,
     TRAIN_FOR_INFERENCE,
@@ -46,15 +47,24 @@ def bench_config(config: dict[str, Any]) -> dict[str, Any]:
 
 def _idle_in_process(key: str) -> str | None:
     section, _, name = key.partition(".")
-    if section == "infer" and name in SERVER_ONLY and name != "endpoint":
-        return "it needs infer.endpoint"
+    if section == "infer" and name in SERVER_ONLY and name not in ("endpoint", "serve"):
+        return "it needs infer.serve" if name in SERVE_SETTINGS else "it needs infer.endpoint or infer.serve"
     if section == "train" and name not in TRAIN_FOR_INFERENCE:
         return "inference is sized by infer.input_len, output_len, concurrency and requests"
     return None
 
 
+def _idle_with_own_server(key: str) -> str | None:
+    section, _, name = key.partition(".")
+    if section in ("env", "device", "cluster") or name in SERVE_SETTINGS or not _idle_against_a_server(key):
+        return None
+    return "the server of infer.serve runs the model. infer.serve_args adds to its command"
+
+
 def _idle_against_a_server(key: str) -> str | None:
     section, _, name = key.partition(".")
+    if section == "infer" and name in SERVE_SETTINGS:
+        return "it needs infer.serve"
     if (section == "infer" and name in IN_PROCESS_ONLY) or not {section, key}.intersection(_FOR_A_SERVER):
         return "the server at infer.endpoint runs the model"
     return None
@@ -69,6 +79,7 @@ def _idle_in_bench(key: str) -> str | None:
 PRETRAIN = Settings("pretrain")
 INFERENCE = Settings("inference", ("infer", "usecase"), why_idle=_idle_in_process)
 SERVER = Settings("inference", why_idle=_idle_against_a_server, has_model=False)  # infer.endpoint chooses it
+OWN_SERVER = Settings("inference", why_idle=_idle_with_own_server, has_model=False)  # infer.serve does
 GOODPUT = Settings("goodput", GOODPUT_SECTIONS, extends_recipes=True)
 SYSTEM_BENCH = Settings(BENCH, why_idle=_idle_in_bench, stored=bench_config, has_model=False)
 _BY_NAME = {settings.name: settings for settings in (PRETRAIN, INFERENCE, GOODPUT, SYSTEM_BENCH)}
@@ -78,6 +89,8 @@ def settings_of(config: Mapping[str, Any]) -> Settings:
     """Chooses the workload of a config, as composed or as stored. Nothing else makes this choice."""
     if (name := config["workload"]["name"]) not in _BY_NAME:
         raise InputError(f"workload.name: unknown value {name!r}. {suggestion(str(name), _BY_NAME)}")
+    if name == SERVER.name and config.get("infer", {}).get("serve") is not None:
+        return OWN_SERVER
     on_server = name == SERVER.name and config.get("infer", {}).get("endpoint") is not None
     return SERVER if on_server else _BY_NAME[name]
 

@@ -91,7 +91,7 @@ def _in_two_precisions(result: Result) -> str | None:
 def _on_a_gpu(curve: Sequence[Result]) -> str | None:
     """It names no hardware, so that it runs on whatever GPU is there."""
     first, sweep = curve[0], len(curve) > 1
-    if {Flag.SMOKE, Flag.PROXY} & {*first.flags} or first.setting("infer.endpoint"):
+    if {Flag.SMOKE, Flag.PROXY} & {*first.flags} or first.setting("infer.endpoint") or first.setting("infer.serve"):
         return None
     words = [*_model(first)[1], *["workload=goodput"] * (first.workload == "goodput")]
     if first.workload == "inference":

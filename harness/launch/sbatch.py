@@ -74,6 +74,8 @@ def batch_script(spec: Spec, cluster: Cluster, job: dict[str, Any], folder: Path
     if spec.recovers:  # one supervisor a node, which starts torchrun itself
         cluster = dataclasses.replace(cluster, launcher="torchrun")
         variables[NODES] = str(allocation.nodes)
+    if spec.infer.serve:  # one task with all the GPUs, as under torchrun
+        cluster = dataclasses.replace(cluster, launcher="torchrun")
     carries_package = bool(cluster.container) and not checkout()
     command = [
         *_making_folders(spec, cluster),
@@ -178,7 +180,8 @@ def _making_folders(spec: Spec, cluster: Cluster) -> list[str]:
 def _container(spec: Spec, cluster: Cluster, workdir: Path, store: Path, variables: Sequence[str]) -> list[str]:
     if not cluster.container:
         return []
-    inputs = [path for path in (spec.data.path, spec.data.tokenizer, spec.model.source) if path and path[0] == "/"]
+    named = (spec.data.path, spec.data.tokenizer, spec.model.source, spec.infer.dataset, spec.infer.trace)
+    inputs = [path for path in named if path and path[0] == "/"]
     needed = [str(workdir), str(store), *inputs, *_unmounted(spec, cluster, "dir", "local_dir", "resume")]
     if unmountable := next((path for path in needed if re.search(r'[,:"\n]', path)), None):
         raise InputError(f"{unmountable!r} cannot be mounted in a container, because of its punctuation. Rename it.")
@@ -201,7 +204,7 @@ def _container(spec: Spec, cluster: Cluster, workdir: Path, store: Path, variabl
 def _program(spec: Spec, cluster: Cluster, allocation: Allocation) -> list[str]:
     python = cluster.python or ("python" if cluster.container else sys.executable)
     python = quote(_anchored(python) if "/" in python and not cluster.container else python)
-    if cluster.launcher == "srun" or spec.recovers:
+    if cluster.launcher == "srun" or spec.recovers or spec.infer.serve:
         return [f"{nsys.before_srun_task(spec)}{python} -m harness submitted"]
     return [
         """bash -c 'exec "$0" -m torch.distributed.run --node-rank="$SLURM_NODEID" "$@"' """ + python,

@@ -7,15 +7,18 @@ import signal
 import threading
 from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import Future, wait
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from harness.config.errors import InputError
-from harness.config.server import ServerSpec
+from harness.config.server import ServerSpec, sized_for
 from harness.config.spec import InferSpec
 from harness.launch.ranks import Ending, catching_stop_signals
 from harness.measure.system import describe_host, library_version
+from harness.metrics.readings import split_missing
 from harness.results.record import Result
-from harness.results.store import Store
+from harness.results.store import RunFolder, Store
+from harness.session.own_server import OwnServer, servers_kept, stop_kept_server
 from harness.session.storing import save_result
 from harness.workloads.server.api_key import ApiKey
 from harness.workloads.server.client import open_client
@@ -25,17 +28,23 @@ from harness.workloads.server.gpus import LocalGpus
 from harness.workloads.server.measurement import Measurement
 from harness.workloads.server.outcome import ServerOutcome
 from harness.workloads.server.prompts import Prompts, load_tokenizer
+from harness.workloads.server.started import ServerFault
+from harness.workloads.server.view import ServerView
 from harness.workloads.table import workload_of
 
+__all__ = ["first_run_in", "run_server_job", "servers_kept", "sized_for"]
 T = TypeVar("T")
 _SIGNAL_POLL_S = 0.2
+_given_folders: ContextVar[list[RunFolder] | None] = ContextVar("given_folders", default=None)
 
 
 def run_server_job(server: ServerSpec, store: Store, note: Callable[[str], object]) -> Result:
     """Bad input raises InputError before anything is stored; any later fault is a Result."""
     key = ApiKey.from_environment(server.infer.api_key_env)
     allow_connections(server.infer)
-    gpus, prompts = LocalGpus(server.infer.local_gpus), Prompts(load_tokenizer(server))
+    own = OwnServer(server) if server.launch else None
+    gpus = own.gpus if own else LocalGpus(server.infer.local_gpus)
+    prompts = own.prompts if own else Prompts(load_tokenizer(server))
     log: list[str] = []
 
     def say(line: str) -> None:
@@ -44,37 +53,85 @@ def run_server_job(server: ServerSpec, store: Store, note: Callable[[str], objec
 
     workload = workload_of(server.to_dict())
     run: Measurement = workload.load_entry()(server, prompts, gpus, say)
-    if server.infer.served_model is None:
+    if not own:
+        stop_kept_server()
+        _name_model(run, key)
+    result = Result.begin(run.server.to_dict())  # a started server's port is no part of the job
+    result.system = _client_host(beside_server=bool(own)) | gpus.describe()
+    stop, view, fault = _Stop(), ServerView(server.infer, {}), None
+    with stop.catching_signals(), contextlib.ExitStack() as afterwards:
+        folder = _folder_for(result, store)
         try:
-            name = _in_own_loop(_only_model(server.infer, key))
-            run.server = dataclasses.replace(server, infer=dataclasses.replace(server.infer, served_model=name))
-        except Failure as failure:
-            hint = " (infer.served_model would skip that)" if failure.cause in (Cause.HTTP_4XX, Cause.MALFORMED) else ""
-            run.early_failure = f"could not read {server.infer.endpoint}/models{hint}", failure
-    result = Result.begin(run.server.to_dict())
-    result.system = _client_host() | gpus.describe()
-    stop = _Stop()
-    with stop.catching_signals():
-        folder = store.create(result.id)
-        if not run.early_failure:
-            _in_own_loop(stop.unless_signalled(run.run(key)))
+            if own:
+                afterwards.callback(own.release, result, folder)
+                _start(own, run, folder, key, say, stop)
+            view = ServerView(run.server.infer, key.headers)
+            run.beside = view.watched
+            if not (run.early_failure or stop.stopped_by):
+                _in_own_loop(stop.unless_signalled(own.while_alive(run.run(key)) if own else run.run(key)))
+        except ServerFault as error:
+            fault = error
         outcome: ServerOutcome = workload.load_outcome()(run, log)
-        outcome.complete(result, Ending(stop.stopped_by))
-        save_result(folder, result, outcome.write_series)
+        outcome.complete(result, Ending(stop.stopped_by or ("the server's end" if fault else None)))
+        metrics, missing = split_missing(view.readings() | (own.readings() if own else {}))
+        result.metrics, result.missing = result.metrics | metrics, result.missing | missing
+        result.method |= view.method()
+        if own:
+            own.complete(result, None if stop.stopped_by else fault)
+
+        def write_series(folder: RunFolder) -> None:
+            outcome.write_series(folder)
+            view.write_series(folder)
+
+        save_result(folder, result, write_series)
     return result
 
 
 @contextlib.contextmanager
-def servers_kept() -> Iterator[None]:
-    """Inside it, consecutive jobs that would start the same server share one, which is stopped at the end."""
-    yield
+def first_run_in(folder: RunFolder) -> Iterator[None]:
+    """A submitted job already has a folder. The later points of its search make their own."""
+    token = _given_folders.set([folder])
+    try:
+        yield
+    finally:
+        _given_folders.reset(token)
 
 
-def sized_for(server: ServerSpec, most_concurrency: int) -> ServerSpec:
-    """The job with a server that has room for this load, unless the user sized it or the harness starts none."""
-    if not server.infer.serve or server.infer.serve_concurrency:
-        return server
-    return dataclasses.replace(server, infer=dataclasses.replace(server.infer, serve_concurrency=most_concurrency))
+def _folder_for(result: Result, store: Store) -> RunFolder:
+    if not (given := _given_folders.get()):
+        return store.create(result.id)
+    result.id = given[0].path.name
+    return given.pop()
+
+
+def _start(
+    own: OwnServer, run: Measurement, folder: RunFolder, key: ApiKey, say: Callable[[str], None], stop: "_Stop"
+) -> None:
+    try:
+        endpoint = own.start(folder, key.headers, say, stop.has_come)
+    except ServerFault:
+        stop.has_come()  # a scheduler signals the server too
+        raise
+    _change(run, endpoint=endpoint, local_gpus=own.gpus.names)
+    if not stop.has_come():
+        try:
+            _name_model(run, key)
+        except InputError as error:
+            raise ServerFault(str(error)) from None
+
+
+def _name_model(run: Measurement, key: ApiKey) -> None:
+    infer = run.server.infer
+    if infer.served_model is None:
+        try:
+            _change(run, served_model=_in_own_loop(_only_model(infer, key)))
+        except Failure as failure:
+            hint = " (infer.served_model would skip that)" if failure.cause in (Cause.HTTP_4XX, Cause.MALFORMED) else ""
+            run.early_failure = f"could not read {infer.endpoint}/models{hint}", failure
+
+
+def _change(run: Measurement, **settings: Any) -> None:
+    run.server = dataclasses.replace(run.server, infer=dataclasses.replace(run.server.infer, **settings))
 
 
 def _in_own_loop(work: Coroutine[Any, Any, T]) -> T:
@@ -103,10 +160,11 @@ async def _only_model(infer: InferSpec, key: ApiKey) -> str:
     return names[0]
 
 
-def _client_host() -> dict[str, Any]:
+def _client_host(beside_server: bool) -> dict[str, Any]:
     """This machine's torch and container are not the server's, and must not be read as such."""
     libraries = {name: library_version(name) for name in ("aiohttp", "orjson", "tokenizers")}
-    return describe_host() | {"role": "client", "libraries": libraries, "container": None}
+    client = {} if beside_server else {"role": "client", "container": None}
+    return describe_host() | {"libraries": libraries} | client
 
 
 class _Stop:
@@ -123,6 +181,11 @@ class _Stop:
             yield
         if self._signal and not self.stopped_by:
             raise KeyboardInterrupt
+
+    def has_come(self) -> bool:
+        """The caller must then end the run."""
+        self.stopped_by = self._signal
+        return bool(self._signal)
 
     async def unless_signalled(self, work: Coroutine[Any, Any, None]) -> None:
         self._task = task = asyncio.create_task(work)

@@ -10,11 +10,12 @@ import re
 import shutil
 import time
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from harness.config.errors import InputError
+from harness.config.server import ServerSpec
 from harness.config.spec import Spec, from_dict
 from harness.config.stored import up_to_date
 from harness.config.workloads import BENCH, with_bench_flag
@@ -26,6 +27,7 @@ from harness.results.store import RESULT_FILE, SUBMITTED, RunFolder, Store, read
 from harness.session.job import new_outcome
 from harness.session.naming import job_name
 from harness.session.storing import FAULT_FILE, begin_result
+from harness.session.submitted_server import node_spec, server_of
 
 SCRIPT_FILE = "job.sbatch"
 _LOG_TAIL_BYTES, _LOG_TAIL_LINES = 1 << 18, 3
@@ -35,18 +37,21 @@ _LOG_TAIL_BYTES, _LOG_TAIL_LINES = 1 << 18, 3
 class Submission:
     folder: RunFolder
     spec: Spec
+    server: ServerSpec | None = None  # with infer.serve, where `spec` only describes the node
+    typed: tuple[str, ...] = ()
 
     @classmethod
     def open(cls, path: Path) -> "Submission":
         try:
             job = json.loads((path / JOB_FILE).read_text())
             config = up_to_date(job["config"])
-            spec, bench = from_dict(Spec, config), job["bench"]
+            server = server_of(config, job["launch"]) if "launch" in job else None
+            spec, bench = node_spec(server) if server else from_dict(Spec, config), job["bench"]
         except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
             raise InputError(f"cannot read the job in {path}: {error}. Every node needs the store.") from None
-        if spec.to_dict() != config:
+        if (server or spec).to_dict() != config:
             raise InputError("the job was submitted from a harness with other settings. Use one version for both.")
-        return cls(RunFolder(path), with_bench_flag(spec, bench))
+        return cls(RunFolder(path), with_bench_flag(spec, bench), server, tuple(job.get("typed", ())))
 
 
 def job_document(spec: Spec, swept: Collection[str] = (), repeat: int | None = None) -> dict[str, Any]:
@@ -147,6 +152,9 @@ def _explained(submission: Submission, stored: Result | None, state: str | None,
             outcome.last_output |= {int(rank): line for rank, line in fault["last_output"].items()}
     from_faults = begin_result(submission.spec, path.name)
     outcome.complete(from_faults, ending)
+    if submission.server:  # of the rest, nothing is true of this job
+        refused = Result.refused(submission.server.to_dict(), str(from_faults.error), "measured")
+        from_faults = replace(refused, id=path.name, config=submission.server.to_dict())
     if stored and "host" not in stored.system:  # no rank wrote it: a reader on another cluster took the job for lost
         stored = None
     result = stored or from_faults

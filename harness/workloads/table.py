@@ -9,7 +9,16 @@ from dataclasses import dataclass
 from pkgutil import resolve_name
 from typing import Any
 
-from harness.config.workloads import GOODPUT, INFERENCE, PRETRAIN, SERVER, SYSTEM_BENCH, Settings, settings_of
+from harness.config.workloads import (
+    GOODPUT,
+    INFERENCE,
+    OWN_SERVER,
+    PRETRAIN,
+    SERVER,
+    SYSTEM_BENCH,
+    Settings,
+    settings_of,
+)
 
 _TRAINING = ("tokens_per_s_per_gpu", "tokens_per_s", "step_time_s", "mfu", "losses")
 _SERVING = ("output_tokens_per_s", "ttft_ms", "tpot_ms", "e2e_ms")
@@ -44,6 +53,7 @@ WORKLOADS = (
     Workload(GOODPUT, "goodput.loop:run_attempt", "outcomes.goodput:GoodputOutcome", ("goodput", *_TRAINING)),
     # It has no ranks: session/server.py runs the client in the supervisor's process.
     Workload(SERVER, "server.measurement:Measurement", "server.outcome:ServerOutcome", _SERVING),
+    Workload(OWN_SERVER, "server.measurement:Measurement", "server.outcome:ServerOutcome", _SERVING),
 )
 
 

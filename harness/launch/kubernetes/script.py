@@ -52,7 +52,7 @@ def pod_script(spec: Spec, allocation: Allocation, python: str, setup: Sequence[
         steps = [
             _ONLY_ONCE,
             *setup,
-            torchrun,
+            f"{submitted} &" if spec.infer.serve else torchrun,  # a server starts its own ranks
             _WAIT,
             f'[ "$status" = 0 ] || [ "${NODE_RANK}" != 0 ] || {submitted} --ended',
         ]

@@ -1,4 +1,4 @@
-"""NVML readings of the server's GPUs, where the user says that they are in this machine."""
+"""NVML readings of the server's GPUs, where they are in this machine."""
 
 import contextlib
 import platform
@@ -30,6 +30,24 @@ class LocalGpus:
         self._identities = [_identity(rank, *item) for rank, item in enumerate(self._gpus.items())]
         self._reports: list[RankReport] = []
         self._window_s = 0.0
+        self._why_none = "set infer.local_gpus if the server's GPUs are local"
+
+    @classmethod
+    def of_own_server(cls, uuids: Sequence[str | None]) -> "LocalGpus":
+        """Nobody asked for these by name, so a run goes on without them."""
+        why = "the driver gave no UUID for a GPU" if uuids else "no GPU was used"
+        if uuids and all(uuids):
+            try:
+                return cls(list(map(str, uuids)))
+            except InputError as error:
+                why = str(error).removeprefix("infer.local_gpus: ")
+        gpus = cls(())
+        gpus._why_none = why
+        return gpus
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(self._gpus)
 
     def describe(self) -> dict[str, Any]:
         drivers = (_known(gpu.driver_version()) for gpu in self._gpus.values())
@@ -53,7 +71,7 @@ class LocalGpus:
 
     def readings(self) -> Readings:
         if not self._reports:
-            why = "no request was measured" if self._gpus else "set infer.local_gpus if the server's GPUs are local"
+            why = "no request was measured" if self._gpus else self._why_none
             return dict.fromkeys(GPU_READINGS, Missing(why))
         combined = rank_metrics(self._reports)
         return {name: combined[name] for name in GPU_READINGS}

@@ -26,6 +26,7 @@ class Measurement:
     def __init__(self, server: ServerSpec, prompts: Prompts, gpus: LocalGpus, say: Callable[[str], None]) -> None:
         self.server, self.prompts, self.gpus, self._say = server, prompts, gpus, say
         self.lag = LagMeter()
+        self.beside: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext  # the measured load
         self.connections: Connections | None = None
         self.dialect: Dialect | None = None
         self.warmup: Load | None = None
@@ -55,7 +56,7 @@ class Measurement:
 
         client.keep_text = self.prompts.tokenizer is not None
         self.load = load = Load(client, prepared, infer.concurrency)
-        with _old_objects_frozen(), self.gpus.watched():
+        with self.beside(), _old_objects_frozen(), self.gpus.watched():
             helpers = [asyncio.create_task(self.lag.watch()), asyncio.create_task(self._report(load))]
             try:
                 await load.send()
