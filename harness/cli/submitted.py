@@ -18,6 +18,7 @@ from harness.config.target import resolve_target
 from harness.launch.elastic import NODES, Node
 from harness.launch.environment import RUN_FOLDER
 from harness.launch.nsys import check_wrapped
+from harness.results.searches import went_well
 from harness.results.store import Store
 from harness.session.goodput import process_started_unix_s
 from harness.session.job import follow_job, run_job
@@ -82,7 +83,7 @@ def _serve(submission: Submission, server: ServerSpec) -> int:
     with first_run_in(submission.folder):
         results = run_jobs([job], submission.folder.path.parent, note)
     print_result(results[-1])
-    return 0 if all(result.status == "ok" for result in results) else EXIT_FAILED
+    return 0 if all(map(went_well, results)) else EXIT_FAILED
 
 
 class _OneRepeat(Job):

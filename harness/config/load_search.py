@@ -19,12 +19,12 @@ def check_search(config: Mapping[str, Any], here: bool, submitting: bool) -> Non
         return
     if config.get("suite"):
         raise InputError("infer.search does not go with a suite, which judges one run of each job. Search by itself.")
-    if submitting:
+    if submitting and not infer.get("serve"):  # that job is one task, which can run one point after another
         raise InputError(
             "infer.search chooses each load from the last result, and a submitted job is one run. Put `harness run` "
             "in a batch script, without srun, or submit a grid such as -m infer.concurrency=8,32,128."
         )
-    if not here:
+    if not (here or submitting):
         raise InputError(
             "infer.search needs measured latencies, so it is for `harness run`. "
             "Here, give the loads: -m infer.concurrency=8,32,128."

@@ -7,13 +7,14 @@ from harness.config.spec import Spec
 from harness.config.workloads import settings_of
 from harness.estimate.throughput import project
 from harness.launch.nsys import uses_nsys
+from harness.metrics.load_search import MAX_POINTS
 from harness.metrics.readings import Missing
 
 LEAST_MIN = 30
 _START_MIN = 20  # to pull an image, build the model and compile
 _NSYS_MIN = 10  # to gather a capture and write its report
 _ROUNDING_MIN = 5
-_POINT_S, _SEARCH_POINTS = 600, 10  # of a job with a server, whose speed nothing projects
+_POINT_S = 600  # of a job with a server, whose speed nothing projects
 _MARGIN, _MARGIN_WITHOUT_BAND = 1.5, 3.0  # a cluster that is slow must still finish, to be shown as slow
 
 
@@ -26,7 +27,7 @@ def time_limit_min(spec: Spec, cluster: Cluster) -> int:
 def _running_min(spec: Spec) -> int:
     if spec.infer.serve:
         point_s = spec.infer.duration_s or _POINT_S
-        points = _SEARCH_POINTS if spec.infer.search else 1
+        points = MAX_POINTS if spec.infer.search else 1
         return _START_MIN + math.ceil((spec.infer.serve_timeout_s + points * point_s) / 60)
     trains = settings_of(spec.to_dict()).has_model and not spec.serves
     if not trains or isinstance(projection := project(spec), Missing):

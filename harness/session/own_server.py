@@ -116,11 +116,12 @@ class OwnServer:
     def release(self, result: Result, folder: RunFolder) -> None:
         """A server is kept only if the run left nothing in it that the next would meet.
 
-        Failed requests may still be running there, and a dataset's prompts would be found in its prefix cache.
+        Failed requests may still be running there, and a file's prompts may be found in its prefix cache.
         """
         if not (server := self._server):
             return
-        clean = result.status == "ok" and result.metrics.get("requests_failed") == 0 and not self._job.infer.dataset
+        from_file = self._job.infer.dataset or self._job.infer.trace
+        clean = result.status == "ok" and result.metrics.get("requests_failed") == 0 and not from_file
         if clean and (kept := _kept.get()) is not None:
             kept.append(server)
         else:

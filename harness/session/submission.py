@@ -10,7 +10,7 @@ import re
 import shutil
 import time
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +37,7 @@ _LOG_TAIL_BYTES, _LOG_TAIL_LINES = 1 << 18, 3
 class Submission:
     folder: RunFolder
     spec: Spec
+    _: KW_ONLY
     server: ServerSpec | None = None  # with infer.serve, where `spec` only describes the node
     typed: tuple[str, ...] = ()
 
@@ -51,7 +52,7 @@ class Submission:
             raise InputError(f"cannot read the job in {path}: {error}. Every node needs the store.") from None
         if (server or spec).to_dict() != config:
             raise InputError("the job was submitted from a harness with other settings. Use one version for both.")
-        return cls(RunFolder(path), with_bench_flag(spec, bench), server, tuple(job.get("typed", ())))
+        return cls(RunFolder(path), with_bench_flag(spec, bench), server=server, typed=tuple(job.get("typed", ())))
 
 
 def job_document(spec: Spec, swept: Collection[str] = (), repeat: int | None = None) -> dict[str, Any]:

@@ -164,6 +164,7 @@ def test_kept_servers_are_shared_only_by_equal_commands(fakes, store):
     assert second.method["server"]["started_by"] == first.id and "for 5" in log and "for 4" not in log
 
 
+@pytest.mark.slow
 def test_the_visible_gpu_is_the_one_that_is_watched(fakes, gpus, driver_folder, tmp_path, monkeypatch):
     gpus(H100, H100, H100)
     source, library = ROOT / "tests/support/nvml_listing_stand_in.c", tmp_path / "libnvidia-ml.so.1"
@@ -193,15 +194,29 @@ def test_a_submitted_job_is_one_task_on_one_node(capsys):
     assert "starts its server on one" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("runs", [True, False])
-def test_a_submitted_job_leaves_its_result_in_its_folder(runs, fakes, store, monkeypatch, capsys):
-    assert main(["submit", "k8s", "infer.serve=vllm", *SMALL, "device=cpu", "repeats=2", "--dry-run", "--json"]) == 0
+def queued(words, store, monkeypatch, capsys):
+    """Makes the run folder as a pod's script would."""
+    assert main(["submit", "k8s", "-m", "infer.serve=vllm", *SMALL, "device=cpu", *words, "--dry-run", "--json"]) == 0
     document = json.loads(capsys.readouterr().out)[0]
     pod = document["manifests"][0]["spec"]["replicatedJobs"][0]["template"]["spec"]["template"]["spec"]
     variables = {each["name"]: each.get("value") for each in pod["containers"][0]["env"]}
     (folder := store / document["id"]).mkdir(parents=True)
     (folder / "job.json").write_text(variables["HARNESS_JOB"])
     monkeypatch.setenv("HARNESS_RUN_FOLDER", str(folder))
+    return folder, document
+
+
+def test_a_submitted_search_runs_on_one_server(fakes, store, monkeypatch, capsys):
+    limits = ["infer.ttft_limit_ms=60000", "infer.tpot_limit_ms=60000"]
+    folder, _ = queued(["infer.search=true", "infer.search_max=2", *limits], store, monkeypatch, capsys)
+    assert main(["submitted"]) == 0
+    assert len(Store(store).list().results) > 1 and len(fakes.started()) == 1 and not fakes.alive()
+    assert Store(store).find(folder.name).method["search"]["answer"]
+
+
+@pytest.mark.parametrize("runs", [True, False])
+def test_a_submitted_job_leaves_its_result_in_its_folder(runs, fakes, store, monkeypatch, capsys):
+    folder, document = queued(["repeats=2"], store, monkeypatch, capsys)
     assert main(["submitted"] if runs else ["submitted", "--ended"]) == 0
     (result,) = Store(store).list().results
     assert (result.id, result.config, result.status) == (folder.name, document["config"], "ok" if runs else "failed")

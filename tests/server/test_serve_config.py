@@ -130,6 +130,13 @@ def test_a_server_is_sized_for_the_longest_conversation():
     assert command_for(job.server, Prompts()).values.items() >= {"context": 1280, "concurrency": 256}.items()
 
 
+def test_a_server_is_sized_for_a_datasets_longest_prompt(tmp_path):
+    (path := tmp_path / "prompts.txt").write_text("Why is the sky blue?\n" + "word " * 1000)
+    (tmp_path / "config.json").write_text("{}")
+    job = job_of("infer.serve=vllm", f"model.source={tmp_path}", f"infer.dataset={path}")
+    assert command_for(job.server, Prompts()).values["context"] == 2816
+
+
 def test_real_text_needs_a_real_tokenizer(tmp_path):
     (path := tmp_path / "prompts.txt").write_text("Why is the sky blue?\n" * 100)
     with pytest.raises(InputError, match="no tokenizer for real text"):

@@ -58,7 +58,7 @@ def main():
                 print("torch.OutOfMemoryError: CUDA out of memory")
                 os.kill(os.getpid(), signal.SIGKILL)
             time.sleep(120)
-        print("a request for", request["max_tokens"])
+        os.write(1, b"a request for %d\n" % request["max_tokens"])
         return [float(os.environ.get("FAKE_WAIT_S", 0)) * (request["max_tokens"] > 2), *answer(request)]
 
     class OnPort(Server):

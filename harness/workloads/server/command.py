@@ -13,7 +13,8 @@ import yaml
 from harness.config.errors import InputError
 from harness.config.serve_template import ServeTemplate, filled
 from harness.config.server import ServerSpec, slots_for
-from harness.metrics.traffic import Request, plan_requests
+from harness.data.traffic import load_requests
+from harness.metrics.traffic import Request
 from harness.workloads.server.model_folder import tokenizer_files, write_model
 from harness.workloads.server.prompts import Prompts
 
@@ -88,8 +89,9 @@ def command_for(server: ServerSpec, prompts: Prompts) -> ServerCommand:
 def _context(server: ServerSpec, prompts: Prompts) -> int:
     infer, most = server.infer, server.launch and server.launch.max_positions
     count = prompts.count if prompts.tokenizer else lambda text: len(text.encode(errors="replace")) // _BYTES_A_TOKEN
-    needed, roomy = longest_request(plan_requests(infer, server.seed), infer.input_len, count)
-    if not (infer.dataset or infer.trace):  # the same for every seed and load, and enough for the warm-up
+    if infer.dataset or infer.trace:
+        needed, roomy = longest_request(load_requests(infer, server.seed), infer.input_len, count)
+    else:  # the same for every seed and load, and enough for the warm-up
         needed = infer.turns * infer.positions
         roomy = needed + _CHAT_TOKENS + 2 * _MESSAGE_TOKENS * infer.turns
     is_counted = bool(prompts.tokenizer or not infer.dataset)
