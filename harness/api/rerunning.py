@@ -28,6 +28,6 @@ def check_rerun(stored: Result, store: Store, overrides: Sequence[str], trust: b
         log("  " + shlex.quote(secrets.hidden(f"{key}={shown}")))
     if not trust:
         raise InputError(
-            "these can run code here, or send a key elsewhere. Type each that you want, or KEY=null to drop it; "
-            "or pass --trust to apply them all."
+            "these can run code here, or send a key or a file elsewhere. "
+            "Type each that you want, or KEY=null to drop it; or pass --trust to apply them all."
         )

@@ -19,6 +19,7 @@ from harness.results.pairing import Pair, Pairing
 from harness.results.query import value_of
 from harness.results.record import Result
 from harness.results.table import UNKNOWN, cell_of, job_title, named, number, printable, short_commit, text
+from harness.results.traffic import from_a_file, traffic_words
 
 Lines = list[tuple[str, str]]
 _DEVICE_ROWS = ("peak_memory_bytes", "power_w", "tokens_per_joule", "quantized_gemms")
@@ -63,8 +64,14 @@ def _ids(runs: Sequence[Result]) -> str:
 def _print_pairs_in_brief(pairs: Sequence[Pair], closings: Sequence[Lines]) -> None:
     write(f"{len(pairs)} pairs of jobs did the same work. `harness compare A B` gives all the figures of one.\n")
     for (baselines, others, comparison), closing in zip(pairs, closings, strict=True):
-        work = ((key, others[0].setting(key)) for key in _WORK_SHOWN)
-        job = ", ".join([job_title(others[0]), *(f"{key}={value}" for key, value in work if value)])
+        work = (
+            (key, others[0].setting(key))
+            for key in _WORK_SHOWN
+            if not (from_a_file(others[0]) and key == "infer.input_len")
+        )
+        job = ", ".join(
+            [job_title(others[0]), *(f"{key}={value}" for key, value in work if value), *traffic_words(others[0])]
+        )
         write(f"\n{printable(job)}\n")
         differences = (f"{key} ({a}, {b})" for key, (a, b) in _main_differences(comparison).items())
         lines = [("A", _ids(baselines)), ("B", _ids(others)), ("they differ in", ", ".join(differences))]

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from harness.metrics.definitions import title
 from harness.results.record import Result
 from harness.results.table import job_title, text
+from harness.results.traffic import from_a_file, traffic_words
 
 
 def _spread(metric: str) -> tuple[str, ...]:
@@ -14,6 +15,7 @@ def _spread(metric: str) -> tuple[str, ...]:
 INFERENCE_LINES: dict[str, tuple[str, ...]] = {
     "requests": ("{requests_ok:,} finished", "{requests_failed:,} failed", "{concurrency_mean:,.1f} in flight"),
     "tokens a request": ("{input_len_mean:,.1f} in", "{output_len_mean:,.1f} out"),
+    title("cached_prompt_share"): ("{cached_prompt_share:.1%}",),
     title("output_tokens_per_s"): ("{output_tokens_per_s:,.1f}", "{output_tokens_per_s_per_gpu:,.1f} per GPU"),
     title("total_tokens_per_s"): ("{total_tokens_per_s:,.1f}", "{total_tokens_per_s_per_gpu:,.1f} per GPU"),
     title("tokens_per_s_per_user"): ("{tokens_per_s_per_user:,.1f}",),
@@ -51,12 +53,17 @@ def traffic_lines(result: Result) -> Iterator[tuple[str, str]]:
     if backend := result.setting("backend"):
         yield "backend", text(backend)
     load = f"{infer('rate')} requests/s, at most " if result.setting("infer.rate") else ""
-    yield (
-        "asked for",
-        f"{infer('input_len')} in, {infer('output_len')} out, {load}{infer('concurrency')} at a time".removesuffix(
-            ", - at a time"
-        ),
-    )
+    if traced := result.setting("infer.trace"):
+        load = "on its timetable, at most "
+    lengths = f"{infer('input_len')} in, {infer('output_len')} out"
+    if from_a_file(result):
+        lengths = f"the first {infer('requests')} requests of {infer('trace' if traced else 'dataset')}"
+    asked = f"{lengths}, {load}{infer('concurrency')} at a time".removesuffix(", - at a time")
+    yield "asked for", asked + (f", for {infer('duration_s')} s" if result.setting("infer.duration_s") else "")
+    if words := traffic_words(result):
+        yield "traffic", text(", ".join(words))
+    if isinstance(headers := result.setting("infer.headers"), dict) and headers:
+        yield "headers", text(", ".join(f"{name} from ${variable}" for name, variable in headers.items()))
     limits = (f"{name} {infer(f'{name}_limit_ms')} ms" for name in ("ttft", "tpot", "e2e"))
     if stated := [limit for limit in limits if not limit.endswith("- ms")]:
         yield "limits", ", ".join(stated)

@@ -116,6 +116,8 @@ def _messages(row: Row, fields: dict[str, Any], key: str, role_key: str, text_ke
 def _fields(row: Row, value: Any) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise row.refused('a JSON object was expected, such as {"prompt": "Hello"}')
+    if value.get("extra"):
+        raise row.refused("a row's own extra fields are not sent. Remove extra, and set infer.extra_body")
     if key := next((key for key in _NOT_TEXT if value.get(key)), None):
         raise row.refused(f"only text is sent, and this row has {key}")
     return value

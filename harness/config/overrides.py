@@ -1,6 +1,7 @@
 """Command-line overrides: checks their keys, lets text be typed without Hydra's quoting, and expands sweeps."""
 
 import itertools
+import json
 import math
 import os.path
 import re
@@ -16,11 +17,12 @@ from harness.config.schema import declared_types, is_section, is_text, key_named
 from harness.config.spec import MAX_RUNS
 
 GROUPS = ("workload", "backend", "model", "precision", "hardware", "recipe", "usecase", "cluster")
-OPEN_SECTIONS = ("env.", "megatron.", "cluster.env.")  # their keys are not in the schema
+OPEN_SECTIONS = ("env.", "megatron.", "cluster.env.", "infer.extra_body.", "infer.headers.")  # not in the schema
+_MAPPINGS = ("infer.extra_body", "infer.headers")
 _OPTIONAL_GROUPS = ("model", "precision", "cluster")
 MAX_SWEEP_POINTS = MAX_RUNS
 MAX_PARSED = 32_768  # characters of a value that is not plain text
-_OVERRIDE = re.compile(r"(?P<prefix>\+{0,2}|~)(?P<key>[\w.]+)(=(?P<value>.*))?", re.DOTALL)
+_OVERRIDE = re.compile(r"(?P<prefix>\+{0,2}|~)(?P<key>infer\.headers\.[\w-]+|[\w.]+)(=(?P<value>.*))?", re.DOTALL)
 _IN_QUOTES = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
 _QUOTED = re.compile(rf"{_IN_QUOTES}\s*(?:,.*)?", re.DOTALL)  # as Hydra quotes a value, or the first of a sweep
 
@@ -63,7 +65,9 @@ def _choices(override: str, options: Options, sweep: bool, config_dir: str | Non
             raise InputError(f"{override}: every job has {key}. Set it, or write KEY=null to drop one setting.")
         return [override]
     # Every key is known by now, so Hydra's + would only get in the way, except that the open sections need it.
-    target = f"++{key}" if key.startswith(OPEN_SECTIONS) else key
+    target = f"++{key}" if key.startswith((*OPEN_SECTIONS, *_MAPPINGS)) else key
+    if key.startswith(_MAPPINGS) and not is_text(key):
+        value = _from_json(value)
     if is_text(key) and value != "null" and not _QUOTED.fullmatch(value):
         whole = not sweep or os.path.exists(value)  # noqa: PTH110 (it takes any text without raising)
         return [f"{target}={_quoted(part)}" for part in ([value] if whole else value.split(","))]
@@ -91,6 +95,8 @@ def _parsed_values(key: str, value: str, options: Options, sweep: bool) -> list[
     except (HydraException, RecursionError):
         if key in GROUPS:
             return [value]
+        if key == "infer.headers":  # its text may hold a secret
+            raise InputError("infer.headers: cannot read the value. Write infer.headers.NAME=VARIABLE.") from None
         raise InputError(f"{key}: cannot read the value {value[:80]!r}.") from None
     if not parsed.is_sweep_override():
         return [value]
@@ -121,6 +127,27 @@ def _option(group: str, name: str, options: Options, config_dir: str | None) -> 
     if group == "model" and "/" in name:
         raise InputError(f"unknown model {name}. For a Hugging Face model write model=hf model.source={name}.")
     raise InputError(f"unknown {group} {name!r}. {suggestion(name, known)}")
+
+
+def _from_json(text: str) -> str:
+    """A request's fields are pasted as JSON, whose quoted keys Hydra cannot read."""
+
+    def written(value: object) -> str:
+        if isinstance(value, dict):
+            escaped = (re.sub(r"([\\()\[\]{}:=, ])", r"\\\1", name) for name in value)
+            return (
+                "{"
+                + ",".join(f"{name}:{written(item)}" for name, item in zip(escaped, value.values(), strict=True))
+                + "}"
+            )
+        if isinstance(value, list):
+            return "[" + ",".join(map(written, value)) + "]"
+        return _quoted(value) if isinstance(value, str) else json.dumps(value)
+
+    try:
+        return written(json.loads(text)) if text.lstrip().startswith(("{", "[")) else text
+    except (ValueError, RecursionError):
+        return text
 
 
 def _quoted(text: str) -> str:

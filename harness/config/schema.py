@@ -75,6 +75,6 @@ def is_section(key: str) -> bool:
 
 def is_text(key: str) -> bool:
     """Whether a key holds free text, such as a path or a label."""
-    return key.startswith(("env.", "cluster.env.")) or (
+    return key.startswith(("env.", "cluster.env.", "infer.headers.")) or (
         declared_types().get(key) in (str, str | None) and key not in ("recipe", "usecase")
     )

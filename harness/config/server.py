@@ -12,11 +12,13 @@ from harness.config.budget import with_limits
 from harness.config.catalog import Catalog, Values
 from harness.config.errors import InputError
 from harness.config.inference import resolve_traffic
-from harness.config.spec import IN_PROCESS_ONLY, BudgetSpec, InferSpec, Spec, from_dict, plain_values, without
+from harness.config.server_traffic import MAX_PROMPT_TOKENS as MAX_PROMPT_TOKENS
+from harness.config.server_traffic import MIN_INPUT_LEN as MIN_INPUT_LEN
+from harness.config.server_traffic import check_secrets_are_named, with_server_traffic
+from harness.config.spec import IN_PROCESS_ONLY, BudgetSpec, DataSpec, InferSpec, Spec, from_dict, plain_values, without
+from harness.config.traffic import absolute_path
 from harness.config.validate import check_values
 
-MIN_INPUT_LEN = 8  # shorter random prompts would repeat
-MAX_PROMPT_TOKENS = 200_000_000  # all are made before the clock starts, at about 6 bytes each
 _DECLARABLE = {"model": ("name", "source", "revision"), "precision": ("name",), "hardware": ("name",)}
 _AS_GIVEN = ("usecase", "seed", "repeats", "label", "provider", "suite", "suite_job")
 
@@ -27,6 +29,8 @@ class ServerSpec:
     budget: BudgetSpec = field(default_factory=BudgetSpec)
     declared: Mapping[str, Any] = field(default_factory=dict)  # model, precision, hardware and gpus, where stated
     tokenizer: str | None = None
+    data_path: str | None = None
+    text_key: str = DataSpec.text_key
     usecase: str | None = None
     seed: int = Spec.seed
     repeats: int = 1
@@ -40,11 +44,12 @@ class ServerSpec:
         return self.declared.get("gpus")
 
     def to_dict(self) -> dict[str, Any]:
+        text = {"path": self.data_path, "text_key": self.text_key} if self.data_path else {}
         return {
             "workload": {"name": "inference"},
             **self.declared,
             "infer": without(plain_values(self.infer), IN_PROCESS_ONLY),
-            "data": {"tokenizer": self.tokenizer},
+            "data": {"tokenizer": self.tokenizer, **text},
             "budget": plain_values(self.budget),
             **{name: getattr(self, name) for name in _AS_GIVEN},
         }
@@ -52,6 +57,7 @@ class ServerSpec:
 
 def check_no_secret(section: Values, here: bool) -> None:
     """Of the `infer` section. These stop a whole sweep and quote nothing: a refused point is printed and stored."""
+    check_secrets_are_named(section, here)
     if (endpoint := section["endpoint"]) is not None and re.search(r"[@?#]", endpoint):
         raise InputError(
             "infer.endpoint is stored with the result, so it may hold no user, password or query. "
@@ -67,15 +73,9 @@ def check_no_secret(section: Values, here: bool) -> None:
 def resolve_server(values: Values, catalog: Catalog, typed: Collection[str]) -> ServerSpec:
     check_values(values)
     infer = resolve_traffic(values["infer"] | {"endpoint": _base_url(values["infer"]["endpoint"])})
-    if infer.input_len < MIN_INPUT_LEN:
-        raise InputError(
-            f"infer.input_len={infer.input_len}: prompts below {MIN_INPUT_LEN} tokens would repeat, "
-            "and measure the server's prefix cache."
-        )
-    if (tokens := (infer.requests + infer.warmup) * infer.input_len) > MAX_PROMPT_TOKENS:
-        raise InputError(
-            f"the prompts would hold {tokens:,} tokens, past the limit of {MAX_PROMPT_TOKENS:,}. Lower infer.requests."
-        )
+    infer = with_server_traffic(infer, values["data"], bool(values["data"]["tokenizer"] or values["model"]["source"]))
+    if "data.text_key" in typed and not values["data"]["path"]:
+        raise InputError("data.text_key would do nothing: it needs data.path.")
     if infer.local_gpus and values["gpus"] not in (None, len(infer.local_gpus)):
         raise InputError(
             f"gpus={values['gpus']}, but infer.local_gpus lists {len(infer.local_gpus)}. "
@@ -86,6 +86,8 @@ def resolve_server(values: Values, catalog: Catalog, typed: Collection[str]) -> 
         budget=from_dict(BudgetSpec, with_limits(values["budget"], serves=True)),
         declared=_declared(values, catalog, typed),
         tokenizer=_absolute(values["data"]["tokenizer"]),
+        data_path=values["data"]["path"] and absolute_path(values["data"]["path"]),
+        text_key=values["data"]["text_key"] or DataSpec.text_key,
         **{name: values[name] for name in _AS_GIVEN if values[name] is not None},
     )
 

@@ -19,6 +19,7 @@ _OPEN_LOOP_S = 30
 _OF_A_DATASET = 1000
 _QUICKEST_REQUEST_S, _QUICKEST_TOKEN_S = 1e-3, 1e-4
 _SYNTHETIC = ("input_spread", "prefix_len", "prefixes", "turns")
+_NOT_PLAIN = ("dataset", "trace", "duration_s")
 
 
 def resolve_traffic(section: Mapping[str, Any]) -> InferSpec:
@@ -36,6 +37,11 @@ def resolve_traffic(section: Mapping[str, Any]) -> InferSpec:
         raise InputError(f"infer.requests={infer.requests} is past the limit of {MAX_REQUESTS:,}.")
     concurrency = section["concurrency"] or (infer.requests if infer.rate or infer.trace else 1)
     return dataclasses.replace(infer, concurrency=concurrency)
+
+
+def is_plain(infer: InferSpec) -> bool:
+    """Whether a known number of prompts have one length and share nothing."""
+    return all(getattr(infer, name) == getattr(InferSpec, name) for name in (*_SYNTHETIC, *_NOT_PLAIN))
 
 
 def shortest(length: int, spread: float) -> int:
@@ -100,7 +106,7 @@ def _check_filled(infer: InferSpec, conversations: int, turns: int) -> None:
 
 def _of_dataset(infer: InferSpec, section: Mapping[str, Any]) -> InferSpec:
     """No prompt is sent twice, since a repeat would measure the server's prefix cache."""
-    path = _absolute(infer.dataset)
+    path = absolute_path(infer.dataset)
     conversations = read_dataset(path).conversations
     ends = list(itertools.accumulate(map(len, conversations)))
     turns = math.ceil(ends[-1] / len(ends))
@@ -134,7 +140,7 @@ def _of_dataset(infer: InferSpec, section: Mapping[str, Any]) -> InferSpec:
 
 def _of_trace(infer: InferSpec, section: Mapping[str, Any]) -> InferSpec:
     """`input_len` and `output_len` become the longest that are sent."""
-    path = _absolute(infer.trace)
+    path = absolute_path(infer.trace)
     arrivals = read_trace(path).arrivals
     if (section["requests"] or 0) > len(arrivals):
         raise InputError(f"infer.requests={infer.requests} is more than the {len(arrivals):,} in infer.trace.")
@@ -153,7 +159,7 @@ def _with_length(infer: InferSpec, section: Mapping[str, Any], name: str, length
     return dataclasses.replace(infer, **{name: length})
 
 
-def _absolute(path: str | None) -> str:
+def absolute_path(path: str | None) -> str:
     try:
         return str(Path(path or "").expanduser().absolute())
     except RuntimeError:

@@ -11,14 +11,20 @@ _MEGATRON_ENDINGS = ("_factory", "_dir", "_path", "_file")  # a factory is a mod
 
 def settings_to_confirm(config: Mapping[str, Any], typed: Collection[str]) -> dict[str, Any]:
     """By key, less those that the user typed."""
-    env, infer, checkpoint, megatron = (
+    env, infer, data, checkpoint, megatron = (
         section if isinstance(section := config.get(name), dict) else {}
-        for name in ("env", "infer", "checkpoint", "megatron")
+        for name in ("env", "infer", "data", "checkpoint", "megatron")
     )
     found = {f"env.{name}": value for name, value in env.items()} | {"infer.endpoint": infer.get("endpoint")}
     variable = infer.get("api_key_env")
     if variable != InferSpec.api_key_env or (found["infer.endpoint"] and "infer.endpoint" not in typed):
         found["infer.api_key_env"] = variable
+    if isinstance(headers := infer.get("headers"), dict):
+        found |= {f"infer.headers.{name}": variable for name, variable in headers.items()}
+    elif headers:
+        found["infer.headers"] = headers
+    if infer.get("endpoint") or "infer.endpoint" in typed:  # the file's text would leave this machine
+        found |= {"infer.dataset": infer.get("dataset"), "data.path": data.get("path")}
     found |= {f"checkpoint.{name}": checkpoint.get(name) for name in _FOLDERS}
     found |= {f"megatron.{name}": value for name, value in megatron.items() if name.endswith(_MEGATRON_ENDINGS)}
     return {key: value for key, value in found.items() if value is not None and key not in typed}

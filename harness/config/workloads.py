@@ -21,7 +21,7 @@ _STORED_FOR_BENCH = ("hardware", "device", "gpus", "env", "label", "provider")
 _FOR_BENCH = (*_STORED_FOR_BENCH, "cluster", "store", "repeats")
 _FOR_A_SERVER = (
     "workload", "infer", "usecase", "budget", "model", "precision", "hardware", "gpus", "data.tokenizer", "seed",
-    "repeats", "label", "provider", "store",
+    "repeats", "label", "provider", "store", "data.path", "data.text_key",
 )  # fmt: skip
 
 
@@ -46,7 +46,7 @@ def bench_config(config: dict[str, Any]) -> dict[str, Any]:
 
 def _idle_in_process(key: str) -> str | None:
     section, _, name = key.partition(".")
-    if section == "infer" and name in SERVER_ONLY and name != "endpoint":
+    if section == "infer" and name.partition(".")[0] in SERVER_ONLY and name != "endpoint":
         return "it needs infer.endpoint"
     if section == "train" and name not in TRAIN_FOR_INFERENCE:
         return "inference is sized by infer.input_len, output_len, concurrency and requests"

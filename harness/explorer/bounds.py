@@ -1,5 +1,6 @@
 """The roofline bounds that `harness plan` gives each model, GPU and use case of the catalogue, at the usual loads."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -11,7 +12,7 @@ from harness.estimate.roofline import serving_bounds
 from harness.estimate.serving import max_concurrency
 from harness.estimate.throughput import why_no_projection
 from harness.explorer.jobs import length_words, node_gpus, serving_spec, traffic
-from harness.explorer.names import UNSTATED, model_title
+from harness.explorer.names import model_title
 from harness.explorer.points import Point
 from harness.explorer.shipped import catalog, catalogue_model, plain_spec, use_cases
 from harness.explorer.values import rounded
@@ -42,7 +43,7 @@ def _jobs_of(points: Sequence[Point]) -> Iterator[Job]:
     """Published results first, and then the newest."""
     newest = sorted(points, key=lambda point: point.runs[-1].result.started_at or "~", reverse=True)
     for point in newest:
-        if point.row["lengths"] != UNSTATED and not (run := point.runs[-1].row)["trial"]:
+        if re.fullmatch(r"\d+/\d+", point.row["lengths"]) and not (run := point.runs[-1].row)["trial"]:
             input_len, output_len = map(int, point.row["lengths"].split("/"))
             yield run["name"], run["hardware"], (input_len, output_len)
 

@@ -26,6 +26,7 @@ from harness.explorer.values import DAMAGED, count, mapping, positive, text
 from harness.results.flags import Flag
 from harness.results.load_curves import load_of
 from harness.results.record import REHEARSED, Result
+from harness.results.traffic import traffic_words
 
 MAX_OWN_POINTS = 200
 _SWEEP = (1, 8, 32, 128)
@@ -134,6 +135,8 @@ def _model(result: Result) -> tuple[ModelSpec, tuple[str, ...]]:
 
 
 def _lengths(result: Result) -> tuple[int, int]:
+    if traffic_words(result):
+        raise InputError("its traffic is more than two lengths. `harness rerun` repeats a run of your own.")
     input_len, output_len = (length_of(result, side)[0] for side in SIDES)
     if not (input_len and output_len):
         raise InputError("it does not state its lengths. Import it again with infer.input_len= and infer.output_len=.")

@@ -65,6 +65,7 @@ _FLAGS = {  # where the name, with spaces, would not explain itself
     "long_output": "long answers",
     "input_differs": "other prompt lengths",
     "prefix_cache": "cached prompts",
+    "ended_early": "ended early",
     "overloaded": "a growing queue",
     "client_limited": "limited by the client",
     "retokenized": "tokens counted by the client",

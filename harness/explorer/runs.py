@@ -6,7 +6,7 @@ from typing import Any
 
 from harness.explorer.glossary import METRICS
 from harness.explorer.names import UNSTATED, framework_version, model_title
-from harness.explorer.traffic import SIDES, length_of, lengths_text, load_text
+from harness.explorer.traffic import SIDES, length_of, lengths_text, load_text, with_kind
 from harness.explorer.values import Shared, count, items, mapping, number, positive, rounded, text
 from harness.results.breakdowns import is_trace
 from harness.results.flags import Flag
@@ -74,7 +74,8 @@ def read_run(result: Result, shared: Shared) -> Run:
     if is_trace(result):
         row["trace"] = True
     if result.workload == "inference":
-        row |= {"lengths": lengths_text([length_of(result, side)[0] for side in SIDES]), "load": load_text(result)}
+        lengths = lengths_text([length_of(result, side)[0] for side in SIDES])
+        row |= {"lengths": with_kind(lengths, result), "load": load_text(result)}
     # An import states few settings, so only a shared label makes repeats. A published row is never one.
     apart = {"measured": None, "imported": row["label"] or result.id}.get(result.basis, result.id)
     return Run(result, row, (*sections, software, apart))

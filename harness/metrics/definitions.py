@@ -116,6 +116,7 @@ _INFERENCE = {
     "output_tokens": Metric("output tokens", "number"),
     "input_len_mean": Metric("input length", "number", heading="in"),
     "output_len_mean": Metric("output length", "number", heading="out"),
+    "cached_prompt_share": Metric("prompt tokens cached", "share"),
     "concurrency_mean": Metric("requests in flight", "number"),
     "usd_per_million_tokens": Metric("cost per million tokens", "usd", LOWER),
     "joules_per_million_tokens": Metric("energy per million tokens", "j", LOWER),

@@ -34,6 +34,9 @@ class Timing:
     output_tokens: int | None = None
     cached_tokens: int | None = None
     failure: str | None = None  # the cause
+    turn: int = 0
+    asked_input_tokens: int | None = None  # of the whole prompt, where that is not `infer.input_len`
+    reusable_tokens: int = 0  # those that the traffic means a prefix cache to hold
 
     @property
     def end_s(self) -> float:
@@ -84,6 +87,15 @@ def cost_metrics(metrics: Readings, gpus: int | None, usd_per_gpu_hour: float | 
         "joules_per_million_tokens": _first_missing(joules) or joules * 1e6,
         "usd_per_million_tokens": usd,
     }
+
+
+def cached_share(timings: Sequence[Timing]) -> float | Missing:
+    """Of the prompt tokens. Some servers state the count only where it is above 0."""
+    done = [timing for timing in timings if timing.failure is None]
+    if done and all(timing.cached_tokens is None for timing in done):
+        return Missing("the server did not say how many prompt tokens it had cached")
+    share: float | Missing = _ratio(sum(t.cached_tokens or 0 for t in done), _total([t.input_tokens for t in done]))
+    return share
 
 
 def milliseconds(times_s: Sequence[float], absent: Missing = _NONE_FINISHED) -> dict[str, float] | Missing:

@@ -10,8 +10,8 @@ from typing import Any
 
 from harness.metrics.latency import SHARE_TO_KEEP_LIMITS
 from harness.results.flags import Flag
-from harness.results.query import flat_config
 from harness.results.record import Result
+from harness.results.traffic import settings_by_content
 
 UNUSABLE = frozenset({Flag.ABOVE_PEAK, Flag.MIXED_GPUS})
 _LOAD = ("infer.concurrency", "infer.rate", "infer.requests")
@@ -40,7 +40,7 @@ def swept_load(curve: Sequence[Result]) -> str:
 
 def curve_settings(result: Result) -> dict[str, Any]:
     """What the runs of one curve have in common."""
-    settings = flat_config(result.config).items()
+    settings = settings_by_content(result).items()
     return {key: value for key, value in settings if key not in _LOAD and not key.startswith(_AS_IN_REPEATS)}
 
 

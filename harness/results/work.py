@@ -11,6 +11,7 @@ from typing import Any
 from harness.results.flags import MAX_LENGTH_GAP, Flag
 from harness.results.query import flat_config
 from harness.results.record import Result
+from harness.results.traffic import from_a_file, settings_by_content, traffic_kind
 
 Work = dict[str, Any]  # by setting; one that the run does not state is absent
 
@@ -65,7 +66,7 @@ def unknown_settings(result: Result) -> list[str]:
 
 def job_of(result: Result) -> dict[str, Any]:
     """What repeats have in common."""
-    settings = flat_config(result.config) | {"basis": result.basis}
+    settings = settings_by_content(result) | {"basis": result.basis}
     settings |= {name: result.system.get(name) for name in ("framework", "framework_version")}
     return {key: value for key, value in settings.items() if value is not None and not key.startswith(_NOT_THE_JOB)}
 
@@ -90,11 +91,14 @@ def repeats_among(results: Iterable[Result]) -> list[list[Result]]:
 
 
 def _traffic(result: Result, config: dict[str, Any]) -> Work:
-    traffic = {"infer.output_spread": config.get("infer.output_spread")}
+    traffic = traffic_kind(result) | {"infer.output_spread": config.get("infer.output_spread")}
     for name, flags in _OTHER_LENGTH.items():
         asked, counted = config.get(f"infer.{name}"), result.metrics.get(f"{name}_mean")
         use_count = isinstance(counted, int | float) and (not asked or not flags.isdisjoint(result.flags))
         traffic[f"infer.{name}"] = float(counted or 0) if use_count else asked
+    if from_a_file(result):  # its first requests are sent, so another count is other prompts
+        traffic |= {"infer.input_len": None, "infer.requests": config.get("infer.requests")}
+        traffic["infer.duration_s"] = config.get("infer.duration_s") or "unlimited"
     rate, concurrency = config.get("infer.rate"), config.get("infer.concurrency")
     if rate:  # the concurrency is then a cap, which by default is too high to hold a request back
         cap = concurrency if concurrency and concurrency != config.get("infer.requests") else "unlimited"

@@ -33,7 +33,7 @@ _SIGNAL_POLL_S = 0.2
 
 def run_server_job(server: ServerSpec, store: Store, note: Callable[[str], object]) -> Result:
     """Bad input raises InputError before anything is stored; any later fault is a Result."""
-    key = ApiKey.from_environment(server.infer.api_key_env)
+    key = ApiKey.from_environment(server.infer.api_key_env, server.infer.headers)
     allow_connections(server.infer)
     gpus, prompts = LocalGpus(server.infer.local_gpus), Prompts(load_tokenizer(server))
     log: list[str] = []

@@ -7,7 +7,7 @@ from harness.results.store import RunFolder
 
 _COLUMNS = (
     "request", "due_s", "sent_s", "ttft_s", "tpot_s", "e2e_s", "input_tokens", "output_tokens", "cached_tokens",
-    "failure",
+    "failure", "turn",
 )  # fmt: skip
 
 

@@ -29,7 +29,9 @@ def usage(prompt, completion, cached=0):
 
 
 def prompt_of(request):
-    return request["messages"][0]["content"] if "messages" in request else request["prompt"]
+    return (
+        " ".join(message["content"] for message in request["messages"]) if "messages" in request else request["prompt"]
+    )
 
 
 def answer(request, tokens=None, counted=None, cached=0):

@@ -5,8 +5,10 @@ const systemKey = (hardware, provider) => (provider ? `${hardware} @ ${provider}
 const takesAnyPrice = (point) => point.basis === "published" || isPlan(point);
 const logGap = (a, b) => Math.abs(Math.log(parseFloat(a) / parseFloat(b))) || (a === b ? 0 : 99);
 const stated = (value) => (value == null ? UNSTATED : String(value));
+// Traffic that is not plain has words in place of two lengths.
+const sidesOf = (lengths) => /^(\d+)\/(\d+)$/.exec(lengths)?.slice(1) ?? [];
 const lengthsGap = (a, b) => (a === b ? 0 : [0, 1].reduce((sum, side) => {
-  const [x, y] = [a, b].map((lengths) => lengths.split("/")[side]);
+  const [x, y] = [a, b].map((lengths) => sidesOf(lengths)[side]);
   return sum + (x && y ? logGap(x, y) : 99);
 }, 0));
 
@@ -33,11 +35,11 @@ const FACETS = {
   seq: { title: "Sequence length", of: (point) => stated(point.seq), name: (value) => (+value ? `${figure(+value)}-token sequences` : "Length not stated"), option: (value) => (+value ? `${value} tokens` : "Length not stated"), rank: Number, gap: logGap },
   lengths: {
     title: "Input / output length", of: (point) => point.lengths, gap: lengthsGap,
-    name: (value) => (/^\d+\/\d+$/.test(value) ? value.replace(/(\d+)\/(\d+)/, (_, a, b) => `${figure(+a)} in / ${figure(+b)} out`) : "Lengths not stated"),
+    name: (value) => (/^\d+\/\d+$/.test(value) ? value.replace(/(\d+)\/(\d+)/, (_, a, b) => `${figure(+a)} in / ${figure(+b)} out`) : value === UNSTATED ? "Lengths not stated" : capital(value)),
     option: (value) => present([
-      value === UNSTATED ? "Lengths not stated" : `${value.replace("/", " in / ")} out`, DATA.useCases.find((each) => each.lengths === value)?.title,
+      value === UNSTATED ? "Lengths not stated" : sidesOf(value).length ? `${value.replace("/", " in / ")} out` : value, DATA.useCases.find((each) => each.lengths === value)?.title,
     ]).join(": "),
-    rank: (value) => value.split("/").reduce((sum, side) => sum * 1e7 + Number(side), 0),
+    rank: (value) => sidesOf(value).reduce((sum, side) => sum * 1e7 + Number(side), 0) || 1e15,
   },
   load: { title: "Concurrency", of: (point) => point.load, name: (value) => (+value ? `Concurrency ${value}` : value === UNSTATED ? "Load not stated" : capital(value)), option: capital, rank: (value) => parseFloat(value) + (+value ? 0 : 1e9), gap: logGap },
 };

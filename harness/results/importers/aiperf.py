@@ -83,6 +83,8 @@ def result_of(source: Source, run: dict[str, Any], declared: Declared, tool: str
         "aiperf_version": run.get("aiperf_version") and str(run["aiperf_version"]),
         "reported": {name: value for name in _REPORTED if (value := mean(name))},
     }
+    if traffic := _traffic(run.get("input_config")):
+        result.method["traffic"] = {"imported": f"{tool} with {traffic}"}
     if inputs and (cached := (mean("total_usage_prompt_cache_read_tokens") or 0) / inputs) > MAX_CACHED_SHARE:
         result.flag([(Flag.PREFIX_CACHE, f"the server took {cached:.0%} of the prompt tokens from its cache")])
     if done and (run.get("was_cancelled") is True or run.get("is_complete") is False):
@@ -111,6 +113,23 @@ def _load(config: Any) -> dict[str, Any]:
             asked = None  # the default of synthetic prompts, which were not used
         stated[f"infer.{side}_len"] = round(positive(at(asked, "mean") or asked) or 0) or None
     return stated
+
+
+def _traffic(config: Any) -> str:
+    """What sets it apart from random prompts with nothing shared, in any version's layout."""
+    dataset, inputs = at(config, "datasets", 0), at(config, "input") or config
+    file = at(dataset, "path") or at(dataset, "dataset") or (at(dataset, "records") and "inline records")
+    file = file or at(inputs, "file") or at(inputs, "input_file") or at(inputs, "public_dataset")
+    found = [f"dataset {str(file)[-120:]}"] if file and not str(file).startswith("synthetic:") else []
+    prefixes = at(dataset, "prefix_prompts") or at(inputs, "prompt", "prefix_prompt") or at(inputs, "prefix_prompt")
+    if positive(at(prefixes, "pool_size") or at(prefixes, "num")) and (length := positive(at(prefixes, "length"))):
+        found.append(f"{length:g}-token prefixes")
+    for name in ("shared_system_length", "shared_system_prompt_length"):
+        found += [f"a {length:g}-token system prompt"] if (length := positive(at(prefixes, name))) else []
+    turns = at(dataset, "turns") or at(inputs, "conversation", "turn")
+    if (mean_turns := positive(at(turns, "mean") or turns) or 1) > 1:
+        found.append(f"{mean_turns:g} turns")
+    return ", ".join(found)
 
 
 def _power(run: dict[str, Any], gpus: int | None) -> float | Missing | None:

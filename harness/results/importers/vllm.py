@@ -60,6 +60,8 @@ def _result(source: Source, run: dict[str, Any], declared: Declared, where: str)
         "window": "vLLM's duration",
         "reported": {key: value for key in _REPORTED if (value := figure(key, f"{key}:"))},
     }
+    if dataset != "random":
+        result.method["traffic"] = {"imported": f"dataset {dataset[:120]}"}
     return result
 
 

@@ -69,7 +69,7 @@ def allow_connections(infer: InferSpec) -> None:
     if soft == resource.RLIM_INFINITY or soft >= needed:
         return
     allowed = needed if hard == resource.RLIM_INFINITY else min(needed, hard)
-    if allowed < needed and not infer.rate:
+    if allowed < needed and not (infer.rate or infer.trace):
         raise InputError(
             f"infer.concurrency={infer.concurrency} needs {needed} open files, and the limit is {hard}. "
             "Raise it with `ulimit -Hn`."

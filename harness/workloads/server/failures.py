@@ -19,6 +19,8 @@ class Cause(StrEnum):
     TOO_LARGE = "too_large"
     NO_TEXT = "no_text"
     CLIENT = "client"  # this machine ran out of files or ports
+    EARLIER_TURN = "earlier_turn"  # failed, so this one was never sent
+    NOT_SENT = "not_sent"  # it was due, and still waited for a place when the duration ended
 
 
 class Failure(Exception):

@@ -6,16 +6,19 @@ import gc
 from collections.abc import Callable, Iterator
 
 from harness.config.server import ServerSpec
+from harness.config.traffic import is_plain
 from harness.metrics.traffic import Request, plan_requests
 from harness.workloads.server.api_key import ApiKey
 from harness.workloads.server.client import Client, open_client
 from harness.workloads.server.connections import Connections
+from harness.workloads.server.conversations import Script
 from harness.workloads.server.dialect import Dialect, find_dialect
 from harness.workloads.server.failures import Failure
 from harness.workloads.server.gpus import LocalGpus
 from harness.workloads.server.lag import LagMeter
 from harness.workloads.server.load import Load, prepare
 from harness.workloads.server.prompts import Prompts
+from harness.workloads.traffic_record import traffic_method
 
 _SECONDS_BETWEEN_LINES = 2.0
 
@@ -25,6 +28,8 @@ class Measurement:
 
     def __init__(self, server: ServerSpec, prompts: Prompts, gpus: LocalGpus, say: Callable[[str], None]) -> None:
         self.server, self.prompts, self.gpus, self._say = server, prompts, gpus, say
+        self.script = None if is_plain(server.infer) and not server.data_path else Script(server, prompts)
+        self.traffic = traffic_method(server.infer, server.data_path, server.text_key)
         self.lag = LagMeter()
         self.connections: Connections | None = None
         self.dialect: Dialect | None = None
@@ -48,13 +53,18 @@ class Measurement:
 
     async def _send(self, client: Client, dialect: Dialect) -> None:
         infer = self.server.infer
-        prepared = await prepare(plan_requests(infer, self.server.seed), dialect)
-        unmeasured = [Request(index, infer.output_len, None) for index in range(infer.warmup)]
+        script = self.script
+        prepared = await (
+            script.prepare(dialect) if script else prepare(plan_requests(infer, self.server.seed), dialect)
+        )
+        # The warm-up has prompts of its own, so it leaves nothing in the cache that a measured request could use.
+        output_len = script.first.output_len if script and (infer.dataset or infer.trace) else infer.output_len
+        unmeasured = [Request(index, output_len, None) for index in range(infer.warmup)]
         self.warmup = Load(client, await prepare(unmeasured, dialect), infer.concurrency)
         await self.warmup.send()
 
-        client.keep_text = self.prompts.tokenizer is not None
-        self.load = load = Load(client, prepared, infer.concurrency)
+        client.keep_text = self.prompts.tokenizer is not None or infer.turns > 1 or bool(infer.dataset)
+        self.load = load = Load(client, prepared, infer.concurrency, infer.duration_s)
         with _old_objects_frozen(), self.gpus.watched():
             helpers = [asyncio.create_task(self.lag.watch()), asyncio.create_task(self._report(load))]
             try:
@@ -70,8 +80,9 @@ class Measurement:
             self._say(self._progress(load))
 
     def _progress(self, load: Load) -> str:
-        ended = len(load.replies)
-        return f"requests {ended}/{self.server.infer.requests}  {load.failed} failed  {load.sent - ended} in flight"
+        ended, infer = len(load.replies), self.server.infer
+        whole = f" of a {infer.duration_s:g} s run" if infer.duration_s else f"/{infer.requests}"
+        return f"requests {ended}{whole}  {load.failed} failed  {load.sent - ended} in flight"
 
 
 @contextlib.contextmanager

@@ -40,11 +40,14 @@ class Prompts:
         self._random = random.Random()
 
     def text(self, size: int) -> str:
-        words = self._words(size)
+        words = self.words(size)
         return words if self.tokenizer is None else self._cut(words, size)
 
     def token_ids(self, size: int) -> list[int]:
-        return self._encode(self._words(size)).ids[:size]
+        return self._encode(self.words(size)).ids[:size]
+
+    def encode(self, text: str) -> list[int]:
+        return list(self._encode(text).ids)
 
     def count(self, text: str) -> int:
         # JSON can spell half of a surrogate pair, with the other half in the next chunk or nowhere.
@@ -60,7 +63,7 @@ class Prompts:
         # Some tokenizers cannot spell their text again, so the place is searched for.
         return words[: bisect.bisect(range(2, len(words)), size, key=lambda end: self.count(words[:end])) + 1]
 
-    def _words(self, count: int) -> str:
+    def words(self, count: int) -> str:
         return " ".join(self._random.choices(WORDS, k=count))
 
     def _encode(self, text: str) -> Any:
