@@ -22,7 +22,7 @@ _STORED_FOR_BENCH = ("hardware", "device", "gpus", "env", "label", "provider")
 _FOR_BENCH = (*_STORED_FOR_BENCH, "cluster", "store", "repeats")
 _FOR_A_SERVER = (
     "workload", "infer", "usecase", "budget", "model", "precision", "hardware", "gpus", "data.tokenizer", "seed",
-    "repeats", "label", "provider", "store",
+    "repeats", "label", "provider", "store", "data.path", "data.text_key",
 )  # fmt: skip
 
 
@@ -47,7 +47,7 @@ def bench_config(config: dict[str, Any]) -> dict[str, Any]:
 
 def _idle_in_process(key: str) -> str | None:
     section, _, name = key.partition(".")
-    if section == "infer" and name in SERVER_ONLY and name not in ("endpoint", "serve"):
+    if section == "infer" and name.partition(".")[0] in SERVER_ONLY and name not in ("endpoint", "serve"):
         return "it needs infer.serve" if name in SERVE_SETTINGS else "it needs infer.endpoint or infer.serve"
     if section == "train" and name not in TRAIN_FOR_INFERENCE:
         return "inference is sized by infer.input_len, output_len, concurrency and requests"

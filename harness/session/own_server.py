@@ -120,7 +120,7 @@ class OwnServer:
         """
         if not (server := self._server):
             return
-        from_file = self._job.infer.dataset or self._job.infer.trace
+        from_file = self._job.infer.dataset or self._job.infer.trace or self._job.data_path
         clean = result.status == "ok" and result.metrics.get("requests_failed") == 0 and not from_file
         if clean and (kept := _kept.get()) is not None:
             kept.append(server)

@@ -40,7 +40,7 @@ _given_folders: ContextVar[list[RunFolder] | None] = ContextVar("given_folders",
 
 def run_server_job(server: ServerSpec, store: Store, note: Callable[[str], object]) -> Result:
     """Bad input raises InputError before anything is stored; any later fault is a Result."""
-    key = ApiKey.from_environment(server.infer.api_key_env)
+    key = ApiKey.from_environment(server.infer.api_key_env, server.infer.headers)
     allow_connections(server.infer)
     own = OwnServer(server) if server.launch else None
     gpus = own.gpus if own else LocalGpus(server.infer.local_gpus)

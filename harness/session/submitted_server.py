@@ -22,6 +22,7 @@ def server_fields(server: ServerSpec, overrides: Collection[str]) -> dict[str, A
 def server_of(config: Mapping[str, Any], launch: Mapping[str, Any]) -> ServerSpec:
     declared = {name: config[name] for name in _CHECKED}
     values = {**config, "declared": declared, "tokenizer": config["data"]["tokenizer"]}
+    values |= {"data_path": config["data"].get("path"), "text_key": config["data"].get("text_key")}
     return from_dict(ServerSpec, values | {"launch": from_dict(Launch, launch)})
 
 
