@@ -6,7 +6,7 @@ from typing import Any
 
 from harness.cli.describe_bench import bench_lines
 from harness.cli.describe_goodput import GOODPUT_LINES, accounting_lines
-from harness.cli.describe_inference import INFERENCE_LINES, inference_title, traffic_lines
+from harness.cli.describe_inference import INFERENCE_LINES, inference_title, server_lines, traffic_lines
 from harness.cli.describe_plan import plan_lines
 from harness.cli.describe_profile import profile_lines
 from harness.cli.describe_rehearsal import rehearsal_lines
@@ -18,6 +18,7 @@ from harness.metrics.definitions import title
 from harness.results.breakdowns import is_trace
 from harness.results.flags import Flag
 from harness.results.record import REHEARSED, Result
+from harness.results.searches import stored_answer
 from harness.results.table import job_title, number, printable, revision_text, text
 from harness.results.verdict import judge
 
@@ -72,6 +73,7 @@ def print_result(result: Result) -> None:
         "framework": " ".join(str(result.system.get(key) or "") for key in ("framework", "framework_version")).strip(),
         "harness": revision_text(result),
         "source": result.method.get("source") or result.method.get("source_file"),
+        "search": stored_answer(result).get("text"),
         "notes": result.method.get("notes"),
     }
     pairs += [(name, text(value)) for name, value in notes.items() if value]
@@ -86,7 +88,9 @@ def print_result(result: Result) -> None:
     elif result.workload == "inference":
         subject = inference_title(result)
         pairs += traffic_lines(result)
-        pairs += plan_lines(result) if planned else _metric_lines(result, INFERENCE_LINES | _LINES)
+        pairs += (
+            plan_lines(result) if planned else _metric_lines(result, INFERENCE_LINES | server_lines(result) | _LINES)
+        )
     else:
         pairs += _training_lines(result)
         pairs += plan_lines(result) if planned else _metric_lines(result, _LINES | GOODPUT_LINES)

@@ -1,10 +1,12 @@
 """The lines that describe an inference run."""
 
+import shlex
 from collections.abc import Iterator
 
 from harness.metrics.definitions import title
 from harness.results.record import Result
 from harness.results.table import job_title, text
+from harness.results.traffic import from_a_file, traffic_words
 
 
 def _spread(metric: str) -> tuple[str, ...]:
@@ -14,6 +16,7 @@ def _spread(metric: str) -> tuple[str, ...]:
 INFERENCE_LINES: dict[str, tuple[str, ...]] = {
     "requests": ("{requests_ok:,} finished", "{requests_failed:,} failed", "{concurrency_mean:,.1f} in flight"),
     "tokens a request": ("{input_len_mean:,.1f} in", "{output_len_mean:,.1f} out"),
+    title("cached_prompt_share"): ("{cached_prompt_share:.1%}",),
     title("output_tokens_per_s"): ("{output_tokens_per_s:,.1f}", "{output_tokens_per_s_per_gpu:,.1f} per GPU"),
     title("total_tokens_per_s"): ("{total_tokens_per_s:,.1f}", "{total_tokens_per_s_per_gpu:,.1f} per GPU"),
     title("tokens_per_s_per_user"): ("{tokens_per_s_per_user:,.1f}",),
@@ -25,6 +28,7 @@ INFERENCE_LINES: dict[str, tuple[str, ...]] = {
     title("e2e_ms"): _spread("e2e_ms"),
     title("within_limits_share"): ("{within_limits_share:.1%} of requests",),
     title("client_lag_ms"): _spread("client_lag_ms"),
+    title("server_startup_s"): ("{server_startup_s:,.1f} s",),
     title("decode_gb_per_s"): ("{decode_gb_per_s:,.1f} GB/s per GPU", "{memory_bandwidth_share:.1%} of the peak"),
     title("experts_read_mean"): (
         "{experts_read_mean:.1f} a layer and step",
@@ -35,6 +39,25 @@ INFERENCE_LINES: dict[str, tuple[str, ...]] = {
     title("usd_per_million_tokens"): ("${usd_per_million_tokens:,.4g}, of output",),
     title("joules_per_million_tokens"): ("{joules_per_million_tokens:,.0f} J",),
 }
+_SERVER_LINES: dict[str, tuple[str, ...]] = {
+    title("server_queue_mean"): (
+        "{server_queue_mean:,.1f} waiting",
+        "at most {server_queue_peak:,.0f}",
+        "{server_running_mean:,.1f} running",
+    ),
+    title("server_kv_cache_share_mean"): (
+        "{server_kv_cache_share_mean:.1%}",
+        "at most {server_kv_cache_share_peak:.1%}",
+    ),
+    title("server_prefix_hit_share"): ("{server_prefix_hit_share:.1%} of prompt tokens",),
+    title("server_preemptions"): ("{server_preemptions:,}",),
+    title("server_draft_tokens_accepted"): ("{server_draft_accepted_share:.1%}", "{server_draft_tokens_accepted:,}"),
+}
+
+
+def server_lines(result: Result) -> dict[str, tuple[str, ...]]:
+    """Where no page was read, one line says why for them all."""
+    return _SERVER_LINES if "server_metrics" in result.method else {"server's metrics": ("{server_queue_mean:,.1f}",)}
 
 
 def inference_title(result: Result) -> str:
@@ -50,13 +73,26 @@ def traffic_lines(result: Result) -> Iterator[tuple[str, str]]:
 
     if backend := result.setting("backend"):
         yield "backend", text(backend)
+    if isinstance(server := result.method.get("server"), dict):
+        if isinstance(command := server.get("command"), list):
+            yield "command", text(shlex.join(map(str, command)))
+        yield "weights", text(result.setting("model.weights"))
+        if note := server.get("precision_note"):
+            yield "precision", text(note)
+        if server.get("reused"):
+            yield "server", f"kept from {text(server.get('started_by'))}"
     load = f"{infer('rate')} requests/s, at most " if result.setting("infer.rate") else ""
-    yield (
-        "asked for",
-        f"{infer('input_len')} in, {infer('output_len')} out, {load}{infer('concurrency')} at a time".removesuffix(
-            ", - at a time"
-        ),
-    )
+    if traced := result.setting("infer.trace"):
+        load = "on its timetable, at most "
+    lengths = f"{infer('input_len')} in, {infer('output_len')} out"
+    if from_a_file(result):
+        lengths = f"the first {infer('requests')} requests of {infer('trace' if traced else 'dataset')}"
+    asked = f"{lengths}, {load}{infer('concurrency')} at a time".removesuffix(", - at a time")
+    yield "asked for", asked + (f", for {infer('duration_s')} s" if result.setting("infer.duration_s") else "")
+    if words := traffic_words(result):
+        yield "traffic", text(", ".join(words))
+    if isinstance(headers := result.setting("infer.headers"), dict) and headers:
+        yield "headers", text(", ".join(f"{name} from ${variable}" for name, variable in headers.items()))
     limits = (f"{name} {infer(f'{name}_limit_ms')} ms" for name in ("ttft", "tpot", "e2e"))
     if stated := [limit for limit in limits if not limit.endswith("- ms")]:
         yield "limits", ", ".join(stated)

@@ -1,5 +1,6 @@
-"""A job against a server. It has no Spec, because nothing here decides or can see how the server runs its model."""
+"""A job against a server. It has no Spec, because the server decides how it runs its model."""
 
+import dataclasses
 import os
 import re
 from collections.abc import Collection, Mapping
@@ -12,11 +13,16 @@ from harness.config.budget import with_limits
 from harness.config.catalog import Catalog, Values
 from harness.config.errors import InputError
 from harness.config.inference import resolve_traffic
-from harness.config.spec import IN_PROCESS_ONLY, BudgetSpec, InferSpec, Spec, from_dict, plain_values, without
+from harness.config.serve import Launch, resolve_launch
+from harness.config.serve_template import check_no_key
+from harness.config.server_traffic import MAX_PROMPT_TOKENS as MAX_PROMPT_TOKENS
+from harness.config.server_traffic import MIN_INPUT_LEN as MIN_INPUT_LEN
+from harness.config.server_traffic import check_secrets_are_named, with_server_traffic
+from harness.config.spec import IN_PROCESS_ONLY, BudgetSpec, DataSpec, InferSpec, Spec, from_dict, plain_values, without
+from harness.config.traffic import absolute_path
 from harness.config.validate import check_values
 
-MIN_INPUT_LEN = 8  # shorter random prompts would repeat
-MAX_PROMPT_TOKENS = 200_000_000  # all are made before the clock starts, at about 6 bytes each
+_OPEN_LOOP_SLOTS = 256
 _DECLARABLE = {"model": ("name", "source", "revision"), "precision": ("name",), "hardware": ("name",)}
 _AS_GIVEN = ("usecase", "seed", "repeats", "label", "provider", "suite", "suite_job")
 
@@ -27,6 +33,8 @@ class ServerSpec:
     budget: BudgetSpec = field(default_factory=BudgetSpec)
     declared: Mapping[str, Any] = field(default_factory=dict)  # model, precision, hardware and gpus, where stated
     tokenizer: str | None = None
+    data_path: str | None = None
+    text_key: str = DataSpec.text_key
     usecase: str | None = None
     seed: int = Spec.seed
     repeats: int = 1
@@ -34,24 +42,48 @@ class ServerSpec:
     provider: str | None = None
     suite: str | None = None
     suite_job: str | None = None
+    launch: Launch | None = None  # with infer.serve
 
     @property
     def gpus(self) -> int | None:
         return self.declared.get("gpus")
 
     def to_dict(self) -> dict[str, Any]:
+        text = {"path": self.data_path, "text_key": self.text_key} if self.data_path else {}
         return {
             "workload": {"name": "inference"},
             **self.declared,
+            **({"env": dict(self.launch.env)} if self.launch else {}),
             "infer": without(plain_values(self.infer), IN_PROCESS_ONLY),
-            "data": {"tokenizer": self.tokenizer},
+            "data": {"tokenizer": self.tokenizer, **text},
             "budget": plain_values(self.budget),
             **{name: getattr(self, name) for name in _AS_GIVEN},
         }
 
 
+def sized_for(server: ServerSpec, most_concurrency: int) -> ServerSpec:
+    """The job with a server that has room for this load, unless the user sized it or the harness starts none."""
+    if not server.infer.serve or server.infer.serve_concurrency:
+        return server
+    slots = _slots(server.infer, most_concurrency)
+    return dataclasses.replace(server, infer=dataclasses.replace(server.infer, serve_concurrency=slots))
+
+
+def slots_for(infer: InferSpec) -> int:
+    """The requests that a started server runs at once."""
+    return infer.serve_concurrency or _slots(infer, infer.concurrency)
+
+
+def _slots(infer: InferSpec, concurrency: int) -> int:
+    """An open loop's cap is by default its whole count, which says nothing of its load."""
+    uncapped = (infer.rate or infer.trace) and infer.concurrency >= infer.requests
+    return min(concurrency, _OPEN_LOOP_SLOTS) if uncapped else concurrency
+
+
 def check_no_secret(section: Values, here: bool) -> None:
     """Of the `infer` section. These stop a whole sweep and quote nothing: a refused point is printed and stored."""
+    check_no_key(section["serve_args"] or (), "infer.serve_args")
+    check_secrets_are_named(section, here)
     if (endpoint := section["endpoint"]) is not None and re.search(r"[@?#]", endpoint):
         raise InputError(
             "infer.endpoint is stored with the result, so it may hold no user, password or query. "
@@ -64,18 +96,15 @@ def check_no_secret(section: Values, here: bool) -> None:
             raise InputError("the variable that infer.api_key_env names is not set. Export the key in it.")
 
 
-def resolve_server(values: Values, catalog: Catalog, typed: Collection[str]) -> ServerSpec:
+def resolve_server(values: Values, catalog: Catalog, typed: Collection[str], here: bool = False) -> ServerSpec:
     check_values(values)
-    infer = resolve_traffic(values["infer"] | {"endpoint": _base_url(values["infer"]["endpoint"])})
-    if infer.input_len < MIN_INPUT_LEN:
-        raise InputError(
-            f"infer.input_len={infer.input_len}: prompts below {MIN_INPUT_LEN} tokens would repeat, "
-            "and measure the server's prefix cache."
-        )
-    if (tokens := (infer.requests + infer.warmup) * infer.input_len) > MAX_PROMPT_TOKENS:
-        raise InputError(
-            f"the prompts would hold {tokens:,} tokens, past the limit of {MAX_PROMPT_TOKENS:,}. Lower infer.requests."
-        )
+    endpoint = values["infer"]["endpoint"]
+    infer = resolve_traffic(values["infer"] | {"endpoint": endpoint and _base_url(endpoint)})
+    launch, checked = resolve_launch(values, infer, catalog, typed, here) if infer.serve else (None, None)
+    source = values["model"]["source"] and not (launch and launch.template.model_format == "gguf")
+    infer = with_server_traffic(infer, values["data"], bool(values["data"]["tokenizer"] or source))
+    if "data.text_key" in typed and not values["data"]["path"]:
+        raise InputError("data.text_key would do nothing: it needs data.path.")
     if infer.local_gpus and values["gpus"] not in (None, len(infer.local_gpus)):
         raise InputError(
             f"gpus={values['gpus']}, but infer.local_gpus lists {len(infer.local_gpus)}. "
@@ -84,8 +113,11 @@ def resolve_server(values: Values, catalog: Catalog, typed: Collection[str]) -> 
     return ServerSpec(
         infer=infer,
         budget=from_dict(BudgetSpec, with_limits(values["budget"], serves=True)),
-        declared=_declared(values, catalog, typed),
+        declared=checked or _declared(values, catalog, typed),
+        launch=launch,
         tokenizer=_absolute(values["data"]["tokenizer"]),
+        data_path=values["data"]["path"] and absolute_path(values["data"]["path"]),
+        text_key=values["data"]["text_key"] or DataSpec.text_key,
         **{name: values[name] for name in _AS_GIVEN if values[name] is not None},
     )
 

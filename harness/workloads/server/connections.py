@@ -62,6 +62,11 @@ async def open_connections(headers: dict[str, str]) -> AsyncIterator[Connections
         yield Connections(pooled, single_use)
 
 
+def most_connections() -> float:
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    return float("inf") if hard == resource.RLIM_INFINITY else hard - _SPARE_FILES
+
+
 def allow_connections(infer: InferSpec) -> None:
     """Raise the open-file limit. An open loop seldom reaches its cap, so it is not refused beforehand."""
     needed = infer.concurrency + _SPARE_FILES
@@ -69,7 +74,7 @@ def allow_connections(infer: InferSpec) -> None:
     if soft == resource.RLIM_INFINITY or soft >= needed:
         return
     allowed = needed if hard == resource.RLIM_INFINITY else min(needed, hard)
-    if allowed < needed and not infer.rate:
+    if allowed < needed and not (infer.rate or infer.trace):
         raise InputError(
             f"infer.concurrency={infer.concurrency} needs {needed} open files, and the limit is {hard}. "
             "Raise it with `ulimit -Hn`."
