@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import json
+import os.path
 import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -40,6 +41,8 @@ class Row(NamedTuple):
 
 def read_rows(setting: str, path: Path) -> Iterator[Row]:
     """JSON Lines, one JSON list, or else lines of text. A name that ends in .txt is always text."""
+    if os.path.exists(path) and not path.is_file():  # noqa: PTH110 (it takes any text without raising)
+        raise InputError(f"{setting}: {path} is a folder or a pipe. Name a file, which a rerun can read again.")
     try:
         text = read_text(path, MAX_FILE_MIB)
     except InputError as error:

@@ -22,7 +22,7 @@ def traffic_method(infer: InferSpec, data_path: str | None = None, text_key: str
     if infer.trace:
         trace = read_trace(infer.trace)
         traffic |= {"trace_sha256": trace.sha256, "requests_in_file": len(trace.arrivals)}
-    if data_path:
+    if data_path and Path(data_path).is_file():  # a pipe can be read only once
         digest = hashlib.sha256(text_key.encode())
         with open_bytes(Path(data_path)) as file:
             for _ in range(_MIB_OF_TEXT):

@@ -60,6 +60,7 @@ def test_a_rate_counts_every_turn():
         ({"turns": 4, "requests": 8, "concurrency": 3}, "one turn at a time"),
         ({"dataset": "x", "turns": 2}, "infer.turns would do nothing"),
         ({"trace": "x", "rate": 2}, "infer.rate would do nothing"),
+        ({"trace": "."}, "a folder or a pipe"),
         ({"dataset": "absent.jsonl"}, "infer.dataset: cannot read"),
     ],
 )

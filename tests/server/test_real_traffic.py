@@ -179,3 +179,16 @@ def test_two_kinds_of_traffic_are_never_the_same_work(server, tmp_path):
     row = next(row for row in published_results() if row.workload == "inference")
     silent = dataclasses.replace(row, config={"infer": {"input_len": 128, "output_len": OUT}})
     assert [not other_work(work_of(silent), work_of(one)) for one in results] == [True, *[False] * 6]
+
+
+@pytest.mark.parametrize(
+    "dataset",
+    [{"type": "file", "path": "a.jsonl"}, {"prefix_prompts": {"pool_size": 2, "length": 64}}, {"turns": {"mean": 3}}],
+)
+def test_an_import_of_other_traffic_is_other_work(tmp_path, dataset):
+    def imported(name, stated):
+        document = {"aiperf_version": "0.13.0", "request_count": {"avg": 9}, "output_token_throughput": {"avg": 50}}
+        (tmp_path / name).write_text(json.dumps(document | {"input_config": {"datasets": [stated]}}))
+        return work_of(harness.import_results(str(tmp_path / name))[0])
+
+    assert other_work(imported("a.json", {"turns": {"mean": 1}}), imported("b.json", dataset)) == "imported traffic"
