@@ -60,6 +60,23 @@ def delta_rule_with_state(q: Tensor, k: Tensor, v: Tensor, log_decay: Tensor, be
     return read, torch.baddbmm(added[-1], kept[-1], states[-1]).unflatten(0, (len(q), -1))
 
 
+def packed_delta_rule(
+    q: Tensor, k: Tensor, v: Tensor, log_decay: Tensor, beta: Tensor, state: Tensor, continues: Tensor
+) -> tuple[Tensor, Tensor]:
+    """One row of sequences that each start with a chunk. Also gives the state after every chunk.
+
+    A chunk that `continues` takes the state of the one before it, or `state` if it is the first. Any other starts at 0.
+    """
+
+    def entering(kept: Tensor, added: Tensor) -> Tensor:
+        carried = torch.cat([continues, continues[:1]])[:, None, None, None]  # the last map is never applied
+        maps = torch.cat([torch.zeros_like(kept[:1]), kept]), torch.cat([state[None], added])
+        return _entering_states(*(part.where(carried, 0) for part in maps))[1:]
+
+    read, kept, added, states = _chunked(q, k, v, log_decay, beta, entering)
+    return read, kept @ states + added
+
+
 def delta_rule_step(
     state: Tensor, q: Tensor, k: Tensor, v: Tensor, log_decay: Tensor, beta: Tensor
 ) -> tuple[Tensor, Tensor]:
@@ -71,7 +88,9 @@ def delta_rule_step(
     return ((state * query).sum(dim=-2) * q.size(-1) ** -0.5)[:, None].to(v.dtype), state
 
 
-def _chunked(q: Tensor, k: Tensor, v: Tensor, log_decay: Tensor, beta: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+def _chunked(
+    q: Tensor, k: Tensor, v: Tensor, log_decay: Tensor, beta: Tensor, entering: Callable[..., Tensor] = _entering_states
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """What is read, then each chunk's map of the state and the state that enters it."""
     (batch, length, heads, key_dim), dtype = q.shape, v.dtype
     q, k, v, log_decay, beta = (_in_chunks(x) for x in (q, k, v, log_decay[..., None], beta[..., None]))
@@ -86,7 +105,7 @@ def _chunked(q: Tensor, k: Tensor, v: Tensor, log_decay: Tensor, beta: Tensor) -
     solved = torch.linalg.solve_triangular(overlaps, sides, upper=False, unitriangular=True)
     erased, added = ((until_end * k).mT @ solved).tensor_split([key_dim], dim=-1)
     kept = since_start[..., -1:, :] * torch.eye(key_dim, device=q.device) - erased
-    states = _entering_states(kept, added)
+    states = entering(kept, added)
 
     recalled, fresh = solved.tensor_split([key_dim], dim=-1)
     read = (since_start * q) @ states + (between * (q @ k.mT)) @ (fresh - recalled @ states)

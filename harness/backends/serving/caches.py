@@ -12,6 +12,7 @@ from harness.architecture.parts.delta_net import DeltaNet
 from harness.architecture.parts.latent_attention import LatentAttention
 from harness.architecture.parts.windowed_attention import WindowedAttention
 from harness.architecture.whole import architecture_of
+from harness.backends.serving.packing import Cells
 from harness.config.spec import ModelSpec, Spec
 from harness.models.windowed_attention import softmax_with_sinks
 from harness.precision.quantizers import E4M3
@@ -32,6 +33,15 @@ class KeyValues(NamedTuple):
             kept = new[:, :, -capacity:].roll(length % capacity, dims=2) if length > capacity else new
             _indexable(cache)[slots, :, :length] = kept
 
+    def store_packed(self, cells: Cells, k: Tensor, v: Tensor) -> None:
+        """A packed pass's tokens, [token, key head, feature]."""
+        for cache, new in zip(self, (k, v), strict=True):
+            _indexable(cache)[cells.slots, :, cells.places] = _indexable(new)[cells.rows]
+
+    def written_at_rest(self, slot: int) -> list[Tensor]:
+        """What a decode step overwrites in a slot that takes no part in it."""
+        return [cache[slot, :, 0] for cache in self]
+
 
 class DeltaState(NamedTuple):
     state: Tensor  # [slot, value head, key feature, value feature], fp32
@@ -40,12 +50,21 @@ class DeltaState(NamedTuple):
     def store(self, slots: Tensor, state: Tensor, recent: Tensor) -> None:
         self.state[slots], self.recent[slots] = state, recent
 
+    def written_at_rest(self, slot: int) -> list[Tensor]:
+        return [self.state[slot], self.recent[slot]]
+
 
 class Latents(NamedTuple):
     latents: Tensor  # [slot, position, feature]: the latent, then the rotary key
 
     def store(self, slots: Tensor, new: Tensor) -> None:
         _indexable(self.latents)[slots, : new.size(1)] = _indexable(new)
+
+    def store_packed(self, cells: Cells, new: Tensor) -> None:
+        _indexable(self.latents)[cells.slots, cells.places] = _indexable(new)[cells.rows]
+
+    def written_at_rest(self, slot: int) -> list[Tensor]:
+        return [self.latents[slot, 0]]
 
     def append(self, positions: Tensor, new: Tensor) -> None:
         """One token for each slot, [slot, 1, feature]."""
@@ -57,6 +76,9 @@ class NoCache(NamedTuple):
 
     def store(self, slots: Tensor) -> None:
         pass
+
+    def written_at_rest(self, slot: int) -> list[Tensor]:
+        return []
 
 
 Cache = KeyValues | DeltaState | Latents | NoCache

@@ -22,10 +22,10 @@ def prefill_block(
     """Also gives what to store. The caller stores it, as compiled code could copy the whole cache to do so."""
     mixer = block.attention
     if isinstance(cache, NoCache):
-        return _feed_forward(block.feed_forward, x, join)[0], ()
+        return feed_forward(block.feed_forward, x, join)[0], ()
     if isinstance(cache, Latents):
         q, rotary_q, *cached = mixer.project(x, rotation)
-        x = _feed_forward(block.feed_forward, x + join(mixer.attend(q, rotary_q, *cached)), join)[0]
+        x = feed_forward(block.feed_forward, x + join(mixer.attend(q, rotary_q, *cached)), join)[0]
         return x, (in_cache_format(torch.cat(cached, dim=-1), cache.latents.dtype),)
     if isinstance(cache, DeltaState):
         inputs, gate, ba = mixer.project(x)
@@ -36,7 +36,7 @@ def prefill_block(
         q, k, v, gate = mixer.project(x, rotation)
         update = mixer.after_core(mixer.core(q, k, v), gate)
         remembered = tuple(in_cache_format(new.transpose(1, 2), cache.keys.dtype) for new in (k, v))  # type: ignore[assignment]
-    return _feed_forward(block.feed_forward, x + join(update), join)[0], remembered
+    return feed_forward(block.feed_forward, x + join(update), join)[0], remembered
 
 
 def decode_block(
@@ -45,7 +45,7 @@ def decode_block(
     """x is [row, 1, feature], and the cache has as many slots. Also gives the experts that were chosen."""
     mixer = block.attention
     if isinstance(cache, NoCache):
-        return _feed_forward(block.feed_forward, x, join)
+        return feed_forward(block.feed_forward, x, join)
     if isinstance(cache, DeltaState):
         inputs, gate, ba = mixer.project(x)
         window = torch.cat([cache.recent, inputs], dim=1)
@@ -65,10 +65,10 @@ def decode_block(
         k, v = (in_cache_format(new[:, 0], cache.keys.dtype) for new in (k, v))
         mixed = decode_attention(q[:, 0], k, v, cache.keys, cache.values, positions, getattr(mixer.core, "sinks", None))
         update = mixer.after_core(mixed.view(len(x), 1, -1), gate)
-    return _feed_forward(block.feed_forward, x + join(update), join)
+    return feed_forward(block.feed_forward, x + join(update), join)
 
 
-def _feed_forward(layer: Any, x: Tensor, join: Join) -> tuple[Tensor, Tensor | None]:
+def feed_forward(layer: Any, x: Tensor, join: Join) -> tuple[Tensor, Tensor | None]:
     if layer is None:
         return x, None
     if not isinstance(layer, Mixture):
