@@ -13,6 +13,7 @@ from harness.architecture.whole import architecture_of
 from harness.config.errors import InputError
 from harness.config.spec import Spec
 from harness.estimate.flops import FLOPS_PER_WEIGHT, flops_per_token
+from harness.estimate.lengths import slot_positions
 from harness.metrics.readings import Readings
 
 PRODUCTS_PER_LINEAR = 3
@@ -62,7 +63,7 @@ def prove(spec: Spec, counted: int, expected: int) -> tuple[Readings, dict[str, 
     """`counted` quantized products were seen in one step on this rank, where the layers call for `expected`."""
     name, model, seq_len = spec.precision.name, spec.model, spec.train.seq_len
     if spec.serves:
-        model, seq_len = dataclasses.replace(model, mtp_layers=0), spec.infer.positions
+        model, seq_len = dataclasses.replace(model, mtp_layers=0), slot_positions(spec)
         spec = dataclasses.replace(spec, model=model)
     if spec.precision.quantized and (counted == 0 or counted < expected):
         raise InputError(f"precision={name} calls for {expected} quantized GEMMs a step, but {counted} were seen.")

@@ -6,13 +6,14 @@ from collections import Counter
 from dataclasses import dataclass
 
 from harness.architecture.model import ModelSpec
+from harness.architecture.parts.latent_attention import LatentAttention
 from harness.architecture.whole import Architecture, architecture_of
 from harness.config.errors import InputError
 from harness.config.inference import rank_model
 from harness.config.spec import Spec
 from harness.estimate.capacity import GIB, capacity_bytes, runtime_bytes, usable_bytes
 from harness.estimate.footprint import DTYPE_BYTES, quantized_bytes
-from harness.metrics.traffic import plan_requests
+from harness.estimate.lengths import longest_prompt, packs_prompts, pass_widths, request_lengths, slot_positions
 
 USABLE_SHARE = 0.92  # of the quoted memory: the rest goes to the driver, the CUDA context, NCCL and fragmentation
 _ALLOCATED_SHARE = 0.96  # of the usable memory, which is the lower limit where ECC takes a part
@@ -54,9 +55,21 @@ def serving_bytes(spec: Spec) -> ServingBytes:
         an_expert=routed and routed / (whole.routed_layers * model.experts),
         a_position=_cache_bytes(spec, whole, 1) - a_state - _unread_bytes(spec, whole),
         a_state=a_state,
-        a_slot=_cache_bytes(spec, whole, spec.infer.positions),
-        prefill=a_token * prefill_batch(spec) * spec.infer.input_len,
+        a_slot=_cache_bytes(spec, whole, slot_positions(spec)),
+        prefill=_prefill_bytes(spec, model, a_token, a_state),
     )
+
+
+def _prefill_bytes(spec: Spec, model: ModelSpec, a_token: int, a_state: int) -> int:
+    if not packs_prompts(spec.infer):
+        return a_token * prefill_batch(spec) * spec.infer.input_len
+    widest, longest = pass_widths(spec)[-1], longest_prompt(spec)
+    if longest <= widest and not spec.infer.prefill_chunk:
+        return a_token * widest
+    # A prompt that is cut has its state set aside, and its earlier latents projected up to keys and values.
+    latents = [part for part in architecture_of(model).parts if isinstance(part, LatentAttention)]
+    features = max((model.heads * (part.unrotated_dim + model.v_head_dim + model.head_dim) for part in latents), default=0)
+    return a_token * widest + a_state + longest * features * DTYPE_BYTES[spec.precision.dtype]
 
 
 @functools.lru_cache(maxsize=256)
@@ -88,22 +101,21 @@ def _cache_bytes(spec: Spec, whole: Architecture, positions: int) -> int:
 
 def _unread_bytes(spec: Spec, whole: Architecture) -> float:
     """Of a position in a decode step's context: those that windowed layers skip, on the mean of the job's steps."""
-    window, infer = spec.model.sliding_window, spec.infer
-    if not 0 < window < infer.positions:
+    if not 0 < (window := spec.model.sliding_window) < slot_positions(spec):
         return 0
     before, at_window, past = (_cache_bytes(spec, whole, n) for n in (window - 1, window, window + 1))
     windowed = (at_window - before) - (past - at_window)
-    lengths = Counter([infer.output_len])
-    if infer.output_spread:
-        lengths = Counter(request.output_len for request in plan_requests(infer, spec.seed))
+    lengths = request_lengths(spec)
 
     def positions_past(start: int) -> int:
-        """Summed over decode steps, whose contexts run from input_len + 1 to input_len + output_len - 1."""
-        prompt = math.comb(max(infer.input_len + 1 - start, 0), 2)
-        return sum(n * (math.comb(max(infer.input_len + out - start, 0), 2) - prompt) for out, n in lengths.items())
+        """Summed over decode steps, whose contexts run from prompt + 1 to prompt + answer - 1."""
+        return sum(
+            n * (math.comb(max(prompt + answer - start, 0), 2) - math.comb(max(prompt + 1 - start, 0), 2))
+            for prompt, answer, n in lengths
+        )
 
     if not (every := positions_past(0)):  # no request takes a decode step
-        return windowed * max(1 - window / infer.input_len, 0)
+        return windowed * max(1 - window / longest_prompt(spec), 0)
     return windowed * positions_past(window) / every
 
 
@@ -127,7 +139,7 @@ def refuse_if_cache_cannot_fit(spec: Spec) -> None:
             f"for one request, but {room}. Try a larger parallel.tp, a narrower precision or shorter lengths."
         )
     raise InputError(
-        f"infer.concurrency={asked} needs {asked * held.a_slot / GIB:.1f} GiB of KV cache for {spec.infer.positions} "
+        f"infer.concurrency={asked} needs {asked * held.a_slot / GIB:.1f} GiB of KV cache for {slot_positions(spec)} "
         f"positions each, beside {held.weights / GIB:.1f} GiB of weights, but {room}. Try infer.concurrency={most}"
         + (", or infer.kv_cache=fp8." if spec.infer.kv_cache != "fp8" else ".")
     )

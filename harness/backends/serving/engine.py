@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol
 
 import torch
@@ -13,12 +13,15 @@ from harness.backends.latent_kernels import choose_latent_kernel
 from harness.backends.proof import prove
 from harness.backends.serving.caches import allocate
 from harness.backends.serving.loading import load_model
+from harness.backends.serving.packed_passes import PackedBlocks
+from harness.backends.serving.packing import Packed, Piece
 from harness.backends.serving.passes import decode_block, prefill_block
 from harness.backends.serving.tensor_parallel import TensorParallel
 from harness.backends.trainer import Observation
 from harness.backends.transforms import Forward, compile_decode, compile_whole, separate_compile_cache
 from harness.backends.window_kernels import use_window_kernels
 from harness.config.spec import Spec
+from harness.estimate.lengths import packs_prompts, slot_positions
 from harness.measure.device import Device
 from harness.models.rope import rotation_table
 from harness.models.weights import WeightSource
@@ -46,22 +49,27 @@ class Engine:
         self.spec, self.device, self._layers = spec, device, layers
         self._ranks = TensorParallel(spec.gpus, device.torch)
         self.model = load_model(spec, device.torch, source, self._ranks, layers.convert)
-        self._window_kernel = use_window_kernels(self.model, spec.infer.input_len, device.torch)
-        self._latent_kernel = choose_latent_kernel(self.model, spec, device.torch)
+        self._attention: dict[str, Any] = {"attention_kernel": "packed" if spec.device == "cuda" else "plain"}
+        if not packs_prompts(spec.infer):
+            self._attention = {**use_window_kernels(self.model, spec.infer.input_len, device.torch)}
+            self._attention |= choose_latent_kernel(self.model, spec, device.torch)
         device.forget_peak_memory()  # loading holds copies that serving does not
-        self.caches = [allocate(spec, self.model.spec, layer, device.torch) for layer in range(spec.model.layers)]
+        positions = slot_positions(spec)
+        self.caches = [allocate(spec, self.model.spec, n, positions, device.torch) for n in range(spec.model.layers)]
+        self._set_aside: list[Tensor] = []  # of a prompt between its chunks
         # For each slot: the last token, the position that it takes, and how many tokens are still to come.
         self._tokens, self._positions, self._remaining = (
             torch.zeros(spec.infer.concurrency, dtype=torch.long, device=device.torch) for _ in range(3)
         )
         uses_rope = spec.model.position == "rope"
-        self._rotations = rotation_table(spec.model, spec.infer.positions, device.torch) if uses_rope else None
+        self._rotations = rotation_table(spec.model, positions, device.torch) if uses_rope else None
         self._first_token = self._ranks.vocabulary(spec.model).start
         self._decodes: dict[int, Callable[[], Tensor]] = {}
         self._graph_logits: dict[int, Tensor] = {}  # where each graph writes them
         self._prefill_block: Forward = prefill_block
         self._decode_block: Forward = decode_block
-        if spec.train.compile or (self._window_kernel and spec.device == "cuda"):  # FlexAttention is always compiled
+        self._packed_block = PackedBlocks(layers.compiled if spec.train.compile else lambda part: part, self._ranks.sum)
+        if spec.train.compile or self._attention.get("attention_kernel") == "flex":  # which is always compiled
             torch._dynamo.config.recompile_limit = _MOST_COMPILED_SHAPES
         if spec.train.compile:
             separate_compile_cache(spec.train.attention)
@@ -85,9 +93,42 @@ class Engine:
                 x, remembered = self._prefill_block(block, x, rotation, cache, self._ranks.sum)
                 cache.store(places, *remembered)
             tokens, logits = self._greedy(x[:, -1])
-        self._tokens[places], self._remaining[places] = tokens, lengths - 1
-        self._positions[places] = (lengths > 1) * prompts.size(1)
+        self._start(places, tokens, prompts.size(1), lengths)
         return tokens, logits
+
+    def prefill_pieces(
+        self, pieces: Sequence[Piece], width: int, carried: tuple[Tensor, dict[int, int]] | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """One packed pass. Gives the first token and the logits of each prompt that ends in it.
+
+        `carried` is the last pass's tokens, which the host has yet to see, and for places in this pass, which of them.
+        """
+        packed = Packed(pieces, width, self.device.upload)
+        if carried and carried[1]:
+            places, rows = self.device.upload(torch.tensor([list(carried[1]), list(carried[1].values())]))
+            packed.tokens[places] = carried[0][rows]
+        if pieces[0].start:
+            for part, kept in zip(self._written_at_rest(pieces[0].slot), self._set_aside, strict=True):
+                part.copy_(kept)
+        ended = slice(packed.finished)
+        with self._running():
+            x, rotation = self._embed(packed.tokens[None], packed.positions)
+            x = x.where(packed.real, 0)
+            for block, cache in zip(self.model.blocks, self.caches, strict=True):
+                x = self._packed_block(block, x, rotation, cache, packed)
+            tokens, logits = self._greedy(x[0, packed.last_rows[ended]]) if packed.finished else (packed.slots[:0], x)
+        self._start(packed.slots[ended], tokens, packed.filled[ended], packed.output_lens[ended])
+        # The slot of an unfinished prompt rests through the decode steps before its next chunk, and they write there.
+        unfinished = [] if pieces[-1].output_len else self._written_at_rest(pieces[-1].slot)
+        self._set_aside = [part.clone() for part in unfinished]
+        return tokens, logits[ended]
+
+    def _written_at_rest(self, slot: int) -> list[Tensor]:
+        return [part for cache in self.caches for part in cache.written_at_rest(slot)]
+
+    def _start(self, slots: Tensor, tokens: Tensor, filled: Tensor | int, output_lens: Tensor) -> None:
+        self._tokens[slots], self._remaining[slots] = tokens, output_lens - 1
+        self._positions[slots] = (output_lens > 1) * filled
 
     def decode(self, rows: int) -> Tensor:
         """The next token of each of the first `rows` slots, and last the number of experts read over all layers."""
@@ -125,7 +166,7 @@ class Engine:
         """Count the quantized products of a decode step. A replayed graph makes no calls, so this one is not."""
         counted, kernels = self._layers.watch(self._decode_step(rows))
         readings, method = prove(self.spec, counted, expected=self._layers.quantized_linears)
-        kernels |= self._latent_kernel | self._window_kernel
+        kernels |= self._attention
         return readings, method | kernels | describe_cpu_kernels(self.spec, self.model)
 
     @contextlib.contextmanager

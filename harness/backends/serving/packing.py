@@ -39,7 +39,7 @@ class Packed:
             end = piece.start + len(piece.tokens)
             tokens[:], positions[:], slots[:], lengths[:] = piece.tokens, np.arange(piece.start, end), piece.slot, end
         self._table, self._cells = table, dict[int, Cells]()
-        self.tokens, self.positions = (upload(torch.from_numpy(row)) for row in table[:2])
+        self.tokens, self.positions = (upload(torch.tensor(row)) for row in table[:2])
         self.real = upload(torch.from_numpy(table[3] > 0))[None, :, None]
         ends = [(p.slot, p.offset + len(p.tokens) - 1, p.start + len(p.tokens), p.output_len) for p in pieces]
         # For each piece: its slot, its last token's row, the tokens that the slot then holds, and its answer's length.
