@@ -162,7 +162,6 @@ class InferSpec:
         return self.input_len + self.output_len
 
 
-RequestLengths = tuple[tuple[int, int, int], ...]  # a whole prompt's tokens, its answer's, and how many are like it
 IN_PROCESS_ONLY = ("kv_cache", "cuda_graph", "tune_kernels", "prefill_tokens", "prefill_chunk")
 SERVER_ONLY = (
     "endpoint", "served_model", "api", "api_key_env", "warmup", "timeout_s", "local_gpus", "extra_body", "headers",
@@ -264,7 +263,6 @@ class Spec:
     provider: str | None = None
     suite: str | None = None  # this and the next are filled in by `suite=`
     suite_job: str | None = None
-    request_lengths: RequestLengths = ()  # no setting: counted from the job's traffic, and never stored
 
     @property
     def serves(self) -> bool:
@@ -318,8 +316,7 @@ class Spec:
         return self.gpus // self.parallel.replicas if self.parallel.fsdp else 1
 
     def to_dict(self) -> dict[str, Any]:
-        values = plain_values(dataclasses.replace(self, request_lengths=()))
-        return for_workload(without(values, ("request_lengths",)), self.workload.name)
+        return for_workload(plain_values(self), self.workload.name)
 
 
 def for_workload(values: Mapping[str, Any], workload: str) -> dict[str, Any]:

@@ -57,7 +57,7 @@ def _without_training_marks(source: str) -> str:
 def find_chat_template(files: ModelFiles) -> ChatTemplate | None:
     path = files.find("tokenizer_config.json")
     settings = read_json_object(path, max_mib=64) if path else {}
-    source = read_text(own) if (own := files.find("chat_template.jinja")) else settings.get("chat_template")
+    source = read_text(own, max_mib=1) if (own := files.find("chat_template.jinja")) else settings.get("chat_template")
     if isinstance(source, list):
         named = {each.get("name"): each.get("template") for each in source if isinstance(each, dict)}
         source = named.get("default", source)

@@ -23,22 +23,18 @@ class TokenFile:
     repeats: bool  # the run needs more tokens than the text has
 
 
-def write_tokens(spec: Spec, destination: Path) -> TokenFile:
-    """Tokenize as much of `data.path` as the run trains on, into uint32 values."""
+def write_tokens(spec: Spec, destination: Path, prompt_tokens: int | None = None) -> TokenFile:
+    """Tokenize as much of `data.path` as the run trains on, or its prompts take, into uint32 values."""
     assert spec.data.path is not None
     tokenizer, separator = _load_tokenizer(spec)
     needed = 1 + (
-        spec.infer.requests * spec.infer.input_len if spec.serves else spec.train.steps * spec.tokens_per_step
+        (prompt_tokens or spec.infer.requests * spec.infer.input_len) if spec.serves else spec.train.steps * spec.tokens_per_step
     )
     written, digest = 0, hashlib.sha256()
     with destination.open("wb") as out:
         for ids in _encode(read_pieces(Path(spec.data.path), spec.data.text_key), tokenizer, separator):
             ids = ids[: needed - written]
-            if ids and max(ids) >= spec.model.vocab:
-                raise InputError(
-                    f"data.tokenizer gives token {max(ids)}, but model.vocab={spec.model.vocab}. "
-                    f"Try model.vocab={tokenizer.get_vocab_size()}."
-                )
+            check_vocabulary(spec, tokenizer, ids)
             packed = array("I", ids).tobytes()
             out.write(packed)
             digest.update(packed)
@@ -47,6 +43,14 @@ def write_tokens(spec: Spec, destination: Path) -> TokenFile:
     if written < 2:
         raise InputError(f"data.path: {spec.data.path} has no text to train on.")
     return TokenFile(written, digest.hexdigest(), repeats=written < needed)
+
+
+def check_vocabulary(spec: Spec, tokenizer: Any, ids: list[int]) -> None:
+    if ids and max(ids) >= spec.model.vocab:
+        raise InputError(
+            f"data.tokenizer gives token {max(ids)}, but model.vocab={spec.model.vocab}. "
+            f"Try model.vocab={tokenizer.get_vocab_size()}."
+        )
 
 
 def _encode(pieces: Iterator[Piece], tokenizer: Any, separator: list[int]) -> Iterator[list[int]]:
@@ -92,11 +96,15 @@ def _ready(tokenizer: Any) -> Any:
     return tokenizer
 
 
-def _load_tokenizer(spec: Spec) -> tuple[Any, list[int]]:
-    """The tokenizer, and its end-of-text token if it names one."""
+def tokenizer_files(spec: Spec) -> ModelFiles:
     source = spec.data.tokenizer
     assert source is not None
-    files = ModelFiles("data.tokenizer", source, spec.model.revision if source == spec.model.source else None)
+    return ModelFiles("data.tokenizer", source, spec.model.revision if source == spec.model.source else None)
+
+
+def _load_tokenizer(spec: Spec) -> tuple[Any, list[int]]:
+    """The tokenizer, and its end-of-text token if it names one."""
+    files = tokenizer_files(spec)
     tokenizer = open_tokenizer(files)
     settings = files.find("tokenizer_config.json")
     end = read_json_object(settings, max_mib=64).get("eos_token") if settings else None

@@ -2,14 +2,44 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, fields
+from typing import Any
 
 from harness.architecture.parts.delta_net import DeltaNet
 from harness.architecture.whole import architecture_of
-from harness.config.spec import InferSpec, RequestLengths, Spec
+from harness.config.errors import InputError
+from harness.config.spec import InferSpec, Spec
 from harness.metrics.traffic import Request, plan_requests
 
 _NARROWEST_PASS = 128  # below it, reading the weights takes the time
 _DELTA_RULE_CHUNK = 64
+RequestLengths = tuple[tuple[int, int, int], ...]  # a whole prompt's tokens, its answer's, and how many are like it
+
+
+@dataclass(frozen=True)
+class CountedSpec(Spec):
+    """A job whose traffic has been read. The lengths are no setting, and are not stored."""
+
+    lengths: RequestLengths = field(default=(), repr=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        return Spec(**_settings(self)).to_dict()
+
+
+def _settings(spec: Spec) -> dict[str, Any]:
+    return {each.name: getattr(spec, each.name) for each in fields(Spec)}
+
+
+def counted(spec: Spec, requests: list[Request]) -> Spec:
+    if not packs_prompts(spec.infer):
+        return spec
+    model, job = spec.model, CountedSpec(**_settings(spec), lengths=_count_lengths(requests, spec.infer.input_len))
+    if model.position == "learned" and (longest := slot_positions(job)) > (model.max_positions or 0):
+        raise InputError(
+            f"the longest request has {longest:,} tokens with its answer and earlier turns, past the "
+            f"{model.max_positions} positions of {model.name}. Try shorter prompts or fewer infer.turns."
+        )
+    return job
 
 
 def packs_prompts(infer: InferSpec) -> bool:
@@ -26,18 +56,18 @@ def whole_prompts(requests: Iterable[Request], input_len: int) -> Iterator[int]:
         yield prompt
 
 
-def count_lengths(requests: list[Request], input_len: int) -> RequestLengths:
+def _count_lengths(requests: list[Request], input_len: int) -> RequestLengths:
     counts = Counter(zip(whole_prompts(requests, input_len), (r.output_len for r in requests), strict=True))
     return tuple((prompt, answer, count) for (prompt, answer), count in counts.items())
 
 
 def request_lengths(spec: Spec) -> RequestLengths:
     infer = spec.infer
-    if spec.request_lengths:
-        return spec.request_lengths
+    if isinstance(spec, CountedSpec):
+        return spec.lengths
     assert not (infer.dataset or infer.trace), "a file's lengths come from data.prompts.with_request_lengths"
     if infer.input_spread or infer.output_spread or infer.turns > 1:
-        return count_lengths(plan_requests(infer, spec.seed), infer.input_len)
+        return _count_lengths(plan_requests(infer, spec.seed), infer.input_len)
     return ((infer.input_len, infer.output_len, infer.requests),)
 
 

@@ -5,6 +5,8 @@ import time
 
 from harness.backends import make_engine
 from harness.config.spec import Spec
+from harness.data.prompts import window_length
+from harness.estimate.lengths import counted
 from harness.launch.channel import Channel
 from harness.measure.equal_work import time_equal_work
 from harness.metrics.latency import Timing
@@ -15,11 +17,11 @@ from harness.workloads.inputs import Inputs
 from harness.workloads.profiling import Profiling
 from harness.workloads.rank import join_job, send_report, sequences, starting_weights
 
-_PROMPTS_KEPT = 16
-
 
 def run_inference_rank(spec: Spec, inputs: Inputs, group: Group, channel: Channel, started: float) -> None:
     device, gpu = join_job(spec, group, channel)
+    traffic = inputs.traffic(spec)
+    spec = counted(spec, traffic.requests)
     profiling = Profiling(spec, inputs, group)
     answers: list[tuple[int, Timing, list[int]]] = []
 
@@ -32,15 +34,14 @@ def run_inference_rank(spec: Spec, inputs: Inputs, group: Group, channel: Channe
         engine = make_engine(spec, device, starting_weights(spec, inputs))
         device.synchronize()
         setup_s = time.perf_counter() - started
-        loop = Serving(spec, engine, sequences(spec, inputs, spec.infer.input_len), gpu, on_answer)
+        loop = Serving(spec, engine, sequences(spec, inputs, window_length(spec.infer)), gpu, on_answer, traffic)
         signal.signal(signal.SIGTERM, lambda *_: loop.stop_requested.set())
         readings, telemetry = loop.measure(after_warmup=end_recording)
         if spec.gpus > 1:
             readings["equal_work_s"] = time_equal_work(spec, device)
-        prompts = sequences(spec, inputs, spec.infer.input_len)
         for index, timing, tokens in sorted(answers, key=lambda answer: answer[0]):
-            prompt = prompts.sequence(index)[:-1].tolist() if index < _PROMPTS_KEPT else None
-            Answer(timing, tokens, prompt).send(channel)
+            prompt = loop.first_prompts.get(index)
+            Answer(timing, tokens, None if prompt is None else prompt.tolist()).send(channel)
         observed, method = loop.inspect(profiling.trace_path)
     method["window_started_unix_s"] = loop.window_started_unix_s
     engine.release_graphs()

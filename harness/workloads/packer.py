@@ -26,6 +26,10 @@ class Packer:
         self.waiting: deque[tuple[int, Request, int]] = deque()  # each with its slot and its whole prompt's length
         self._filled = 0  # of the first
 
+    def clear(self) -> None:
+        self.waiting.clear()
+        self._filled = 0
+
     def take(self, room: int | None = None) -> tuple[int, list[Span]]:
         """The next pass's width, and its spans."""
         spans: list[Span] = []

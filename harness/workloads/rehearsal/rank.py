@@ -12,6 +12,8 @@ from harness.backends.trainer import Observation
 from harness.config.megatron import megatron_settings
 from harness.config.spec import Spec
 from harness.data.loader import Loader
+from harness.data.prompts import window_length
+from harness.estimate.lengths import counted
 from harness.measure.device import Device
 from harness.measure.null_driver import launches, used_bytes
 from harness.metrics.readings import Missing
@@ -64,8 +66,10 @@ def rehearse_training(
 
 def rehearse_serving(spec: Spec, inputs: Inputs, device: Device, tell: Callable[[str], None]) -> Observation:
     """A step is one decode step with every slot in use."""
+    traffic, prompts = inputs.traffic(spec), sequences(spec, inputs, window_length(spec.infer))
+    spec = counted(spec, traffic.requests)
     engine = make_engine(spec, device, RandomWeights(spec.model, spec.seed))
-    loop = Serving(spec, engine, sequences(spec, inputs, spec.infer.input_len), Missing("no NVML"), lambda *_: None)
+    loop = Serving(spec, engine, prompts, Missing("no NVML"), lambda *_: None, traffic)
     tell("every shape of prefill and decode")
     loop.warm_up()
     launched, host_s = _counted(lambda: engine.decode(loop.most_rows))
