@@ -1,5 +1,6 @@
 """Turns overrides into jobs, and refuses those that are of no use to the caller."""
 
+import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,6 +13,7 @@ from harness.config.overrides import key_of
 from harness.config.spec import SUITE_KEYS, Spec, without
 from harness.config.suite_jobs import names_suite, suite_jobs
 from harness.config.workloads import settings_of
+from harness.data.prompts import with_request_lengths
 from harness.estimate.memory import memory_warning, refuse_if_state_cannot_fit
 from harness.results.store import Store
 
@@ -52,10 +54,18 @@ def checked_jobs(
         job.spec and not (job.suite or settings_of(job.config).has_model) for job in jobs
     ):
         raise InputError("the system benchmark has no model to plan or rehearse. Run it with `harness run`.")
+    jobs = jobs if config_only else [_with_its_traffic(job) for job in jobs]
     refusals = [job.refusal for job in jobs if job.refusal and not (searching and job.misfit)]
     if len(refusals) == len(jobs) or (refusals and config_only):
         raise InputError(refusals[0])
     return jobs
+
+
+def _with_its_traffic(job: Job) -> Job:
+    try:
+        return dataclasses.replace(job, spec=job.spec and with_request_lengths(job.spec))
+    except InputError as error:
+        return dataclasses.replace(job, spec=None, refusal=str(error))
 
 
 def say_what_is_left_out(jobs: Sequence[Job], log: Log) -> None:

@@ -70,7 +70,15 @@ def check_inference(spec: Spec) -> None:
         raise InputError("precision=fp8ds takes its scales from earlier training steps. To serve, use fp8cs.")
     if precision.report_error:
         raise InputError("precision.report_error needs the unquantized weights, which only training keeps.")
-    if model.position == "learned" and infer.positions > (model.max_positions or 0):
+    if infer.dataset and spec.data.path:
+        raise InputError("infer.dataset and data.path both give the prompts. Set one.")
+    if infer.prefill_chunk > infer.prefill_tokens:
+        raise InputError(
+            f"infer.prefill_chunk={infer.prefill_chunk} is more than the infer.prefill_tokens={infer.prefill_tokens} "
+            f"of one pass. Try infer.prefill_tokens={infer.prefill_chunk}."
+        )
+    from_a_file = infer.dataset or infer.trace  # its lengths are checked once it has been read
+    if model.position == "learned" and not from_a_file and infer.positions > (model.max_positions or 0):
         raise InputError(
             f"infer.input_len + output_len = {infer.positions} is past the {model.max_positions} positions of "
             f"{model.name}."

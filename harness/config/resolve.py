@@ -61,7 +61,7 @@ def resolve(values: Values, catalog: Catalog, here: bool, typed: Collection[str]
         values["parallel"] |= {"tp": values["gpus"]}
     else:
         values["train"] = _train(values, model)
-    values["data"] = _data(values["data"], model)
+    values["data"] = _data(values["data"], model, values["infer"]["dataset"])
     values["checkpoint"] = with_whole_paths(values["checkpoint"])
     values["profile"] = values["profile"] | {"ranks": named_ranks(values["profile"]["ranks"] or (), values["gpus"])}
     spec = from_dict(Spec, values)
@@ -186,14 +186,15 @@ def _refuse_idle_fusions(spec: Spec, typed: Collection[str]) -> None:
             raise InputError(f"train.{name}=true would do nothing: it needs {needs}.")
 
 
-def _data(data: Values, model: ModelSpec) -> Values:
-    if data["path"] is None:
+def _data(data: Values, model: ModelSpec, dataset: str | None) -> Values:
+    if data["path"] is None and dataset is None:
         if data["tokenizer"] is not None:
             raise InputError("data.tokenizer needs data.path; synthetic data uses no tokenizer.")
         return data
     tokenizer = data["tokenizer"] or model.source
     if tokenizer is None:
-        raise InputError("data.path needs data.tokenizer: a tokenizer.json, its folder or a Hugging Face id.")
+        needing = "infer.dataset" if dataset else "data.path"
+        raise InputError(f"{needing} needs data.tokenizer: a tokenizer.json, its folder or a Hugging Face id.")
     if (local := Path(tokenizer).expanduser()).exists():
         tokenizer = str(local.absolute())
-    return data | {"path": str(Path(data["path"]).expanduser().absolute()), "tokenizer": tokenizer}
+    return data | {"path": data["path"] and str(Path(data["path"]).expanduser().absolute()), "tokenizer": tokenizer}

@@ -13,6 +13,7 @@ from harness.config.errors import InputError
 from harness.config.machine import find_launcher
 from harness.config.spec import Spec
 from harness.config.workloads import settings_of
+from harness.data.prompts import with_request_lengths
 from harness.estimate.memory import refuse_if_state_cannot_fit
 from harness.launch.elastic import Node
 from harness.launch.environment import rank_environments
@@ -49,7 +50,7 @@ def run_job(
 
     A submitted job already has its `folder`. Goodput counts from `started`, in Unix seconds.
     """
-    started = started or time.time()
+    started, spec = started or time.time(), with_request_lengths(spec)
     if settings_of(spec.to_dict()).has_model:
         refuse_if_state_cannot_fit(spec)
     if spec.recovers and not folder and find_launcher():
@@ -86,6 +87,7 @@ def run_job(
 
 def follow_job(spec: Spec, watcher: Watcher, run_folder: Path | None = None) -> bool:
     """Runs a launcher's rank other than 0, which stores no result, and says whether it ended well."""
+    spec = with_request_lengths(spec)
     if settings_of(spec.to_dict()).has_model:
         refuse_if_state_cannot_fit(spec)
     with scratch_folder() as scratch:

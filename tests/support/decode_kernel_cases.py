@@ -1,4 +1,4 @@
-"""The Triton decode kernel without a GPU: `interpret` runs it in Python, and `compile` builds it for real GPUs."""
+"""The serving kernels without a GPU: `interpret` runs them in Python, and `compile` builds them for real GPUs."""
 
 import os
 import sys
@@ -8,7 +8,7 @@ os.environ["TRITON_INTERPRET"] = str(int(sys.argv[1] == "interpret"))
 import torch
 from triton.runtime import interpreter
 
-from harness.backends.serving import decode_kernel, latent_decode, latent_kernel
+from harness.backends.serving import decode_kernel, latent_decode, latent_kernel, packed_attention, packed_kernel
 from harness.backends.serving.caches import attend_on_cpu
 from tests.support.triton_compiling import Compiling
 
@@ -54,6 +54,28 @@ def compile_latent_for(capability, dtype, cache_dtype):
     vars(latent_kernel).update(kernels)
 
 
+def interpret_packed(dims, capacity, cached, lengths, dtype, sinks=None):
+    """The first piece follows `cached` tokens, and the ring is as long as the window."""
+    torch.manual_seed(0)
+    positions = torch.cat([torch.arange(length) + cached * (n == 0) for n, length in enumerate(lengths)])
+    q, k, v = (torch.randn(len(positions), *shape) for shape in ((4, dims[0]), (2, dims[0]), (2, dims[1])))
+    rings = [torch.randn(capacity, 2, dim) for dim in dims]
+    for ring in rings:
+        ring[cached:] = torch.nan  # reading one would show
+    operands = q, k, v, *(ring.to(dtype).transpose(0, 1) for ring in rings), positions, capacity, 0.2, sinks
+    exact = packed_attention.attend_on_cpu(*operands)
+    torch.testing.assert_close(packed_kernel.attend(*operands), exact, rtol=1e-4, atol=1e-5)
+
+
+def compile_packed_for(capability, dims, dtype, cache_dtype, sinks=None):
+    kernel = packed_kernel.attend_to_pieces
+    packed_kernel.attend_to_pieces = Compiling(kernel, capability)
+    q, k, v = (torch.empty(512, 8, dim, dtype=dtype) for dim in (dims[0], *dims))
+    rings = (torch.empty(8, 2500, dim, dtype=cache_dtype) for dim in dims)
+    packed_kernel.attend(q, k, v, *rings, torch.arange(512), 2500, 0.1, sinks)
+    packed_kernel.attend_to_pieces = kernel
+
+
 def index_by_item(tensor, scope, patch=interpreter._patch_lang_tensor):
     """Triton 3.6's interpreter makes a loop's bound with int(array), which NumPy has stopped allowing."""
     patch(tensor, scope)
@@ -66,10 +88,15 @@ if sys.argv[1] == "interpret":
     interpret(2, 1, 32, 70, [65, 3], torch.float8_e4m3fn)
     interpret_latent(18, 24, 6, 200, [0, 64, 199], torch.float32)
     interpret(4, 2, 16, 65, [3, 64, 65, 200], torch.float32, sinks=torch.arange(4.0))  # a window, which wraps
+    interpret_packed((24, 16), 200, 45, [70, 1, 30, 1, 1], torch.float32)
+    interpret_packed((16, 16), 40, 90, [75, 3], torch.float8_e4m3fn, sinks=torch.arange(4.0))
+    interpret_packed((16, 16), 9, 0, [5], torch.float32)
     decode_kernel._MAX_SPLITS = 1  # several blocks in one part
     interpret(1, 1, 16, 200, [150], torch.float32)
     interpret_latent(2, 32, 16, 200, [150], torch.float8_e4m3fn)
 else:
+    compile_packed_for(89, (128, 128), torch.bfloat16, torch.float8_e4m3fn, torch.empty(8, dtype=torch.bfloat16))
+    compile_packed_for(100, (192, 128), torch.bfloat16, torch.bfloat16)
     compile_latent_for(90, torch.bfloat16, torch.bfloat16)
     compile_latent_for(100, torch.bfloat16, torch.float8_e4m3fn)
     compile_for(90, 32, 8, 128, torch.bfloat16, torch.bfloat16)

@@ -82,9 +82,10 @@ class InferenceOutcome(Outcome):
 
     def oom_advice(self) -> str:
         infer = self.spec.infer
+        a_pass = "prefill_chunk" if infer.prefill_chunk else "prefill_tokens"
         return (
-            f"Try a lower infer.concurrency (now {infer.concurrency}) or infer.prefill_tokens "
-            f"(now {infer.prefill_tokens}), infer.kv_cache=fp8 or a larger parallel.tp."
+            f"Try a lower infer.concurrency (now {infer.concurrency}) or infer.{a_pass} "
+            f"(now {getattr(infer, a_pass)}), infer.kv_cache=fp8 or a larger parallel.tp."
         )
 
     def arithmetic_fault(self) -> str | None:
