@@ -33,7 +33,7 @@ KERNELS = (
     Rule(ATTENTION, r"transformer_engine::(fused_attn|flash_attention|context_parallel)::"),
     Rule(ATTENTION, r"^triton_tem_\w*flex_(attention|decoding)|paged_attention|deep_gemm::\w*mqa_logits"),
     Rule(ATTENTION, r"flashinfer::\w*(Prefill|Decode)WithPagedKVCache"),
-    Rule(ATTENTION, r"^(attend_to_part|join_parts|attend_to_latents|join_latent_parts)$"),  # ours
+    Rule(ATTENTION, r"^(attend_to_(part|latents|pieces)|join_parts|join_latent_parts)$"),  # ours
     # The gated delta rule's and Mamba's scans are no attention, as in the planner.
     Rule(OTHER, r"gated_delta_rule_\w+_kernel|^chunk_(fwd|bwd)_kernel_|^chunk_(scaled_dot_kkt|local_cumsum)_"),
     Rule(OTHER, r"^(recompute_w_u|prepare_wy_repr|solve_tril|merge_16x16_to)_"),

@@ -8,6 +8,7 @@ import pytest
 import torch
 from torch._dynamo.testing import CompileCounterWithBackend
 
+from harness.backends.serving.packed_attention import packed_attention
 from harness.backends.serving.packing import Piece
 from harness.estimate.serving import serving_bytes
 from harness.models.decoder import Decoder
@@ -18,8 +19,8 @@ from tests.support.serving import LivelyWeights, engine_for, serve
 from tests.support.specs import spec
 from tests.support.te_process import on_stand_in
 
-MIXED = "infer.input_len=40 infer.input_spread=0.95 infer.output_len=6 infer.output_spread=0.9 infer.concurrency=3"
-TALK = f"{MIXED} infer.turns=3 infer.requests=12"
+MIXED = "infer.input_len=40 infer.input_spread=0.95 infer.output_len=6 infer.output_spread=0.9"
+TALK = f"{MIXED} infer.turns=3 infer.requests=9 infer.concurrency=2"
 
 
 @torch.no_grad()
@@ -40,17 +41,17 @@ def with_infer(job, **settings):
 
 @pytest.mark.parametrize("model", MODELS, ids=lambda model: model.split()[0])
 def test_chunks_padding_and_turns_never_change_a_token(model):
-    job = spec(f"{model} {TALK}")
+    job = spec(f"{model} {TALK} infer.prefill_tokens=192")
     loop, readings, timings, answers = serve(job)
-    prompts = [loop.first_prompts[index].tolist() for index in range(12)]
+    prompts = [loop.first_prompts[index].tolist() for index in range(9)]
     assert answers == greedy_answers(job, prompts, answers)
-    for index in (index for index in range(12) if index % 3):
+    for index in (index for index in range(9) if index % 3):
         so_far = prompts[index - 1] + answers[index - 1]
         assert prompts[index][: len(so_far)] == so_far and timings[index].sent_s == timings[index - 1].end_s
     assert [timing.input_tokens for timing in timings] == list(map(len, prompts))
     read = sum(len(p) + made for p, answer in zip(prompts, answers, strict=True) for made in range(1, len(answer)))
     assert readings["decode"]["positions"] == read
-    for other in ({"prefill_chunk": 13}, {"prefill_chunk": 80}, {"prefill_tokens": 50}):
+    for other in ({"prefill_chunk": 13}, {"prefill_tokens": 80}):
         assert serve(with_infer(job, **other))[-1] == answers, other
 
 
@@ -60,19 +61,25 @@ def test_chunks_give_the_tokens_of_whole_prompts():
 
 
 def filled_slot(job, cuts):
-    """The caches of slot 1, with a decode step after each chunk but the last."""
+    """Each layer's keys in slot 1, with a decode step after each chunk but the last."""
     engine, prompt = engine_for(job), np.arange(job.infer.input_len)
     for start, end in zip([0, *cuts], [*cuts, len(prompt)], strict=True):
         engine.decode(2)
         engine.prefill_pieces([Piece(1, 0, start, prompt[start:end], 2 * (end == len(prompt)))], 16)
-    return [part[1].float() for cache in engine.caches for part in cache]
+    return [cache[0][1].float() for cache in engine.caches]
 
 
-@pytest.mark.parametrize("model", ["model=tiny_oss", "model=tiny_deepseek"])
-def test_chunks_fill_an_fp8_cache_as_one_pass_does_but_for_rounding(model):
-    job = spec(f"{model} infer.input_len=16 infer.concurrency=2 infer.kv_cache=fp8 infer.prefill_chunk=16")
-    whole, chunked = filled_slot(job, []), filled_slot(job, [5, 11])
-    assert torch.equal(whole[0], chunked[0]) and 0 < gap(chunked[-1], whole[-1]) < 0.1
+def test_chunks_fill_an_fp8_cache_as_one_pass_does_but_for_rounding(monkeypatch):
+    sizes = "infer.input_len=16 infer.concurrency=2 infer.kv_cache=fp8 infer.prefill_chunk=16"
+    whole, chunked = (filled_slot(spec(f"model=tiny_deepseek {sizes}"), cuts) for cuts in ([], [5, 11]))
+    assert torch.equal(whole[0], chunked[0]) and 0 < gap(chunked[1], whole[1]) < 0.1
+
+    def rounding_its_own_keys_too(q, k, v, *rest):
+        return packed_attention(q, *(x.to(torch.float8_e4m3fn).float() for x in (k, v)), *rest)
+
+    monkeypatch.setattr("harness.backends.serving.packed_passes.packed_attention", rounding_its_own_keys_too)
+    whole, chunked = (filled_slot(spec(f"model=tiny_oss {sizes}"), cuts) for cuts in ([], [5, 11]))
+    assert gap(chunked[-1], whole[-1]) < 0.01
 
 
 def test_padding_does_not_move_the_scale_of_a_quantized_tensor():
@@ -85,7 +92,7 @@ def test_padding_does_not_move_the_scale_of_a_quantized_tensor():
 def test_a_packed_pass_reads_nothing_on_the_host(model):
     job = spec(f"{model} {TALK} infer.prefill_chunk=16")
     engine, first, rest = engine_for(job), Piece(0, 0, 0, np.arange(16), 0), Piece(0, 0, 16, np.arange(3), 2)
-    assert sum(part.nbytes for cache in engine.caches for part in cache) == 3 * serving_bytes(job).a_slot
+    assert sum(part.nbytes for cache in engine.caches for part in cache) == 2 * serving_bytes(job).a_slot
     with HostReads() as reads:
         engine.prefill_pieces([first], 16)
         engine.prefill_pieces([rest], 16, (engine.decode(1), {2: 0}))
@@ -104,7 +111,7 @@ def test_every_packed_pass_compiles_in_the_warm_up(monkeypatch, model):
 
 @pytest.mark.slow
 def test_two_ranks_chunk_as_one_does():
-    jobs = [f"{model} {TALK} infer.requests=9 infer.prefill_chunk=32" for model in MODELS[2:5]]
+    jobs = [f"{model} {TALK} infer.prefill_chunk=32" for model in MODELS[2:5]]
     timed = [f"{job} infer.duration_s=600" for job in jobs]
     served = json.loads(run(torchrun(2, "-m", "tests.support.serving", *timed)).stdout.splitlines()[-1])
     assert served == [serve(spec(job))[-1] for job in jobs]

@@ -35,6 +35,13 @@ def test_latent_attention_decodes_in_one_cuda_graph():
     assert seen["launches_per_step"] <= 3
 
 
+def test_chunks_attend_to_every_kind_of_cache_on_the_fused_kernel():
+    chunks = f"{COMMON} {DECODE} infer.prefill_chunk=48 infer.kv_cache=fp8"
+    models = (f"{OSS} backend=te", "model=tiny_deepseek", "model=tiny_next")
+    seen = in_own_process("rehearse_each", "h100", *(f"{chunks} {model}" for model in models))
+    assert [job["attention_kernel"] for job in seen.values()] == ["packed"] * 3
+
+
 def test_a_window_with_sinks_decodes_on_transformer_engine():
     (seen,) = in_own_process("rehearse_each", "h100", f"{COMMON} backend=te {OSS} {DECODE}").values()
     assert seen["launches_per_step"] > 0
