@@ -87,16 +87,17 @@ def window_length(infer: InferSpec) -> int:
 
 
 class Layout:
-    """Gives each request's own part, and then each shared block, its run of numbered sequences."""
+    """Gives each shared block, and then each request's own part, its run of numbered sequences."""
 
     def __init__(self, infer: InferSpec, requests: Sequence[Request]) -> None:
         self.window, blocks = window_length(infer), dict[int, int]()
         for block, length in itertools.chain.from_iterable(request.shared for request in requests):
             blocks[block] = max(length, blocks.get(block, 0))
         self.own = [(r.input_len or infer.input_len) - sum(length for _, length in r.shared) for r in requests]
-        runs = (-(-length // self.window) for length in (*self.own, *blocks.values()))
-        *self.firsts, self.sequences = itertools.accumulate(runs, initial=0)
-        self.block_firsts = dict(zip(blocks, self.firsts[len(requests) :], strict=True))
+        runs = (-(-length // self.window) for length in (*blocks.values(), *self.own))
+        *firsts, sequences = itertools.accumulate(runs, initial=0)
+        self.block_firsts, self.firsts = dict(zip(blocks, firsts, strict=False)), firsts[len(blocks) :]
+        self.tokens = sequences * self.window
 
 
 class Prompts:

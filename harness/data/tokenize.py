@@ -28,7 +28,9 @@ def write_tokens(spec: Spec, destination: Path, prompt_tokens: int | None = None
     assert spec.data.path is not None
     tokenizer, separator = _load_tokenizer(spec)
     needed = 1 + (
-        (prompt_tokens or spec.infer.requests * spec.infer.input_len) if spec.serves else spec.train.steps * spec.tokens_per_step
+        (prompt_tokens or spec.infer.requests * spec.infer.input_len)
+        if spec.serves
+        else spec.train.steps * spec.tokens_per_step
     )
     written, digest = 0, hashlib.sha256()
     with destination.open("wb") as out:

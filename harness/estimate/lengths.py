@@ -82,6 +82,18 @@ def slot_positions(spec: Spec) -> int:
     return max(prompt + answer for prompt, answer, _ in request_lengths(spec))
 
 
+def mean_lengths(spec: Spec) -> tuple[int, float, float]:
+    """Of a prompt, an answer, and the context of an answer's token."""
+    infer = spec.infer
+    if not packs_prompts(infer):
+        outputs = infer.output_len * (1 - infer.output_spread / 2)
+        return infer.input_len, outputs, infer.input_len + outputs / 2
+    lengths = request_lengths(spec)
+    requests, made = sum(n for _, _, n in lengths), sum(n * answer for _, answer, n in lengths)
+    context = sum(n * answer * (prompt + answer / 2) for prompt, answer, n in lengths) / made
+    return sum(n * prompt for prompt, _, n in lengths) // requests, made / requests, context
+
+
 def typical_lengths(spec: Spec) -> tuple[int, int]:
     """The prompt and the answer of the request that a decode step serves, on the mean of the job's steps."""
     if not packs_prompts(spec.infer):

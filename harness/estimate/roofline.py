@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from harness.config.inference import rank_model
 from harness.config.spec import Spec
 from harness.estimate.flops import flops_per_token
-from harness.estimate.lengths import packs_prompts, request_lengths
+from harness.estimate.lengths import mean_lengths
 from harness.estimate.serving import experts_read_if_uniform, serving_bytes
 from harness.estimate.throughput import why_no_projection
 from harness.metrics.readings import Missing, Readings
@@ -20,7 +20,7 @@ def serving_bounds(spec: Spec) -> Readings:
     model = rank_model(spec.model, 1)
     peak = (spec.hardware.peak_tflops(spec.precision.number_format) or 0) * 1e12 * spec.gpus
     bandwidth = (spec.hardware.memory_gb_per_s or 0) * 1e9
-    batch, (prompt, outputs, context) = min(infer.concurrency, infer.requests), _mean_lengths(spec)
+    batch, (prompt, outputs, context) = min(infer.concurrency, infer.requests), mean_lengths(spec)
     steps = max(outputs - 1, 0)
 
     def weights_read(tokens: float) -> float:
@@ -35,7 +35,7 @@ def serving_bounds(spec: Spec) -> Readings:
     limits = {
         "compute": batch * (prefill_s + steps * token_s),
         "memory bandwidth": max(steps, 1) * (weights_read(batch) + batch * cache) / bandwidth,
-        "infer.rate": batch / (infer.rate * infer.turns) if infer.rate else 0,
+        "infer.rate": batch / infer.rate if infer.rate else 0,
     }
     bound_by = max(limits, key=limits.__getitem__)
     together = 1 if infer.rate or infer.trace else batch  # on a timetable, a request may have the GPU to itself
@@ -55,7 +55,7 @@ def limits_out_of_reach(spec: Spec, bounds: Readings) -> list[str] | Missing:
 
 def _missed(spec: Spec, bounds: Readings) -> Iterator[str]:
     infer, ttft_ms, tpot_ms = spec.infer, bounds["ttft_ms_bound"], bounds["tpot_ms_bound"]
-    outputs = _mean_lengths(spec)[1]
+    outputs = mean_lengths(spec)[1]
     least = {"ttft": ttft_ms, "tpot": tpot_ms * (outputs > 1), "e2e": ttft_ms + max(outputs - 1, 0) * tpot_ms}
     for name, bound in least.items():
         if (limit := getattr(infer, f"{name}_limit_ms")) and limit < bound:
@@ -66,15 +66,3 @@ def _missed(spec: Spec, bounds: Readings) -> Iterator[str]:
     if infer.rate and bounds["bound_by"] != "infer.rate":
         most = bounds["output_tokens_per_s_bound"] / outputs
         yield f"infer.rate={infer.rate:g} is above the bound of {most:,.2f} requests a second, so the queue would grow"
-
-
-def _mean_lengths(spec: Spec) -> tuple[int, float, float]:
-    """Of a prompt, an answer, and the context of an answer's token."""
-    infer = spec.infer
-    if not packs_prompts(infer):
-        outputs = infer.output_len * (1 - infer.output_spread / 2)
-        return infer.input_len, outputs, infer.input_len + outputs / 2
-    lengths = request_lengths(spec)
-    requests, made = sum(n for _, _, n in lengths), sum(n * answer for _, answer, n in lengths)
-    context = sum(n * answer * (prompt + answer / 2) for prompt, answer, n in lengths) / made
-    return sum(n * prompt for prompt, _, n in lengths) // requests, made / requests, context

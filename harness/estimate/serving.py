@@ -68,7 +68,9 @@ def _prefill_bytes(spec: Spec, model: ModelSpec, a_token: int, a_state: int) -> 
         return a_token * widest
     # A prompt that is cut has its state set aside, and its earlier latents projected up to keys and values.
     latents = [part for part in architecture_of(model).parts if isinstance(part, LatentAttention)]
-    features = max((model.heads * (part.unrotated_dim + model.v_head_dim + model.head_dim) for part in latents), default=0)
+    features = max(
+        (model.heads * (part.unrotated_dim + model.v_head_dim + model.head_dim) for part in latents), default=0
+    )
     return a_token * widest + a_state + longest * features * DTYPE_BYTES[spec.precision.dtype]
 
 

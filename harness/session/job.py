@@ -61,7 +61,7 @@ def run_job(
         result.system = describe_host()
         if tokens:
             result.method |= {"data_tokens": tokens.tokens, "data_sha256": tokens.sha256}
-            if tokens.repeats:
+            if tokens.repeats and not (spec.serves and spec.infer.duration_s):  # whose outcome knows what it read
                 result.flag([(Flag.DATA_REPEATED, f"the text has {tokens.tokens:,} tokens, and was read again")])
         submitted, folder = folder is not None, folder or store.create(result.id)
         outcome = new_outcome(spec, folder.path)

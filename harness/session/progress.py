@@ -1,5 +1,6 @@
 """Tells the caller how a running job gets on, and reads that back from a submitted job's log."""
 
+import functools
 import re
 import time
 from collections.abc import Callable
@@ -8,6 +9,8 @@ from typing import Protocol
 
 from harness.config.machine import has_null_gpu
 from harness.config.spec import Spec
+from harness.data.prompts import with_request_lengths
+from harness.estimate.lengths import mean_lengths
 from harness.measure.audit_arithmetic import training_fault
 from harness.measure.report import Step
 
@@ -94,14 +97,16 @@ class ForecastingLines(ProgressLines):
             self._counted, self._counted_s = count - wave, time.monotonic() - self._first_wave_at
         super().answered(count)
 
+    @functools.cached_property
+    def _mean_answer(self) -> float:
+        return mean_lengths(with_request_lengths(self._spec))[1]
+
     def _show(self, done: int, line: str) -> None:
         if self._counted and self._counted_s:
             each_s, spec = self._counted_s / self._counted, self._spec
-            mean_answer = spec.infer.output_len * (1 - spec.infer.output_spread / 2)
-            rate = (mean_answer if spec.serves else spec.tokens_per_step) / each_s
-            line += (
-                f"  so far {rate:,.{0 if rate >= 100 else 2}f} tokens/s, {(self._total - done) * each_s:,.0f} s left"
-            )
+            rate = (self._mean_answer if spec.serves else spec.tokens_per_step) / each_s
+            line += f"  so far {rate:,.{0 if rate >= 100 else 2}f} tokens/s"
+            line += "" if spec.serves and spec.infer.duration_s else f", {(self._total - done) * each_s:,.0f} s left"
         super()._show(done, line)
 
 

@@ -60,7 +60,9 @@ class Serving:
         self.most_rows = max((rows for prefill, rows in self._shapes if not prefill), default=1)
         sizes = [rows for prefill, rows in self._shapes if prefill]
         self._practice = (
-            PackedPrompts(spec, engine, source) if packs_prompts(spec.infer) else WholePrompts(spec, engine, source, sizes)
+            PackedPrompts(spec, engine, source)
+            if packs_prompts(spec.infer)
+            else WholePrompts(spec, engine, source, sizes)
         )
         self._clock = StepClock(self._device)
         self._hosts = dist.new_group(backend="gloo") if spec.gpus > 1 else None  # to agree without the device
@@ -79,8 +81,9 @@ class Serving:
         self.warm_up()
         warmup_s, compiled_s = time.perf_counter() - started, compile_time_s()
         after_warmup()
+        scheduler = Scheduler(self._spec, self._requests)
         with measured_window(self._spec, self._device, self._gpu) as window:
-            self._serve()
+            self._serve(scheduler)
         self.window_started_unix_s = window.started_unix_s
         readings = self._device.peak_memory() | {
             "warmup_s": warmup_s,
@@ -156,8 +159,8 @@ class Serving:
         self._engine.clear()
         self._device.synchronize()
 
-    def _serve(self) -> None:
-        scheduler, passes = Scheduler(self._spec, self._requests), 0
+    def _serve(self, scheduler: Scheduler) -> None:
+        passes = 0
         self._clock.restart()
         started = time.perf_counter()
         while not scheduler.finished:
@@ -165,7 +168,7 @@ class Serving:
             if stop:
                 break
             if time_is_up:
-                scheduler.close()
+                scheduler.close(0 if self._requests[0].due_s is None else due)  # an arrival has started when it is due
             passes += 1
             if (step := scheduler.next_pass(due)) is not None:
                 self._latest = self._take(step)
@@ -194,7 +197,7 @@ class Serving:
         Every rank must take the same passes.
         """
         duration_s = self._spec.infer.duration_s or math.inf
-        due, stop = bisect.bisect_right(self._due_s, elapsed_s), self.stop_requested.is_set()
+        due, stop = bisect.bisect_right(self._due_s, min(elapsed_s, duration_s)), self.stop_requested.is_set()
         if self._hosts is None:
             return due, stop, elapsed_s > duration_s
         if not self._due_s[-1] and duration_s == math.inf and passes % _PASSES_BETWEEN_STOP_CHECKS:

@@ -31,7 +31,7 @@ def prepare_inputs(spec: Spec, scratch: Path) -> tuple[Inputs, TokenFile | None]
         if spec.data.path:
             inputs.tokens_path = str(scratch / "tokens")
             layout = Layout(spec.infer, inputs.traffic(spec).requests) if spec.serves else None
-            tokens = write_tokens(spec, Path(inputs.tokens_path), layout and layout.sequences * layout.window)
+            tokens = write_tokens(spec, Path(inputs.tokens_path), layout.tokens if layout else None)
     except OSError as error:
         raise InputError(f"cannot write tokens to {scratch}: {error.strerror}. Set TMPDIR elsewhere.") from None
     if spec.model.weights == "pretrained":

@@ -35,21 +35,24 @@ class Scheduler:
         self._last_steps: dict[int, list[int]] = {}  # decode step: the slots that it finishes
         self._steps = self.started = 0  # conversations
         self._owes_a_step = self._closed = False
+        self._to_start = len(self._openers)
 
     @property
     def finished(self) -> bool:
-        to_start = not self._closed and (self.started < len(self._openers) or self._next_turns)
+        to_start = self.started < self._to_start or self._next_turns
         return not (to_start or self._running or (self._packer and self._packer.waiting))
 
-    def close(self) -> None:
-        """No request starts from now on."""
-        self._closed = True
+    def close(self, due: int) -> None:
+        """No request starts from now on, but for those of the first `due` that have a free slot."""
+        if not self._closed:
+            self._closed, self._to_start = True, min(max(due, self.started), self.started + len(self._free))
+            self._next_turns.clear()
 
     def next_pass(self, due: int) -> Pass | None:
         """The first `due` conversations have arrived. None if there is nothing to do until another does."""
-        arrived = 0 if self._closed else min(min(due, len(self._openers)) - self.started, len(self._free))
+        arrived = min(min(due, self._to_start) - self.started, len(self._free))
         if self._packer:
-            seated = [*([] if self._closed else self._next_turns), *self._seat(arrived).items()]
+            seated = [*self._next_turns, *self._seat(arrived).items()]
             self._next_turns.clear()
             self._packer.waiting.extend((slot, request, self._prompts[request.index]) for slot, request in seated)
             if self._packer.waiting and not (self._owes_a_step and self._running):
@@ -82,7 +85,8 @@ class Scheduler:
         return seats
 
     def _leave(self, slot: int, request: Request) -> None:
-        if request.index + 1 < len(self._requests) and (following := self._requests[request.index + 1]).turn:
+        following = self._requests[(request.index + 1) % len(self._requests)]
+        if following.turn and not self._closed:
             self._next_turns.append((slot, following))
         else:
             heapq.heappush(self._free, slot)

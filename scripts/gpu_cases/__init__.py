@@ -151,6 +151,7 @@ _LATER = [
     _peer_row("qwen3_moe_fp8", 45),
     _peer_row("llama_8b_decode_fp8", 60),
     _peer_row("megatron_moe", 50),
+    Case("chunked_prefill", "prompts in chunks give the logits of whole ones", inference.chunked_prefill, 120),
     Case("no_host_sync", "a step never waits for the device", kernels.no_host_sync, 120),
     _timed(
         "inference",

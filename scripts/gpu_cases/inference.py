@@ -14,6 +14,8 @@ SERVED_PROXIES = ("llama31_8b", "qwen3_30b_a3b")
 # Balanced routing makes the choice of experts independent of rounding.
 _GRAPHED_MODELS = ("model=tiny_next train.routing=balanced", "model=tiny")
 _GRAPHED = f"precision=bf16 {_RAGGED}"
+MAX_CHUNKED_ERROR = {"fp32": 1e-3, "bf16": 0.03}  # of the logits
+_CHUNKED_MODELS = ("tiny", "tiny_oss", "tiny_deepseek", "tiny_next")
 _SHOWN = (
     "output_tokens_per_s",
     "ttft_ms",
@@ -41,6 +43,18 @@ def decode(node: Node) -> Figures:
         "attention's values", all_below(errors.values(), MAX_ATTENTION_ERROR), f"decode attention is off by {errors}"
     )
     return errors
+
+
+def chunked_prefill(node: Node) -> Figures:
+    errors: Figures = {}
+    for precision, most in MAX_CHUNKED_ERROR.items():
+        found = {f"{model}_{precision}": _chunked_error(node, model, precision) for model in _CHUNKED_MODELS}
+        node.judge("the logits", all_below(found.values(), most), f"chunked prefill is off by {found}")
+        errors |= found
+    job = f"model=tiny precision=fp32 {_RAGGED}".split()
+    whole, chunked = node.run(*job), node.run(*job, "infer.prefill_chunk=32")
+    node.judge("the tokens", _tokens(whole) == _tokens(chunked), "chunks make other tokens than whole prompts")
+    return errors | _figures(chunked)
 
 
 def llama(node: Node) -> Figures:
@@ -82,6 +96,31 @@ def _attention_error(node: Node, dim: int, cache: str) -> float:
     appended = all(torch.equal(ours[n].cpu().float(), exact[n]) for n in (3, 4))
     node.judge("the cache's values", appended, "the new token was not appended")
     return error
+
+
+def _chunked_error(node: Node, model: str, precision: str) -> float:
+    """Of the logits after a prompt of three chunks, the last one padded, with a decode step after each."""
+    import torch
+
+    from harness.backends import make_engine
+    from harness.backends.serving.packing import Piece
+    from harness.config.compose import compose_spec
+    from harness.measure.device import open_device
+    from harness.models.weights import RandomWeights
+
+    # Every token takes every expert, so that neither rounding nor its place in a pass changes its route.
+    experts = "" if model == "tiny" else f"model.top_k={compose_spec([f'model={model}', 'device=cpu']).model.experts}"
+    job = (
+        f"model={model} {experts} precision={precision} infer.input_len=300 train.compile=false infer.cuda_graph=false"
+    )
+    device, prompt = open_device("cuda" if node.gpu else "cpu", 0), torch.arange(300)
+    specs = (compose_spec([*job.split(), f"infer.prefill_chunk={chunk}"], here=True) for chunk in (0, 128))
+    whole, chunked = (make_engine(spec, device, RandomWeights(spec.model, spec.seed)) for spec in specs)
+    for start in range(0, 300, 128):
+        chunked.decode(1)
+        piece = Piece(0, 0, start, prompt[start : start + 128].numpy(), output_len=int(start + 128 >= 300))
+        logits = chunked.prefill_pieces([piece], 128)[1]
+    return relative_error(logits.cpu(), whole.prefill_both(prompt[None], [0], [1])[1].float().cpu())
 
 
 def _tokens(result: dict[str, Any]) -> str:

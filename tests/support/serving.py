@@ -53,7 +53,7 @@ def serve(spec, engine=None):
 
     loop = Serving(spec, engine or engine_for(spec), prompts_for(spec), Missing("no GPU"), keep)
     readings, _ = loop.measure()
-    timings, tokens = zip(*(answers[index] for index in range(spec.infer.requests)), strict=True)
+    timings, tokens = zip(*(answers[index] for index in sorted(answers)), strict=True)
     return loop, readings, list(timings), list(tokens)
 
 

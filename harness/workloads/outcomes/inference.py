@@ -1,11 +1,14 @@
 """Turns what the ranks of an in-process inference run send into a Result."""
 
 import hashlib
+import itertools
 import json
 from dataclasses import dataclass, field
 from typing import Any
 
 from harness.architecture.whole import architecture_of
+from harness.data.prompts import Layout
+from harness.data.traffic import iter_requests
 from harness.estimate.parameters import active_parameters, total_parameters
 from harness.estimate.serving import max_concurrency, serving_bytes
 from harness.launch.ranks import Ending
@@ -62,6 +65,7 @@ class InferenceOutcome(Outcome):
         result.flag(audit_requests(timings, spec.infer))
         result.flag(audit_ranks(result.metrics, self.ranks) if result.metrics["window_s"] else ())
         result.flag(audit_stragglers(spec, self.ranks))
+        self._audit_text(result, len(timings))
         if not wrong:
             self._audit_traffic(result)
         result.method |= METHOD | self.method
@@ -114,6 +118,14 @@ class InferenceOutcome(Outcome):
             "decode_gb_per_s": rate,
             "memory_bandwidth_share": rate / peak if peak else Missing("no peak bandwidth is known for this hardware"),
         }
+
+    def _audit_text(self, result: Result, served: int) -> None:
+        """Only at its end is it known how much of `data.path` a run with a duration read."""
+        infer, tokens = self.spec.infer, result.method.get("data_tokens")
+        if not (infer.duration_s and tokens):
+            return
+        if Layout(infer, list(itertools.islice(iter_requests(infer, self.spec.seed), served))).tokens > tokens:
+            result.flag([(Flag.DATA_REPEATED, f"the text has {tokens:,} tokens, and was read again")])
 
     def _audit_traffic(self, result: Result) -> None:
         read, even = (result.metrics.get(name) for name in ("experts_read_mean", "experts_read_if_uniform"))
