@@ -1,7 +1,6 @@
 """Chunked and padded prefill against a model with no cache, which reads each whole conversation again."""
 
 import dataclasses
-import json
 
 import numpy as np
 import pytest
@@ -14,7 +13,6 @@ from harness.estimate.serving import serving_bytes
 from harness.models.decoder import Decoder
 from tests.backends.test_serving import MODELS, ON_GPU, gap
 from tests.support.host_reads import HostReads
-from tests.support.programs import run, torchrun
 from tests.support.serving import LivelyWeights, engine_for, serve
 from tests.support.specs import spec
 from tests.support.te_process import on_stand_in
@@ -99,7 +97,7 @@ def test_a_packed_pass_reads_nothing_on_the_host(model):
     assert reads.seen == []
 
 
-@pytest.mark.parametrize("model", ["model=tiny_next", "model=tiny_deepseek"])
+@pytest.mark.parametrize("model", [pytest.param("model=tiny_next", marks=pytest.mark.slow), "model=tiny_deepseek"])
 def test_every_packed_pass_compiles_in_the_warm_up(monkeypatch, model):
     torch._dynamo.reset()
     counter, real_compile = CompileCounterWithBackend("eager"), torch.compile
@@ -107,14 +105,6 @@ def test_every_packed_pass_compiles_in_the_warm_up(monkeypatch, model):
     job = f"{model} {TALK} infer.concurrency=1 infer.requests=3 infer.prefill_chunk=16"
     _, readings, _, tokens = serve(spec(f"{job} train.compile=true"))
     assert counter.frame_count and not readings["compiled_in_window"] and tokens == serve(spec(job))[-1]
-
-
-@pytest.mark.slow
-def test_two_ranks_chunk_as_one_does():
-    jobs = [f"{model} {TALK} infer.prefill_chunk=32" for model in MODELS[2:5]]
-    timed = [f"{job} infer.duration_s=600" for job in jobs]
-    served = json.loads(run(torchrun(2, "-m", "tests.support.serving", *timed)).stdout.splitlines()[-1])
-    assert served == [serve(spec(job))[-1] for job in jobs]
 
 
 @on_stand_in

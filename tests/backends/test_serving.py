@@ -50,6 +50,8 @@ def test_cache_and_batching_never_change_a_token(model):
 def test_two_ranks_make_the_tokens_of_one():
     uneven = "model=tiny model.kv_heads=1 model.vocab=509 model.tied_embeddings=true model.qkv_bias=true infer.rate=300"
     jobs = [f"{model} {RAGGED} infer.concurrency=3" for model in (uneven, *MODELS[2:])]
+    chunks = "infer.prefill_chunk=8 infer.turns=2 infer.concurrency=2 infer.requests=4 infer.duration_s=600"
+    jobs += [f"{model} {SHORT} {chunks}" for model in MODELS[2:5]]
     served = json.loads(run(torchrun(2, "-m", "tests.support.serving", *jobs)).stdout.splitlines()[-1])
     assert served == [serve(spec(job))[-1] for job in jobs]
 

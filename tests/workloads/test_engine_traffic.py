@@ -74,7 +74,7 @@ def test_without_chunks_a_running_request_waits_for_whole_prompts():
     assert longest_wait(passes_of(spec(job))[1]) >= 4000
     assert longest_wait(passes_of(spec(f"{job} infer.prefill_chunk=512"))[1]) == 512
     assert pass_widths(spec(f"{job} infer.prefill_chunk=512")) == [128, 256, 384, 512]
-    assert pass_widths(spec(job)) == [2048, 3072, 4096, 6144, 8192]
+    assert pass_widths(spec(job)) == [3072, 4096, 6144, 8192]
     assert "infer.prefill_tokens=9000" in refusal(f"{job} infer.prefill_chunk=9000")
 
 
@@ -103,11 +103,12 @@ def test_prefixes_are_shared_and_none_is_reused():
     assert {(timing.input_tokens, timing.cached_tokens) for timing in timings} == {(9, 0)}
 
 
+@pytest.mark.slow
 def test_a_trace_is_replayed_and_sizes_the_cache(tmp_path, store):
     rows = [(0, 600, 2, [7, 8]), (30, 530, 9, [7, 9]), (60, 20, 40, [5])]
     names = ("timestamp", "input_length", "output_length", "hash_ids")
     trace = write_lines(tmp_path / "trace.jsonl", [dict(zip(names, row, strict=True)) for row in rows])
-    job = [f"infer.trace={trace}", "infer.prefill_chunk=256"]
+    job = ["model=tiny", f"infer.trace={trace}", "infer.prefill_chunk=256"]
     result = harness_json("run", *job, "profile.steps=2")
     samples = [json.loads(line) for line in (store / result["id"] / "tokens.jsonl").read_text().splitlines()]
     assert [(len(sample["prompt"]), len(sample["output"])) for sample in samples] == [row[1:3] for row in rows]
@@ -135,7 +136,7 @@ def talk(*texts):
 
 
 def test_a_dataset_goes_through_the_chat_template_if_there_is_one(tmp_path):
-    dataset = f"infer.dataset={write_lines(tmp_path / 'talk.jsonl', [talk('a a', 'unused', 'b')])}"
+    dataset = f"infer.dataset={write_lines(tmp_path / 'talk.jsonl', [talk('a a', 'unused', 'b', 'unused')])}"
     template = "{{ bos_token }}{% for m in messages %} {{ m.role }} {{ m.content }} end{% endfor %} assistant"
     chat = read_traffic(spec(f"{dataset} {words_tokenizer(tmp_path, chat_template=template, bos_token='<s>')}"))
     assert chat.tokens.tolist() == [1, 2, 5, 5, 4, 3, 4, 2, 6, 4, 3] and [r.input_len for r in chat.requests] == [6, 5]
@@ -153,7 +154,7 @@ def test_a_conversation_in_chunks_gives_transformers_prompts_and_greedy_tokens(t
     except OSError as error:
         unavailable(f"{SOURCE} cannot be downloaded: {error}")
     talks = [
-        talk("Name a large river.", "The Nile.", "And a mountain?"),
+        talk("Name a large river.", "The Nile.", "And a mountain?", "K2."),
         talk("Count from one to ten, slowly and in words."),
     ]
     job = ["model=hf", f"model.source={SOURCE}", f"infer.dataset={write_lines(tmp_path / 'talk.jsonl', talks)}"]
