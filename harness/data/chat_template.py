@@ -22,8 +22,8 @@ class ChatTemplate:
         def refuse(message: str) -> NoReturn:
             raise ValueError(message)
 
-        def as_json(value: Any, **options: Any) -> str:  # Jinja's own filter escapes HTML
-            return json.dumps(value, **{"ensure_ascii": False} | options)
+        def as_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:  # Jinja's own escapes HTML
+            return json.dumps(value, ensure_ascii=ensure_ascii, **options)
 
         jinja = ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
