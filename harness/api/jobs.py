@@ -13,7 +13,7 @@ from harness.config.overrides import key_of
 from harness.config.spec import SUITE_KEYS, Spec, without
 from harness.config.suite_jobs import names_suite, suite_jobs
 from harness.config.workloads import settings_of
-from harness.data.prompts import with_request_lengths
+from harness.data.engine_traffic import with_request_lengths
 from harness.estimate.memory import memory_warning, refuse_if_state_cannot_fit
 from harness.results.store import Store
 

@@ -65,7 +65,7 @@ def request_lengths(spec: Spec) -> RequestLengths:
     infer = spec.infer
     if isinstance(spec, CountedSpec):
         return spec.lengths
-    assert not (infer.dataset or infer.trace), "a file's lengths come from data.prompts.with_request_lengths"
+    assert not (infer.dataset or infer.trace), "a file's lengths come from with_request_lengths"
     if infer.input_spread or infer.output_spread or infer.turns > 1:
         return _count_lengths(plan_requests(infer, spec.seed), infer.input_len)
     return ((infer.input_len, infer.output_len, infer.requests),)

@@ -13,7 +13,7 @@ from harness.config.errors import InputError
 from harness.config.machine import find_launcher
 from harness.config.spec import Spec
 from harness.config.workloads import settings_of
-from harness.data.prompts import with_request_lengths
+from harness.data.engine_traffic import with_request_lengths
 from harness.estimate.memory import refuse_if_state_cannot_fit
 from harness.launch.elastic import Node
 from harness.launch.environment import rank_environments

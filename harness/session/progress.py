@@ -9,7 +9,7 @@ from typing import Protocol
 
 from harness.config.machine import has_null_gpu
 from harness.config.spec import Spec
-from harness.data.prompts import with_request_lengths
+from harness.data.engine_traffic import with_request_lengths
 from harness.estimate.lengths import mean_lengths
 from harness.measure.audit_arithmetic import training_fault
 from harness.measure.report import Step

@@ -16,7 +16,8 @@ import torch.distributed as dist
 from harness.backends.serving.engine import Engine
 from harness.backends.trainer import Observation
 from harness.config.spec import Spec
-from harness.data.prompts import Prompts, Traffic, read_traffic
+from harness.data.engine_traffic import Traffic, read_traffic
+from harness.data.prompts import Prompts
 from harness.data.sequences import Sequences, Tokens
 from harness.estimate.lengths import packs_prompts, typical_lengths
 from harness.estimate.serving import experts_read_if_uniform

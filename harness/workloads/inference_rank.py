@@ -5,7 +5,7 @@ import time
 
 from harness.backends import make_engine
 from harness.config.spec import Spec
-from harness.data.prompts import window_length
+from harness.data.engine_traffic import window_length
 from harness.estimate.lengths import counted
 from harness.launch.channel import Channel
 from harness.measure.equal_work import time_equal_work

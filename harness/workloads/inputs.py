@@ -6,7 +6,7 @@ from pathlib import Path
 from harness.config.errors import InputError
 from harness.config.hub import ModelFiles, hf_library
 from harness.config.spec import Spec
-from harness.data.prompts import Layout, Traffic, read_traffic
+from harness.data.engine_traffic import Layout, Traffic, read_traffic
 from harness.data.tokenize import TokenFile, write_tokens
 
 

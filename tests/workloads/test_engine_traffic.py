@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import harness
 from harness.config.errors import InputError
 from harness.config.spec import InferSpec
-from harness.data.prompts import read_traffic
+from harness.data.engine_traffic import read_traffic
 from harness.estimate.lengths import pass_widths, whole_prompts
 from harness.estimate.serving import serving_bytes
 from harness.metrics.traffic import plan_requests

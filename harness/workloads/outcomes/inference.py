@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from harness.architecture.whole import architecture_of
-from harness.data.prompts import Layout
+from harness.data.engine_traffic import Layout
 from harness.data.traffic import iter_requests
 from harness.estimate.parameters import active_parameters, total_parameters
 from harness.estimate.serving import max_concurrency, serving_bytes

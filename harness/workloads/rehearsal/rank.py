@@ -11,8 +11,8 @@ from harness.backends.checkpoints.checkpoints import stage_one_save
 from harness.backends.trainer import Observation
 from harness.config.megatron import megatron_settings
 from harness.config.spec import Spec
+from harness.data.engine_traffic import window_length
 from harness.data.loader import Loader
-from harness.data.prompts import window_length
 from harness.estimate.lengths import counted
 from harness.measure.device import Device
 from harness.measure.null_driver import launches, used_bytes
