@@ -32,6 +32,7 @@ from harness.workloads.goodput.events import FaultStruck, Restored, StepLogged
 from harness.workloads.inputs import Inputs, prepare_inputs
 from harness.workloads.outcomes.base import Outcome
 from harness.workloads.table import workload_of
+from harness.workloads.traffic_record import traffic_method
 
 _OWN_LAUNCHER = (
     "workload=goodput starts torchrun itself, to watch it from outside. Drop torchrun or srun and write gpus=N, "
@@ -59,6 +60,9 @@ def run_job(
         inputs, tokens = prepare_inputs(spec, scratch)
         result = begin_result(spec, folder.path.name if folder else None)
         result.system = describe_host()
+        if spec.serves:
+            text = spec.data.path if spec.data.path and Path(spec.data.path).is_file() else None  # a pipe is read once
+            result.method |= traffic_method(spec.infer, text, spec.data.text_key)
         if tokens:
             result.method |= {"data_tokens": tokens.tokens, "data_sha256": tokens.sha256}
             if tokens.repeats and not (spec.serves and spec.infer.duration_s):  # whose outcome knows what it read

@@ -55,8 +55,6 @@ class Serving:
         traffic = traffic or read_traffic(spec)
         self._requests, source = traffic.requests, Prompts(spec.infer, traffic, prompts)
         self._due_s = [request.due_s or 0.0 for request in self._requests if not request.turn]
-        # Where a server could reuse tokens, the result says that this engine did not.
-        self._cached_tokens = 0 if any(request.shared or request.turn for request in self._requests) else None
         self._shapes = shapes_needed(spec, self._requests)
         self.most_rows = max((rows for prefill, rows in self._shapes if not prefill), default=1)
         sizes = [rows for prefill, rows in self._shapes if prefill]
@@ -105,7 +103,7 @@ class Serving:
         if self._packed:
             method["prefill_passes"] = self._packed["passes"]
             method["prefill_padding_share"] = 1 - self._packed["tokens"] / self._packed["places"]
-        if self._cached_tokens is not None:
+        if any(request.shared or request.turn for request in self._requests):
             method["prefix_cache"] = "none: the engine computes every token of every prompt"
         return readings | {"logits": logits}, method
 
@@ -228,7 +226,7 @@ class Serving:
     def _end(self, slot: int, turn: Turn) -> None:
         request = turn.request
         sent_s, self._freed_s[slot] = self._freed_s[slot] if request.due_s is None else request.due_s, self._now_s
-        timing = Timing(sent_s, request.output_len, chunks_s=turn.times_s, cached_tokens=self._cached_tokens)
+        timing = Timing(sent_s, request.output_len, chunks_s=turn.times_s, cached_tokens=0, turn=request.turn)
         timing.input_tokens, timing.output_tokens = len(turn.prompt), len(turn.answer)
         if request.index < _PROMPTS_KEPT:
             turn.catch_up()

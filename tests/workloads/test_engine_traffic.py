@@ -118,6 +118,7 @@ def test_a_trace_is_replayed_and_sizes_the_cache(tmp_path, store):
     planned = harness.plan(*job, "hardware=h100", "precision=fp32").metrics
     assert result["metrics"]["cache_bytes_per_gpu"] == planned["cache_bytes_per_gpu"] == 3 * a_slot
     assert result["metrics"]["window_s"] > 0.06 and result["method"]["prefix_cache"].startswith("none")
+    assert result["metrics"]["cached_prompt_share"] == 0 and result["method"]["traffic"]["requests_in_file"] == 3
 
 
 def words_tokenizer(folder, **settings):

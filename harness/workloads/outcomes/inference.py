@@ -17,7 +17,7 @@ from harness.measure.audit_arithmetic import serving_fault
 from harness.measure.audit_requests import audit_requests
 from harness.measure.stragglers import audit_stragglers, by_rank_metrics
 from harness.measure.summary import rank_metrics
-from harness.metrics.latency import METHOD, Timing, cost_metrics, inference_metrics
+from harness.metrics.latency import METHOD, Timing, cached_share, cost_metrics, inference_metrics
 from harness.metrics.readings import Missing, Readings
 from harness.results.flags import Flag
 from harness.results.record import Result
@@ -51,6 +51,7 @@ class InferenceOutcome(Outcome):
         wrong = self._audit_arithmetic(result)
         timings = self.timings if result.status in ("ok", "interrupted") else []
         served = inference_metrics(timings, spec.infer, spec.gpus)
+        served["cached_prompt_share"] = cached_share(timings)
         metrics = served | rank_metrics(self.ranks, "warmup_s") | by_rank_metrics(self.ranks)
         whole = {} if result.status == "ok" else {"output_tokens": Missing("some requests were left half served")}
         costs = cost_metrics(metrics | whole, spec.gpus, spec.budget.usd_per_gpu_hour)
