@@ -75,7 +75,7 @@ def test_without_chunks_a_running_request_waits_for_whole_prompts():
     assert longest_wait(passes_of(spec(f"{job} infer.prefill_chunk=512"))[1]) == 512
     assert pass_widths(spec(f"{job} infer.prefill_chunk=512")) == [128, 256, 384, 512]
     assert pass_widths(spec(job)) == [3072, 4096, 6144, 8192]
-    assert "infer.prefill_tokens=9000" in refusal(f"{job} infer.prefill_chunk=9000")
+    assert "infer.prefill_tokens=9000" in refusal("infer.prefill_chunk=9000")
 
 
 @pytest.mark.parametrize("traffic", ["", "infer.turns=2 infer.prefill_chunk=4"])

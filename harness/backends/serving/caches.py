@@ -90,12 +90,12 @@ _CACHE_OF: dict[type, Callable[..., Cache]] = {
 }
 
 
-def allocate(spec: Spec, model: ModelSpec, layer: int, positions: int, device: torch.device) -> Cache:
+def allocate(spec: Spec, model: ModelSpec, layer: int, device: torch.device, positions: int = 0) -> Cache:
     if (mixer := architecture_of(model).layers[layer].mixer) is None:
         return NoCache()
     plain, slots = getattr(torch, spec.precision.dtype), spec.infer.concurrency
     dtypes = {"kv_cache": E4M3 if spec.infer.kv_cache == "fp8" else plain, "float32": torch.float32, "plain": plain}
-    declared = mixer.cache(positions)
+    declared = mixer.cache(positions or spec.infer.positions)
     return _CACHE_OF[type(mixer)](
         *(torch.zeros(slots, *shape, dtype=dtypes[kind], device=device) for shape, kind in declared)
     )

@@ -55,7 +55,7 @@ class Engine:
             self._attention |= choose_latent_kernel(self.model, spec, device.torch)
         device.forget_peak_memory()  # loading holds copies that serving does not
         positions = slot_positions(spec)
-        self.caches = [allocate(spec, self.model.spec, n, positions, device.torch) for n in range(spec.model.layers)]
+        self.caches = [allocate(spec, self.model.spec, n, device.torch, positions) for n in range(spec.model.layers)]
         self._set_aside: list[Tensor] = []  # of a prompt between its chunks
         # For each slot: the last token, the position that it takes, and how many tokens are still to come.
         self._tokens, self._positions, self._remaining = (
