@@ -15,7 +15,12 @@ SERVED_PROXIES = ("llama31_8b", "qwen3_30b_a3b")
 _GRAPHED_MODELS = ("model=tiny_next train.routing=balanced", "model=tiny")
 _GRAPHED = f"precision=bf16 {_RAGGED}"
 MAX_CHUNKED_ERROR = {"fp32": 1e-3, "bf16": 0.03}  # of the logits
-_CHUNKED_MODELS = ("tiny", "tiny_oss", "tiny_deepseek", "tiny_next")
+_CHUNKED_MODELS = {  # every token takes every expert, so that rounding cannot change its route
+    "tiny": "",
+    "tiny_oss": "model.experts=2 model.top_k=2",
+    "tiny_deepseek": "model.top_k=8 model.router_group_top_k=2",
+    "tiny_next": "model.experts=2 model.top_k=2",
+}
 _SHOWN = (
     "output_tokens_per_s",
     "ttft_ms",
@@ -108,11 +113,8 @@ def _chunked_error(node: Node, model: str, precision: str) -> float:
     from harness.measure.device import open_device
     from harness.models.weights import RandomWeights
 
-    # Every token takes every expert, so that neither rounding nor its place in a pass changes its route.
-    experts = "" if model == "tiny" else f"model.top_k={compose_spec([f'model={model}', 'device=cpu']).model.experts}"
-    job = (
-        f"model={model} {experts} precision={precision} infer.input_len=300 train.compile=false infer.cuda_graph=false"
-    )
+    sizes = "infer.input_len=300 train.compile=false infer.cuda_graph=false"
+    job = f"model={model} {_CHUNKED_MODELS[model]} precision={precision} {sizes}"
     device, prompt = open_device("cuda" if node.gpu else "cpu", 0), torch.arange(300)
     specs = (compose_spec([*job.split(), f"infer.prefill_chunk={chunk}"], here=True) for chunk in (0, 128))
     whole, chunked = (make_engine(spec, device, RandomWeights(spec.model, spec.seed)) for spec in specs)

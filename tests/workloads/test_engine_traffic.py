@@ -169,5 +169,8 @@ def test_a_conversation_in_chunks_gives_transformers_prompts_and_greedy_tokens(t
     ]
     for sample, each in zip(samples, asked, strict=True):
         expected = tokenizer.apply_chat_template(each["messages"], add_generation_prompt=True, return_dict=False)
-        greedy = model.generate(torch.tensor([expected]), max_new_tokens=5, do_sample=False, eos_token_id=None)
+        ids = torch.tensor([expected])  # left to guess the mask, transformers hides each message's end as padding
+        greedy = model.generate(
+            ids, attention_mask=torch.ones_like(ids), max_new_tokens=5, do_sample=False, eos_token_id=None
+        )
         assert (sample["prompt"], sample["output"]) == (expected, greedy[0, -5:].tolist())
