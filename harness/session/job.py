@@ -13,6 +13,7 @@ from harness.config.errors import InputError
 from harness.config.machine import find_launcher
 from harness.config.spec import Spec
 from harness.config.workloads import settings_of
+from harness.data.engine_traffic import with_request_lengths
 from harness.estimate.memory import refuse_if_state_cannot_fit
 from harness.launch.elastic import Node
 from harness.launch.environment import rank_environments
@@ -31,6 +32,7 @@ from harness.workloads.goodput.events import FaultStruck, Restored, StepLogged
 from harness.workloads.inputs import Inputs, prepare_inputs
 from harness.workloads.outcomes.base import Outcome
 from harness.workloads.table import workload_of
+from harness.workloads.traffic_record import traffic_method
 
 _OWN_LAUNCHER = (
     "workload=goodput starts torchrun itself, to watch it from outside. Drop torchrun or srun and write gpus=N, "
@@ -49,7 +51,7 @@ def run_job(
 
     A submitted job already has its `folder`. Goodput counts from `started`, in Unix seconds.
     """
-    started = started or time.time()
+    started, spec = started or time.time(), with_request_lengths(spec)
     if settings_of(spec.to_dict()).has_model:
         refuse_if_state_cannot_fit(spec)
     if spec.recovers and not folder and find_launcher():
@@ -58,9 +60,12 @@ def run_job(
         inputs, tokens = prepare_inputs(spec, scratch)
         result = begin_result(spec, folder.path.name if folder else None)
         result.system = describe_host()
+        if spec.serves:
+            text = spec.data.path if spec.data.path and Path(spec.data.path).is_file() else None  # a pipe is read once
+            result.method |= traffic_method(spec.infer, text, spec.data.text_key)
         if tokens:
             result.method |= {"data_tokens": tokens.tokens, "data_sha256": tokens.sha256}
-            if tokens.repeats:
+            if tokens.repeats and not (spec.serves and spec.infer.duration_s):  # whose outcome knows what it read
                 result.flag([(Flag.DATA_REPEATED, f"the text has {tokens.tokens:,} tokens, and was read again")])
         submitted, folder = folder is not None, folder or store.create(result.id)
         outcome = new_outcome(spec, folder.path)
@@ -86,6 +91,7 @@ def run_job(
 
 def follow_job(spec: Spec, watcher: Watcher, run_folder: Path | None = None) -> bool:
     """Runs a launcher's rank other than 0, which stores no result, and says whether it ended well."""
+    spec = with_request_lengths(spec)
     if settings_of(spec.to_dict()).has_model:
         refuse_if_state_cannot_fit(spec)
     with scratch_folder() as scratch:

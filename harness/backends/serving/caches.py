@@ -12,6 +12,7 @@ from harness.architecture.parts.delta_net import DeltaNet
 from harness.architecture.parts.latent_attention import LatentAttention
 from harness.architecture.parts.windowed_attention import WindowedAttention
 from harness.architecture.whole import architecture_of
+from harness.backends.serving.packing import Cells
 from harness.config.spec import ModelSpec, Spec
 from harness.models.windowed_attention import softmax_with_sinks
 from harness.precision.quantizers import E4M3
@@ -32,6 +33,15 @@ class KeyValues(NamedTuple):
             kept = new[:, :, -capacity:].roll(length % capacity, dims=2) if length > capacity else new
             _indexable(cache)[slots, :, :length] = kept
 
+    def store_packed(self, cells: Cells, k: Tensor, v: Tensor) -> None:
+        """A packed pass's tokens, [token, key head, feature]."""
+        for cache, new in zip(self, (k, v), strict=True):
+            _indexable(cache)[cells.slots, :, cells.places] = _indexable(new)[cells.rows]
+
+    def written_at_rest(self, slot: int) -> list[Tensor]:
+        """What a decode step overwrites in a slot that takes no part in it."""
+        return [cache[slot, :, 0] for cache in self]
+
 
 class DeltaState(NamedTuple):
     state: Tensor  # [slot, value head, key feature, value feature], fp32
@@ -40,12 +50,21 @@ class DeltaState(NamedTuple):
     def store(self, slots: Tensor, state: Tensor, recent: Tensor) -> None:
         self.state[slots], self.recent[slots] = state, recent
 
+    def written_at_rest(self, slot: int) -> list[Tensor]:
+        return [self.state[slot], self.recent[slot]]
+
 
 class Latents(NamedTuple):
     latents: Tensor  # [slot, position, feature]: the latent, then the rotary key
 
     def store(self, slots: Tensor, new: Tensor) -> None:
         _indexable(self.latents)[slots, : new.size(1)] = _indexable(new)
+
+    def store_packed(self, cells: Cells, new: Tensor) -> None:
+        _indexable(self.latents)[cells.slots, cells.places] = _indexable(new)[cells.rows]
+
+    def written_at_rest(self, slot: int) -> list[Tensor]:
+        return [self.latents[slot, 0]]
 
     def append(self, positions: Tensor, new: Tensor) -> None:
         """One token for each slot, [slot, 1, feature]."""
@@ -58,6 +77,9 @@ class NoCache(NamedTuple):
     def store(self, slots: Tensor) -> None:
         pass
 
+    def written_at_rest(self, slot: int) -> list[Tensor]:
+        return []
+
 
 Cache = KeyValues | DeltaState | Latents | NoCache
 _CACHE_OF: dict[type, Callable[..., Cache]] = {
@@ -68,12 +90,12 @@ _CACHE_OF: dict[type, Callable[..., Cache]] = {
 }
 
 
-def allocate(spec: Spec, model: ModelSpec, layer: int, device: torch.device) -> Cache:
+def allocate(spec: Spec, model: ModelSpec, layer: int, device: torch.device, positions: int = 0) -> Cache:
     if (mixer := architecture_of(model).layers[layer].mixer) is None:
         return NoCache()
     plain, slots = getattr(torch, spec.precision.dtype), spec.infer.concurrency
     dtypes = {"kv_cache": E4M3 if spec.infer.kv_cache == "fp8" else plain, "float32": torch.float32, "plain": plain}
-    declared = mixer.cache(spec.infer.positions)
+    declared = mixer.cache(positions or spec.infer.positions)
     return _CACHE_OF[type(mixer)](
         *(torch.zeros(slots, *shape, dtype=dtypes[kind], device=device) for shape, kind in declared)
     )

@@ -1,11 +1,14 @@
 """Turns what the ranks of an in-process inference run send into a Result."""
 
 import hashlib
+import itertools
 import json
 from dataclasses import dataclass, field
 from typing import Any
 
 from harness.architecture.whole import architecture_of
+from harness.data.engine_traffic import Layout
+from harness.data.traffic import iter_requests
 from harness.estimate.parameters import active_parameters, total_parameters
 from harness.estimate.serving import max_concurrency, serving_bytes
 from harness.launch.ranks import Ending
@@ -14,7 +17,7 @@ from harness.measure.audit_arithmetic import serving_fault
 from harness.measure.audit_requests import audit_requests
 from harness.measure.stragglers import audit_stragglers, by_rank_metrics
 from harness.measure.summary import rank_metrics
-from harness.metrics.latency import METHOD, Timing, cost_metrics, inference_metrics
+from harness.metrics.latency import METHOD, Timing, cached_share, cost_metrics, inference_metrics
 from harness.metrics.readings import Missing, Readings
 from harness.results.flags import Flag
 from harness.results.record import Result
@@ -48,6 +51,7 @@ class InferenceOutcome(Outcome):
         wrong = self._audit_arithmetic(result)
         timings = self.timings if result.status in ("ok", "interrupted") else []
         served = inference_metrics(timings, spec.infer, spec.gpus)
+        served["cached_prompt_share"] = cached_share(timings)
         metrics = served | rank_metrics(self.ranks, "warmup_s") | by_rank_metrics(self.ranks)
         whole = {} if result.status == "ok" else {"output_tokens": Missing("some requests were left half served")}
         costs = cost_metrics(metrics | whole, spec.gpus, spec.budget.usd_per_gpu_hour)
@@ -62,6 +66,7 @@ class InferenceOutcome(Outcome):
         result.flag(audit_requests(timings, spec.infer))
         result.flag(audit_ranks(result.metrics, self.ranks) if result.metrics["window_s"] else ())
         result.flag(audit_stragglers(spec, self.ranks))
+        self._audit_text(result, len(timings))
         if not wrong:
             self._audit_traffic(result)
         result.method |= METHOD | self.method
@@ -82,9 +87,10 @@ class InferenceOutcome(Outcome):
 
     def oom_advice(self) -> str:
         infer = self.spec.infer
+        a_pass = "prefill_chunk" if infer.prefill_chunk else "prefill_tokens"
         return (
-            f"Try a lower infer.concurrency (now {infer.concurrency}) or infer.prefill_tokens "
-            f"(now {infer.prefill_tokens}), infer.kv_cache=fp8 or a larger parallel.tp."
+            f"Try a lower infer.concurrency (now {infer.concurrency}) or infer.{a_pass} "
+            f"(now {getattr(infer, a_pass)}), infer.kv_cache=fp8 or a larger parallel.tp."
         )
 
     def arithmetic_fault(self) -> str | None:
@@ -113,6 +119,14 @@ class InferenceOutcome(Outcome):
             "decode_gb_per_s": rate,
             "memory_bandwidth_share": rate / peak if peak else Missing("no peak bandwidth is known for this hardware"),
         }
+
+    def _audit_text(self, result: Result, served: int) -> None:
+        """Only at its end is it known how much of `data.path` a run with a duration read."""
+        infer, tokens = self.spec.infer, result.method.get("data_tokens")
+        if not (infer.duration_s and tokens):
+            return
+        if Layout(infer, list(itertools.islice(iter_requests(infer, self.spec.seed), served))).tokens > tokens:
+            result.flag([(Flag.DATA_REPEATED, f"the text has {tokens:,} tokens, and was read again")])
 
     def _audit_traffic(self, result: Result) -> None:
         read, even = (result.metrics.get(name) for name in ("experts_read_mean", "experts_read_if_uniform"))
