@@ -12,6 +12,7 @@ import os
 import socket
 import sys
 import tempfile
+import time
 from typing import Any
 
 from harness.config.server import ServerSpec
@@ -20,9 +21,11 @@ from harness.results.flags import Flag
 from harness.results.store import Store
 from harness.session.server import run_server_job
 from harness.workloads.server.connections import allow_connections
+from harness.workloads.server.event_loop import run_loop
 
 TTFT_S, TPOT_S, TOKENS = 0.2, 0.02, 200
 MAX_TTFT_ERROR_MS, MAX_TPOT_ERROR = 5.0, 0.02
+_TIMER_STEP_S = 5e-4  # uvloop rounds to the nearest millisecond
 _HEAD = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
 
 
@@ -46,25 +49,27 @@ class Paced(asyncio.Protocol):
         self.received += data
         if not self.received.endswith(b"}"):
             return
-        self.first_s = self.loop.time() + TTFT_S
+        self.first_s = time.perf_counter() + TTFT_S
         request, self.received = json.loads(self.received.partition(b"\r\n\r\n")[2]), b""
         self.usage = {"prompt_tokens": len(request["prompt"].split()), "completion_tokens": request["max_tokens"]}
         self.transport.write(_HEAD)
-        self.loop.call_at(self.first_s, self.send, 1)
+        self.loop.call_later(TTFT_S, self.send, 1)
 
     def send(self, count: int) -> None:
-        if count == self.usage["completion_tokens"]:
+        if (early_s := self.first_s + (count - 1) * TPOT_S - time.perf_counter()) > 0:  # which would flatter the client
+            self.loop.call_later(early_s, self.send, count)
+        elif count == self.usage["completion_tokens"]:
             self.transport.write(chunk(" word", "length", usage=self.usage) + b"0\r\n\r\n")
         elif not self.transport.is_closing():
             self.transport.write(self.token)
-            self.loop.call_at(self.first_s + count * TPOT_S, self.send, count + 1)
+            self.loop.call_later(early_s + TPOT_S + _TIMER_STEP_S, self.send, count + 1)
 
 
 def serve(listener: socket.socket) -> None:
     async def forever() -> None:
         await (await asyncio.get_running_loop().create_server(Paced, sock=listener, backlog=4096)).serve_forever()
 
-    asyncio.run(forever())
+    run_loop(forever())
 
 
 def measure(url: str, streams: int, store: Store) -> bool:
@@ -80,7 +85,7 @@ def measure(url: str, streams: int, store: Store) -> bool:
     print(
         f"{streams:>5} streams  {metrics['output_tokens_per_s']:>6,.0f} tokens/s  TTFT {ttft_error_ms:+.1f} ms  "
         f"TPOT {tpot_error:+.2%}  lag p99 {metrics['client_lag_ms']['p99']:.1f} ms  "
-        f"busy {metrics['client_busy_share']:.0%}  failed {metrics['requests_failed']}  load {os.getloadavg()[0]:.1f}  "
+        f"open {metrics['concurrency_mean']:,.0f}  busy {metrics['client_busy_share']:.0%}  failed {metrics['requests_failed']}  load {os.getloadavg()[0]:.1f}  "
         f"{'within' if held else 'OUTSIDE'} the targets{', flagged client_limited' if flagged else ''}",
         flush=True,
     )

@@ -23,6 +23,7 @@ from harness.session.storing import save_result
 from harness.workloads.server.api_key import ApiKey
 from harness.workloads.server.client import open_client
 from harness.workloads.server.connections import allow_connections
+from harness.workloads.server.event_loop import run_loop
 from harness.workloads.server.failures import Cause, Failure
 from harness.workloads.server.gpus import LocalGpus
 from harness.workloads.server.measurement import Measurement
@@ -140,7 +141,7 @@ def _in_own_loop(work: Coroutine[Any, Any, T]) -> T:
 
     def run() -> None:
         try:
-            done.set_result(asyncio.run(work))
+            done.set_result(run_loop(work))
         except BaseException as error:
             done.set_exception(error)
 
@@ -162,7 +163,7 @@ async def _only_model(infer: InferSpec, key: ApiKey) -> str:
 
 def _client_host(beside_server: bool) -> dict[str, Any]:
     """This machine's torch and container are not the server's, and must not be read as such."""
-    libraries = {name: library_version(name) for name in ("aiohttp", "orjson", "tokenizers")}
+    libraries = {name: library_version(name) for name in ("aiohttp", "orjson", "tokenizers", "uvloop")}
     client = {} if beside_server else {"role": "client", "container": None}
     return describe_host() | {"libraries": libraries} | client
 

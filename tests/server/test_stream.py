@@ -1,6 +1,8 @@
 """Streams in the shapes that real servers send, on a clock that the test holds."""
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from harness.metrics.latency import Timing
 from harness.workloads.server.failures import Failure
@@ -99,3 +101,27 @@ def test_an_endless_stream_fails_at_its_limit(part, parts_taken, said):
         answer.feed(part, 1.0)
     with pytest.raises(Failure, match=f"too_large: .*{said}"):
         answer.feed(part, 1.0)
+
+
+@given(
+    st.lists(
+        st.sampled_from([" a", "b", "", 'q"', "\\", "é", "\n", "text", "index", "length", '", "x": "']),
+        min_size=1,
+        max_size=20,
+    ),
+    st.sampled_from([text, lambda piece: delta(content=piece), lambda piece: delta(reasoning=piece)]),
+)
+def test_an_event_like_the_last_reads_as_if_it_were_parsed(pieces, spell):
+    counted = event(choices=[{"text": "z"}], usage={"completion_tokens": 5})
+    events = [*map(spell, pieces), counted, counted.replace(b"5", b"7"), text("z", "length"), DONE]
+    answer = read(*events)
+    assert "".join(answer.pieces) == "".join(pieces) + "zzz" and answer.timing.output_tokens == 7
+    assert list(answer.timing.chunks_s[: len(answer.pieces)]) == pytest.approx(
+        [0.02 * (number + 1) for number, piece in enumerate([*pieces, *"zzz"]) if piece]
+    )
+
+
+def test_an_error_that_ends_like_the_last_event_is_still_an_error():
+    failed = text("a").replace(b'"a"', b'"a"}], "error": "gone", "more": [{"text": "a"')
+    with pytest.raises(Failure, match="gone"):
+        read(text("a"), text("a"), failed)

@@ -17,6 +17,7 @@ from harness.workloads.server.api_key import ApiKey
 from harness.workloads.server.connections import Connections, open_connections
 from harness.workloads.server.failures import Cause, Failure, status_failure
 from harness.workloads.server.stream import MAX_EVENT_BYTES, Answer
+from harness.workloads.server.tap import read_answer
 
 _PATHS = {"completions": "/completions", "chat": "/chat/completions"}
 _WAIT_FOR_END_S = 0.05
@@ -65,15 +66,13 @@ class Client:
         url = f"{self._infer.endpoint}{_PATHS[self._infer.api]}"
         async with await self.connections.request("POST", url, body) as response:
             await _check_status(response)
-            read, clock = response.content.readany, time.perf_counter
-            while not answer.done and (received := await read()):
-                answer.feed(received, clock())
-            answer.timing.ended_s = clock()
+            await read_answer(response, answer)
+            answer.timing.ended_s = time.perf_counter()
             answer.close(answer.timing.ended_s)
             if not response.content.at_eof():  # only a body that was read to its end leaves a connection to reuse
                 with contextlib.suppress(TimeoutError, aiohttp.ClientError, HttpProcessingError):
                     async with asyncio.timeout(_WAIT_FOR_END_S):
-                        await read()
+                        await response.content.readany()
 
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:

@@ -61,7 +61,7 @@ class Load:
         async with asyncio.TaskGroup() as tasks:
             for item in items:
                 due_s = None if item.request.due_s is None else started_s + item.request.due_s
-                if due_s is not None and (early_s := due_s - time.perf_counter()) > 0:
+                while due_s is not None and (early_s := due_s - time.perf_counter()) > 0:  # uvloop may wake early
                     await asyncio.sleep(early_s)
                 on_time = due_s is not None and not self._slots.locked()  # a late timer must not drop the last request
                 await self._slots.acquire()

@@ -21,6 +21,7 @@ from harness.workloads.server.prompts import Prompts
 from harness.workloads.traffic_record import traffic_method
 
 _SECONDS_BETWEEN_LINES = 2.0
+_RARELY = 100
 
 
 class Measurement:
@@ -88,9 +89,12 @@ class Measurement:
 
 @contextlib.contextmanager
 def _old_objects_frozen() -> Iterator[None]:
-    """A collection that walks every imported module pauses the client for tens of milliseconds."""
+    """A collection that walks every imported module, or every open stream, pauses the client for tens of ms."""
+    young, middle, old = gc.get_threshold()
     gc.freeze()
+    gc.set_threshold(young, middle, _RARELY * old)
     try:
         yield
     finally:
+        gc.set_threshold(young, middle, old)
         gc.unfreeze()

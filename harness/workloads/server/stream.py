@@ -1,5 +1,6 @@
 """Reads one answer from server-sent events, as its bytes arrive. This is the client's hot path."""
 
+import re
 from array import array
 from typing import Any
 
@@ -14,6 +15,8 @@ MAX_CHARACTERS_A_TOKEN = 64
 MAX_LINES_A_TOKEN, SPARE_LINES = 16, 4096  # the spare ones are for keep-alive comments
 _MIN_SILENCE_S = 0.005
 _BROKEN_FINISHES = ("error", "abort")
+_PLAIN_TEXT = re.compile(rb"[ !#-\[\]-~]+").fullmatch  # which JSON spells as it is
+_SOLE_EVENT = re.compile(rb"data:[^\r\n]*\n\n").fullmatch
 
 
 class Answer:
@@ -34,6 +37,8 @@ class Answer:
         self._data: list[bytes] = []
         self._after_cr = self._is_error = self._reasoned = self._answered = self._had_event = False
         self._stray = b""  # the start of whatever was no event, for the message
+        self._only_text = b""  # of the last event, if that said nothing else
+        self._before = self._after = b""  # the rest of that event
         self._texts = self._data_bytes = 0
         self._finished_s: float | None = None
 
@@ -46,6 +51,21 @@ class Answer:
         self._room -= len(received)
         if self._room < 0:
             raise self._past(f"{MAX_EVENT_BYTES >> 20} MiB and {MAX_BYTES_A_TOKEN >> 10} KiB a token")
+        # A server's events mostly differ in their text alone, and such a one need not be parsed.
+        if self._before and received.startswith(self._before) and received.endswith(self._after):
+            text = received[len(self._before) : -len(self._after)]
+            if self._lines_left >= 2 and _PLAIN_TEXT(text):
+                self._lines_left -= 2
+                return self._take_text(text.decode(), "", now_s)
+        between_events = not (self._rest or self._data or self._after_cr or self._is_error)
+        self._before = self._only_text = b""
+        self._parse(received, now_s)
+        if between_events and self._only_text and _SOLE_EVENT(received):
+            before, *after = received.split(b'"%s"' % self._only_text)
+            if len(after) == 1:
+                self._before, self._after = before + b'"', b'"' + after[0]
+
+    def _parse(self, received: bytes, now_s: float) -> None:
         if self._after_cr:
             received = received.removeprefix(b"\n")
         self._after_cr = received.endswith(b"\r")
@@ -121,6 +141,7 @@ class Answer:
                 if choices := event.get("choices"):
                     self._take_choice(choices[0], now_s)
                 if usage := event.get("usage"):
+                    self._only_text = b""
                     self._take_usage(usage)
             except (ValueError, RecursionError, AttributeError, LookupError, TypeError):
                 raise Failure(Cause.MALFORMED, f"an event is no completion chunk: {message_in(data)}") from None
@@ -130,26 +151,31 @@ class Answer:
             text, thought = delta.get("content") or "", delta.get("reasoning_content") or delta.get("reasoning") or ""
         else:
             text, thought = choice.get("text") or "", ""
-        if piece := thought + text:
-            self._texts += 1
-            self._characters_left -= len(piece)
-            if self._texts > self._most_tokens:
-                raise self._past(f"{self._most_tokens:,} tokens")
-            if self._characters_left < 0:
-                raise self._past(f"{MAX_CHARACTERS_A_TOKEN * self._most_tokens:,} characters")
-            if not self._chunks_s or self._chunks_s[-1] != now_s:  # events that arrive together are one chunk
-                self._chunks_s.append(now_s)
-            if self._keep_text:
-                self.pieces.append(piece)
-                self.answer_pieces.append(text)
-            if not self._answered:
-                self._reasoned, self._answered = self._reasoned or bool(thought), bool(text)
-                if text and self._reasoned:
-                    self.timing.first_answer_s = now_s
+        if thought + text:
+            self._take_text(text, thought, now_s)
         if reason := choice.get("finish_reason"):
             if reason in _BROKEN_FINISHES:
                 raise Failure(Cause.STREAM_ERROR, f"the server ended the answer with finish_reason={reason}")
             self._finished_s = now_s
+        elif not thought and text.isascii() and _PLAIN_TEXT(spelled := text.encode()):
+            self._only_text = spelled
+
+    def _take_text(self, text: str, thought: str, now_s: float) -> None:
+        self._texts += 1
+        self._characters_left -= len(thought) + len(text)
+        if self._texts > self._most_tokens:
+            raise self._past(f"{self._most_tokens:,} tokens")
+        if self._characters_left < 0:
+            raise self._past(f"{MAX_CHARACTERS_A_TOKEN * self._most_tokens:,} characters")
+        if not self._chunks_s or self._chunks_s[-1] != now_s:  # events that arrive together are one chunk
+            self._chunks_s.append(now_s)
+        if self._keep_text:
+            self.pieces.append(thought + text)
+            self.answer_pieces.append(text)
+        if not self._answered:
+            self._reasoned, self._answered = self._reasoned or bool(thought), bool(text)
+            if text and self._reasoned:
+                self.timing.first_answer_s = now_s
 
     def _take_usage(self, usage: Any) -> None:
         timing = self.timing
