@@ -85,7 +85,8 @@ def measure(url: str, streams: int, store: Store) -> bool:
     print(
         f"{streams:>5} streams  {metrics['output_tokens_per_s']:>6,.0f} tokens/s  TTFT {ttft_error_ms:+.1f} ms  "
         f"TPOT {tpot_error:+.2%}  lag p99 {metrics['client_lag_ms']['p99']:.1f} ms  "
-        f"open {metrics['concurrency_mean']:,.0f}  busy {metrics['client_busy_share']:.0%}  failed {metrics['requests_failed']}  load {os.getloadavg()[0]:.1f}  "
+        f"in flight {metrics['concurrency_mean']:,.0f}  "
+        f"busy {metrics['client_busy_share']:.0%}  failed {metrics['requests_failed']}  load {os.getloadavg()[0]:.1f}  "
         f"{'within' if held else 'OUTSIDE'} the targets{', flagged client_limited' if flagged else ''}",
         flush=True,
     )
