@@ -130,10 +130,8 @@ def _quantized_for_the_step(spec: Spec) -> float:
     scaling, layers = spec.precision.scaling, architecture_of(spec.model).layers
     gemms = [each for n in spec.quantized_layers for each in layers[n].gemms if each.quantized]
     if spec.backend.name == "te":
-        layouts = (
-            1 if scaling in ("current", "delayed") and (spec.hardware.compute_capability or 0) >= 10 else 2
-        )  # Blackwell transposes
-        return layouts * quantized_bytes(scaling) * sum(each.size for each in gemms)
+        any_layout = scaling in ("current", "delayed") and (spec.hardware.compute_capability or 0) >= 10
+        return (1 if any_layout else 2) * quantized_bytes(scaling) * sum(each.size for each in gemms)
     kept = sum(each.size * (1 + keeps_transpose(scaling, each.rows, each.columns or 1)) for each in gemms)
     return kept * quantized_bytes(scaling) - DTYPE_BYTES[spec.precision.dtype] * sum(each.size for each in gemms)
 

@@ -73,14 +73,8 @@ class _QuantizedProducts(torch.autograd.Function):
             weight_amax = weight.abs().amax() if ready is None else ready.amax
             amax = torch.stack([x_amax, weight_amax, gradient.abs().amax()]).float()
         if handle is None:
-            return (
-                x_gradient,
-                _multiply(by_tokens, NarrowWeight(Quantized(*kept)), ends, recipe),
-                None,
-                amax,
-                None,
-                None,
-            )
+            weight_gradient = _multiply(by_tokens, NarrowWeight(Quantized(*kept)), ends, recipe)
+            return x_gradient, weight_gradient, None, amax, None, None
         summed = _sum_weight_gradient(ctx.layer, handle, by_tokens, Quantized(*kept), ends)
         return x_gradient, None, None, amax, summed, None
 
