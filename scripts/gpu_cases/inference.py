@@ -122,7 +122,7 @@ def _chunked_error(node: Node, model: str, precision: str) -> float:
         chunked.decode(1)
         piece = Piece(0, 0, start, prompt[start : start + 128].numpy(), output_len=int(start + 128 >= 300))
         logits = chunked.prefill_pieces([piece], 128)[1]
-    return relative_error(logits.cpu(), whole.prefill_both(prompt[None], [0], [1])[1].float().cpu())
+    return relative_error(logits.cpu(), whole.prefill_logits(prompt[None], [0], [1]).float().cpu())
 
 
 def _tokens(result: dict[str, Any]) -> str:

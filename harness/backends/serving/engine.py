@@ -81,8 +81,11 @@ class Engine:
         """Start a request in each of the slots. Gives their first tokens."""
         return self.prefill_both(prompts, slots, output_lens)[0]
 
+    def prefill_logits(self, prompts: Tensor, slots: list[int], output_lens: list[int]) -> Tensor:
+        """As `prefill`, but gives the logits, over this rank's part of the vocabulary."""
+        return self.prefill_both(prompts, slots, output_lens)[1]
+
     def prefill_both(self, prompts: Tensor, slots: list[int], output_lens: list[int]) -> tuple[Tensor, Tensor]:
-        """As `prefill`, but also gives the logits, over this rank's part of the vocabulary."""
         prompts, (places, lengths) = map(self.device.upload, (prompts, torch.tensor([slots, output_lens])))
         with self._running():
             x, rotation = self._embed(prompts.long(), torch.arange(prompts.size(1), device=prompts.device))
