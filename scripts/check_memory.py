@@ -24,11 +24,12 @@ from torch.testing._internal.distributed.fake_pg import FakeStore
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from harness.backends import make_trainer
+from harness.backends import fused_wgrad, make_trainer, sharding
 from harness.config.compose import compose_spec
 from harness.config.spec import Spec
 from harness.estimate.memory import memory_plan
 from harness.measure.device import Device
+from harness.precision.gradient_sum import GradientSum
 
 TOLERANCE = 0.10
 _LLAMA = "model=llama31_8b model.layers=4 train.seq_len=8192"
@@ -154,6 +155,28 @@ def _on_fake_tensors() -> Iterator[None]:
         # A module cannot convert a fake parameter while this memo refers to it.
         mock.patch.object(FakeTensorConverter, "set_tensor_memo", lambda *_: None),
         FakeTensorMode(allow_non_fake_inputs=True),
+        _summing_fake_gradients(),
+    ):
+        yield
+
+
+@contextlib.contextmanager
+def _summing_fake_gradients() -> Iterator[None]:
+    """Fake tensors skip an operator's body, so the fused layers would get no gradient and no optimizer state."""
+    sums: dict[Any, GradientSum] = {}
+
+    def noted(*arguments: Any) -> GradientSum:
+        gradients = GradientSum(*arguments)
+        sums[gradients.handle] = gradients
+        return gradients
+
+    def claim(handle: torch.Tensor, *_: torch.Tensor) -> torch.Tensor:
+        sums[handle].claim()
+        return torch.empty_like(handle)
+
+    with (
+        mock.patch.object(sharding, "GradientSum", noted),
+        mock.patch.multiple(fused_wgrad, sum_product=claim, sum_grouped_product=claim),
     ):
         yield
 

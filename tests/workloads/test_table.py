@@ -1,3 +1,4 @@
+import dataclasses
 import json
 from pathlib import Path
 
@@ -5,6 +6,7 @@ import pytest
 
 from harness.config.compose import compose_jobs
 from harness.config.paths import CONF_DIR
+from harness.config.workloads import OWN_SERVER, SERVER
 from harness.results.store import Store
 from harness.session.storing import begin_result
 from harness.session.submission import Submission, job_document
@@ -23,7 +25,9 @@ def test_every_workload_has_its_file_its_entry_point_and_its_outcome():
 
 def test_a_stored_run_of_each_workload_finds_its_row_and_has_its_headline_metrics():
     measured = [result for result in Store(RELEASED).list().results if result.basis == "measured"]
-    assert {workload_of(result.config) for result in measured} == set(WORKLOADS)
+    started = workload_of({"workload": {"name": "inference"}, "infer": {"serve": "vllm"}})  # it came after that store
+    assert {workload_of(result.config) for result in measured} == set(WORKLOADS) - {started}
+    assert started.settings is OWN_SERVER and dataclasses.replace(started, settings=SERVER) in WORKLOADS
     for result in measured:
         assert set(workload_of(result.config).headline) <= set(result.metrics), result.id
 
