@@ -6,11 +6,11 @@ import sys
 os.environ["TRITON_INTERPRET"] = str(int(sys.argv[1] == "interpret"))
 
 import torch
-from triton.runtime import interpreter
 
 from harness.backends.serving import decode_kernel, latent_decode, latent_kernel, packed_attention, packed_kernel
 from harness.backends.serving.caches import attend_on_cpu
 from tests.support.triton_compiling import Compiling
+from tests.support.triton_interpreting import allow_tensors_as_loop_bounds
 
 
 def interpret(heads, key_heads, dim, capacity, places, dtype, sinks=None):
@@ -76,14 +76,8 @@ def compile_packed_for(capability, dims, dtype, cache_dtype, sinks=None):
     packed_kernel.attend_to_pieces = kernel
 
 
-def index_by_item(tensor, scope, patch=interpreter._patch_lang_tensor):
-    """Triton 3.6's interpreter makes a loop's bound with int(array), which NumPy has stopped allowing."""
-    patch(tensor, scope)
-    scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
-
-
 if sys.argv[1] == "interpret":
-    interpreter._patch_lang_tensor = index_by_item
+    allow_tensors_as_loop_bounds()
     interpret(6, 2, 24, 200, [0, 1, 64, 199], torch.float32)
     interpret(2, 1, 32, 70, [65, 3], torch.float8_e4m3fn)
     interpret_latent(18, 24, 6, 200, [0, 64, 199], torch.float32)

@@ -12,6 +12,7 @@ from transformers.models.llama.modeling_llama import apply_rotary_pos_emb
 from harness.backends import loss_kernel, rope_kernel
 from harness.precision.gradient_sum import GradientSum, sum_grouped_product, sum_scaled_grouped_product
 from harness.precision.spare_rows_kernel import zero_from
+from tests.support.triton_interpreting import allow_tensors_as_loop_bounds
 
 
 def triton_sum(*shape):
@@ -88,6 +89,7 @@ def spare_rows():
         assert room[:first].all() and not room[first:100].any() and room[100].all()
 
 
+allow_tensors_as_loop_bounds()
 torch.manual_seed(0)
 loss(vocab=150), loss(vocab=40)
 rotation([10, 2, 2], width=16), rotation([2, 1, 1], width=24)
