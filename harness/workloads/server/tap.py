@@ -1,4 +1,4 @@
-"""Reads a streamed body in the event loop's own callback. Waking a task for each token would halve the streams held."""
+"""Reads a streamed body in the event loop's own callback. That saves waking a task for each token."""
 
 import asyncio
 import contextlib
