@@ -159,6 +159,9 @@ def compiled_gradients(node: Node) -> Figures:
 
 
 def mean_gradients(node: Node, *overrides: str) -> dict[str, "Tensor"]:
+    import torch
+
+    torch.compiler.reset()  # or a case's many jobs would count as recompiles of one, and pass torch's limit of 8
     trainer, batch = build_trainer(node, *overrides)
     trainer.step(batch, lr=0.0)
     masters = zip(dict(trainer.model.named_parameters()), trainer.weights.parameters, strict=True)
