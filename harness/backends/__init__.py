@@ -13,10 +13,12 @@ from harness.config.errors import InputError, first_line
 from harness.config.needs import te_load_advice
 from harness.config.spec import Spec
 from harness.measure.device import Device
+from harness.models.lora import WithAdapters
 from harness.models.weights import WeightSource
 
 
 def make_trainer(spec: Spec, device: Device, source: WeightSource) -> Trainer:
+    source = WithAdapters(source, spec) if spec.uses_lora else source
     if spec.backend.name == "torch":
         return DecoderTrainer(spec, device, source, lambda model: TorchAdapter(model, spec, device.torch))
     if spec.backend.name == "megatron":

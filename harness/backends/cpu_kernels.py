@@ -24,7 +24,7 @@ def use_cpu_kernels(model: Decoder, spec: Spec) -> list[str]:
     """Swaps the kernels for fp32 training into the model, if the job asks for them, and gives their names."""
     if not spec.cpu_kernels or spec.precision.dtype != "float32":
         return []
-    if spec.train.seq_len in _STRIP_LENGTHS:
+    if spec.train.seq_len in _STRIP_LENGTHS and not spec.fine_tunes:
         for attention in [module for module in model.modules() if isinstance(module, Attention)]:
             if isinstance(attention.core, CausalAttention):
                 attention.core = StripAttention()

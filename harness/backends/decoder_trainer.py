@@ -18,8 +18,10 @@ from harness.backends.update import ADAM_EPS as ADAM_EPS
 from harness.backends.update import Update
 from harness.config.errors import InputError
 from harness.config.spec import Spec
+from harness.data.batch import Batch
 from harness.measure.device import Device
 from harness.models.decoder import Decoder
+from harness.models.lora import add_adapters, without_wrapper
 from harness.models.weights import WeightSource
 
 
@@ -53,30 +55,42 @@ class UsesMasters(Protocol):
         """What it sets up lasts until `after_step`."""
 
 
+@runtime_checkable
+class QuantizesFrozen(Protocol):
+    """Optional, for an adapter that can quantize LoRA's frozen weights once."""
+
+    def quantize_frozen(self) -> None:
+        """Called once they have their values."""
+
+
 class DecoderTrainer:
     def __init__(self, spec: Spec, device: Device, source: WeightSource, adapt: Callable[[Decoder], Adapter]) -> None:
         self.spec, self.device = spec, device
         with torch.device("meta"):
             self.model = Decoder(spec.model, balanced_routing=spec.train.routing == "balanced")
         self.adapter = adapt(self.model)
+        if spec.uses_lora:
+            add_adapters(self.model, spec)
         if spec.train.compile:
             separate_compile_cache(spec.train.attention)
             compile_loss(self.model, on_gpu=device.torch.type == "cuda")
 
         def fill(name: str, rows: Tensor, first_row: int) -> None:
-            plain_name, start = self.adapter.plain_parameter(name)
+            plain_name, start = self.adapter.plain_parameter(without_wrapper(name))
             source.fill(plain_name, rows, start + first_row)
 
         self.weights = materialise(self.model, spec, device.torch, fill)
         self._fused_wgrad: FusedWgrad | None = None
         self._attached: UsesMasters | None = None
-        if isinstance(self.weights, Whole):
+        if spec.quantizes_frozen_once and isinstance(self.adapter, QuantizesFrozen):
+            self.adapter.quantize_frozen()
+        if isinstance(self.weights, Whole) and not spec.uses_lora:
             self._fused_wgrad = FusedWgrad(self.model, self.weights, spec) if spec.fuses_wgrad else None
             if spec.micro_batches > 1 and isinstance(self.adapter, UsesMasters):
                 self._attached = self.adapter
                 self._attached.attach(self.weights)
         routers = load_expert_biases(self.model, device.torch, source.fill)
-        self.balancer = Balancer(routers, spec.gpus) if routers else None
+        self.balancer = Balancer(routers, spec.gpus) if routers and not spec.fine_tunes else None
         self._update = Update(self.weights, spec.train, device.torch)
         self.optimizer = self._update.optimizer
 
@@ -88,17 +102,18 @@ class DecoderTrainer:
     def local_work(self) -> nn.Module:
         return self.model.head
 
-    def step(self, batch: Tensor, lr: float, ranges: Ranges = contextlib.nullcontext) -> tuple[Tensor, Tensor]:
-        losses = []
+    def step(self, batch: Batch | Tensor, lr: float, ranges: Ranges = contextlib.nullcontext) -> tuple[Tensor, Tensor]:
+        batch, losses = Batch.of(batch), []
         if self._fused_wgrad:
             self._fused_wgrad.before_step()
         with self.device.kernels(self.spec):
-            for index, tokens in enumerate(batch):
+            for index, each in enumerate(batch):
                 self.weights.before_pass(last=index == len(batch) - 1)
                 with ranges("forward"), self.adapter.forward_context():
                     if self._attached:
                         self._attached.before_pass(first=index == 0)
-                    loss, cross_entropy = self.model(tokens[:, :-1].contiguous(), tokens[:, 1:].contiguous())
+                    tokens, targets = each.tokens.contiguous(), each.targets.contiguous()
+                    loss, cross_entropy = self.model(tokens, targets, each.loss_mask, each.packing)
                 with ranges("backward"):
                     loss.backward()
                 losses.append(cross_entropy)
@@ -111,7 +126,7 @@ class DecoderTrainer:
                 self.balancer.after_step()
         return torch.stack(losses).mean(), norm
 
-    def observe(self, batch: Tensor) -> Observation:
+    def observe(self, batch: Batch | Tensor) -> Observation:
         counted, kernels = self.adapter.watch(lambda: self.step(batch, lr=0.0))
         if self.spec.train.attention not in ("auto", kernels["attention_kernel"]):
             raise InputError(f"train.attention={self.spec.train.attention}, but {kernels['attention_kernel']} ran.")
@@ -120,5 +135,6 @@ class DecoderTrainer:
             with recording_errors(self.adapter.layers, self.adapter.unquantized_output) as errors_db:
                 self.step(batch[:1], lr=0.0)
             readings["quantization_snr_db"] = errors_db
-        fusions = {"fused_wgrad": self.spec.fuses_wgrad, "quantize_once": self.spec.quantizes_once}
+        once = self.spec.quantizes_once or self.spec.quantizes_frozen_once
+        fusions = {"fused_wgrad": self.spec.fuses_wgrad, "quantize_once": once}
         return readings, method | kernels | fusions

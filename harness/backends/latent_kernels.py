@@ -22,7 +22,7 @@ def choose_latent_kernel(model: nn.Module, spec: Spec, device: torch.device) -> 
 
 
 def _cudnn_takes_both_widths(spec: Spec, device: torch.device) -> bool:
-    if device.type != "cuda" or spec.train.attention == "flash":
+    if device.type != "cuda" or spec.train.attention == "flash" or spec.fine_tunes:
         return False
     dtype, widths = getattr(torch, spec.precision.dtype), (spec.model.head_dim,) * 2 + (spec.model.v_head_dim,)
     q, k, v = (

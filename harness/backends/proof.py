@@ -12,12 +12,18 @@ from torch import Tensor, nn
 from harness.architecture.whole import architecture_of
 from harness.config.errors import InputError
 from harness.config.spec import Spec
-from harness.estimate.flops import FLOPS_PER_WEIGHT, flops_per_token
+from harness.estimate.finetuning import flops_per_weight, weight_flops_per_token
+from harness.estimate.flops import flops_per_token
 from harness.estimate.lengths import slot_positions
 from harness.metrics.readings import Readings
 
 PRODUCTS_PER_LINEAR = 3
 NARROW_LINEARS = ("attention.ba", "feed_forward.shared.gate")  # a released name; `quantized_linears` decides
+
+
+def products_per_linear(spec: Spec) -> int:
+    """A frozen weight needs no GEMM for its gradient."""
+    return PRODUCTS_PER_LINEAR - spec.uses_lora
 
 
 def quantized_modules(spec: Spec) -> list[str]:
@@ -59,6 +65,11 @@ def _quantized_weights(spec: Spec) -> int:
     return sum(weights[f"{name}.weight"].active * passes_through(spec, name) for name in counted)
 
 
+def whole_flops(spec: Spec, seq_len: int) -> int:
+    """What a token's quantized FLOPs are a share of. Attention in packs depends on the data, so the summary adds it."""
+    return weight_flops_per_token(spec) if spec.fine_tunes else flops_per_token(spec.model, seq_len)
+
+
 def prove(spec: Spec, counted: int, expected: int) -> tuple[Readings, dict[str, Any]]:
     """`counted` quantized products were seen in one step on this rank, where the layers call for `expected`."""
     name, model, seq_len = spec.precision.name, spec.model, spec.train.seq_len
@@ -69,7 +80,7 @@ def prove(spec: Spec, counted: int, expected: int) -> tuple[Readings, dict[str, 
         raise InputError(f"precision={name} calls for {expected} quantized GEMMs a step, but {counted} were seen.")
     if counted and not spec.precision.quantized:
         raise InputError(f"precision={name} was asked for, but {counted} quantized GEMMs ran.")
-    share = FLOPS_PER_WEIGHT * _quantized_weights(spec) / flops_per_token(model, seq_len)
+    share = flops_per_weight(spec) * _quantized_weights(spec) / whole_flops(spec, seq_len)
     method = {"unquantized": _left_out(spec)} if spec.precision.quantized else {}
     return {"quantized_gemms": counted, "quantized_flops_share": share}, method
 
@@ -85,6 +96,8 @@ def _left_out(spec: Spec) -> dict[str, str]:
         left_out[f"blocks.*.{name.split('.', 2)[2]}"] = "decoding absorbs it into each head's query and output"
     if spec.model.mtp_layers > _quantized_mtp_layers(spec):
         left_out["mtp"] = "precision.last_layers_bf16"
+    if spec.uses_lora:
+        left_out["blocks.*.lora_*"] = "adapters stay in bf16"
     return left_out | {"head": "the output projection stays in bf16, as in Megatron's recipes"}
 
 

@@ -39,14 +39,15 @@ def rotate_token(
     k_batch: tl.tensor, k_position: tl.tensor, k_head: tl.tensor,
     v_batch: tl.tensor, v_position: tl.tensor, v_head: tl.tensor,
     HEADS: tl.constexpr, KV_HEADS: tl.constexpr, HALF: tl.constexpr, SIGN: tl.constexpr,
-    BLOCK: tl.constexpr, WIDTH: tl.constexpr,
+    BLOCK: tl.constexpr, WIDTH: tl.constexpr, ANGLES_BY_ROW: tl.constexpr = False,
 ) -> None:  # fmt: skip
     """The nine numbers are strides."""
     position, batch = tl.program_id(0).to(tl.int64), tl.program_id(1).to(tl.int64)
     features = tl.arange(0, WIDTH)[None, :]
-    cos = tl.load(cosines + position * HALF + features, features < HALF)
-    sin = tl.load(sines + position * HALF + features, features < HALF) * SIGN
-    q_out = packed + (batch * tl.num_programs(0) + position) * (HEADS + 2 * KV_HEADS) * 2 * HALF
+    token = batch * tl.num_programs(0) + position
+    angles = (token if ANGLES_BY_ROW else position) * HALF + features
+    cos, sin = tl.load(cosines + angles, features < HALF), tl.load(sines + angles, features < HALF) * SIGN
+    q_out = packed + token * (HEADS + 2 * KV_HEADS) * 2 * HALF
     k_out, v_out = q_out + HEADS * 2 * HALF, q_out + (HEADS + KV_HEADS) * 2 * HALF
     q, k = q + batch * q_batch + position * q_position, k + batch * k_batch + position * k_position
     _rotate_heads(q, q_out, cos, sin, q_head, HEADS, HALF, True, BLOCK, WIDTH)
@@ -68,7 +69,7 @@ def rotate_and_pack(q: Tensor, k: Tensor, v: Tensor, cos: Tensor, sin: Tensor, s
     rotate_token[length, batch](
         packed, q, k, v, cos.contiguous(), sin.contiguous(), *q.stride()[:3], *k.stride()[:3], *v.stride()[:3],
         HEADS=heads, KV_HEADS=k.size(2), HALF=width // 2, SIGN=sign,
-        BLOCK=_HEADS_A_BLOCK, WIDTH=triton.next_power_of_2(width // 2), num_warps=2,
+        BLOCK=_HEADS_A_BLOCK, WIDTH=triton.next_power_of_2(width // 2), ANGLES_BY_ROW=cos.dim() == 4, num_warps=2,
     )  # fmt: skip
     return packed
 

@@ -1,5 +1,6 @@
-"""Two ways to keep fp32 master weights behind a model that computes in bf16."""
+"""Two ways to keep fp32 master weights behind a model that computes in bf16. A frozen weight has none."""
 
+import functools
 import math
 from collections.abc import Callable, Iterable
 from typing import Any, Protocol
@@ -57,6 +58,9 @@ class Whole:
         self._vectors: list[Tensor] = []  # the masters of those with one dimension
         self._compiled, self._last_pass = spec.train.compile, False
         for name, working in model.named_parameters():
+            if not working.requires_grad:
+                fill(name, working.detach(), 0)
+                continue
             master: Tensor = working
             if dtype != torch.float32:
                 master = nn.Parameter(torch.empty_like(working, dtype=torch.float32))
@@ -152,7 +156,6 @@ class Sharded:
         # Imported here because it takes a second, which a run on one rank need not pay.
         from torch.distributed.device_mesh import init_device_mesh
         from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
-        from torch.distributed.tensor import DTensor
 
         replicas = spec.gpus // spec.shards
         shape = {"replica": replicas, "shard": spec.shards} if replicas > 1 else {"shard": spec.shards}
@@ -160,20 +163,25 @@ class Sharded:
         dtype = getattr(torch, spec.precision.dtype)
         policy = MixedPrecisionPolicy(dtype, reduce_dtype=torch.float32, cast_forward_inputs=False)
         reshard = spec.parallel.reshard_after_forward and spec.shards > 1
+        frozen = {parameter for parameter in model.parameters() if not parameter.requires_grad}
+        for parameter in frozen:
+            parameter.data = parameter.data.to(dtype)
+        # With one shard FSDP would only keep a second copy of a frozen weight.
+        ignored = frozen if spec.shards == 1 else None
+        shard = functools.partial(fully_shard, mesh=mesh, mp_policy=policy, ignored_params=ignored)
         layers = [*model.blocks, *model.mtp]
         for unit in layers if spec.model.tied_embeddings else [model.embedding, *layers]:
-            fully_shard(unit, mesh=mesh, mp_policy=policy, reshard_after_forward=reshard)
+            shard(unit, reshard_after_forward=reshard)
         if not spec.model.tied_embeddings:
-            fully_shard(model.head, mesh=mesh, mp_policy=policy, reshard_after_forward=False)
-        self._root = fully_shard(model, mesh=mesh, mp_policy=policy, reshard_after_forward=False)
+            shard(model.head, reshard_after_forward=False)
+        self._root = shard(model, reshard_after_forward=False)
         self._replicated = replicas > 1
 
         model.to_empty(device=device)
         for name, parameter in model.named_parameters():
-            assert isinstance(parameter, DTensor)
             rows_per_shard = -(-len(parameter) // spec.shards)
             fill(name, local(parameter), rows_per_shard * mesh.get_local_rank("shard"))
-        self.parameters: list[Tensor] = list(model.parameters())
+        self.parameters: list[Tensor] = [parameter for parameter in model.parameters() if parameter.requires_grad]
         self.copies: dict[Tensor, Tensor] = {}
 
     def before_pass(self, last: bool) -> None:

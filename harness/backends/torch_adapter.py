@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from harness.backends.cpu_kernels import describe_cpu_kernels, use_cpu_kernels
 from harness.backends.latent_kernels import choose_latent_kernel
-from harness.backends.proof import PRODUCTS_PER_LINEAR, passes_through, quantized_linears, quantized_modules
+from harness.backends.proof import passes_through, products_per_linear, quantized_linears, quantized_modules
 from harness.backends.sharding import Whole
 from harness.backends.step_weights import StepWeights
 from harness.backends.transforms import (
@@ -74,7 +74,7 @@ class TorchAdapter:
         if precision.scaling == "delayed":
             self.delayed = DelayedScales(list(self.layers.values()), precision.amax_history, device)
         self._fla_rule = fla_delta_rule(device, precision.dtype) if spec.model.gdn_layers else None
-        self._window_kernel = use_window_kernels(model, spec.train.seq_len, device)
+        self._window_kernel = {} if spec.fine_tunes else use_window_kernels(model, spec.train.seq_len, device)
         scan = fused_scan(device, precision.dtype) if spec.model.mamba_layers else None
         self._scan_kernel = scan[0] if scan else "torch"
         self._fused_scan = scan[1] if scan else None
@@ -98,6 +98,13 @@ class TorchAdapter:
         if spec.quantizes_once and experts:
             self._step_weights = StepWeights(experts, weights, spec.train.compile)
 
+    def quantize_frozen(self) -> None:
+        for name, layer in self.layers.items():
+            weight = layer.weight
+            layer.keep_only_quantized(self._spec.model.experts * (name in self._grouped))
+            if self._spec.precision.report_error:  # which compares with the weight itself
+                layer.weight = weight
+
     def before_pass(self, first: bool) -> None:
         for layer, handle in self._handles.items() if first else ():
             layer.handle = handle
@@ -116,6 +123,8 @@ class TorchAdapter:
     def watch(self, step: Callable[[], object]) -> tuple[int, dict[str, Any]]:
         operators = count_operators(step)
         attention = {"attention_kernel": attention_kernel(operators)}
+        if self._spec.fine_tunes and not attention["attention_kernel"]:  # neither is an operator in compiled code
+            attention["attention_kernel"] = "flex" if self._spec.device == "cuda" else "plain"
         return quantized_products(operators), self._describe_kernels() | attention | self._window_kernel
 
     def unquantized_output(self, layer: Any, *inputs: Any) -> Tensor:
@@ -151,7 +160,7 @@ class TorchAdapter:
     def _swap(self, model: Decoder, name: str, layer: QuantizedLinear, calls: int) -> None:
         model.set_submodule(name, layer)
         self.layers[name] = layer
-        self.products_per_pass += PRODUCTS_PER_LINEAR * calls * passes_through(self._spec, name)
+        self.products_per_pass += products_per_linear(self._spec) * calls * passes_through(self._spec, name)
 
 
 def quantized_products(operators: Counter[str]) -> int:

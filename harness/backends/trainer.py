@@ -6,6 +6,7 @@ from typing import Any, Protocol, runtime_checkable
 
 from torch import Tensor, nn
 
+from harness.data.batch import Batch
 from harness.metrics.readings import Readings
 
 UNKNOWN_NORM = -1.0  # a step's gradient norm where none is computed; NaN would mean that the run diverged
@@ -22,10 +23,10 @@ class Trainer(Protocol):
     def local_work(self) -> nn.Module:
         """A module whose forward pass is equal work on every rank, and waits for no other rank."""
 
-    def step(self, batch: Tensor, lr: float, ranges: Ranges = contextlib.nullcontext) -> tuple[Tensor, Tensor]:
-        """Train on [micro-batch, sequence, token]. Gives this rank's mean loss and the job's gradient norm."""
+    def step(self, batch: Batch | Tensor, lr: float, ranges: Ranges = contextlib.nullcontext) -> tuple[Tensor, Tensor]:
+        """Train on `Batch.of(batch)`. Gives this rank's mean loss and the job's gradient norm."""
 
-    def observe(self, batch: Tensor) -> Observation:
+    def observe(self, batch: Batch | Tensor) -> Observation:
         """Take a step under watch. It raises if the step is not what was asked for."""
 
 

@@ -33,30 +33,30 @@ def block_forward(recompute: str, recomputed: Forward) -> Forward:
     Replacing only `forward` keeps the parameters' names, and leaves FSDP's hooks outside compiled code.
     """
 
-    def selective(block: Any, x: torch.Tensor, rotation: Any) -> Any:
+    def selective(block: Any, x: torch.Tensor, rotation: Any, packing: Any = None) -> Any:
         if block.attention is not None:
-            x = x + block.attention(x, rotation)
+            x = x + block.attention(x, rotation, packing)
         if block.feed_forward is None:
             return x, None
         update, imbalance = recomputed(_called, block.feed_forward, x)
         return x + update, imbalance
 
-    def full(block: Any, x: torch.Tensor, rotation: Any) -> Any:
-        return recomputed(_plain, block, x, rotation)
+    def full(block: Any, x: torch.Tensor, rotation: Any, packing: Any = None) -> Any:
+        return recomputed(_plain, block, x, rotation, packing)
 
     forwards: dict[str, Forward] = {"none": _plain, "selective": selective, "full": full}
     return forwards[recompute]
 
 
-def keeping_the_stream(block: Any, x: torch.Tensor, rotation: Any) -> Any:
+def keeping_the_stream(block: Any, x: torch.Tensor, rotation: Any, packing: Any = None) -> Any:
     """For compiled code with no recomputation. It keeps the stream between the halves, in place of what was added.
 
     Left to choose, the compiler adds them again in each backward kernel that needs the sum, and reads both for that.
     """
     if block.attention is None or block.feed_forward is None:
-        return _plain(block, x, rotation)
+        return _plain(block, x, rotation, packing)
     kept = functools.partial(create_selective_checkpoint_contexts, [torch.ops.aten.add.Tensor])
-    x = checkpoint(torch.add, x, block.attention(x, rotation), use_reentrant=False, context_fn=kept)
+    x = checkpoint(torch.add, x, block.attention(x, rotation, packing), use_reentrant=False, context_fn=kept)
     update, imbalance = block.feed_forward(x)
     return x + update, imbalance
 

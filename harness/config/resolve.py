@@ -9,6 +9,7 @@ from typing import Any
 from harness.config.budget import with_counts
 from harness.config.catalog import Catalog, Values
 from harness.config.errors import InputError
+from harness.config.finetune import LORA_LR, with_finetuning
 from harness.config.goodput import with_whole_paths
 from harness.config.hf_config import read_model
 from harness.config.hf_quantization import checkpoint_format, precision_advice
@@ -71,6 +72,8 @@ def resolve(values: Values, catalog: Catalog, here: bool, typed: Collection[str]
         check_typed_settings_apply(spec, typed)
     if spec.smoke:
         spec = shrink(spec, asked, catalog, typed, here)
+    if spec.fine_tunes:
+        spec = with_finetuning(spec, typed)
     validate(spec)
     _refuse_idle_fusions(spec, typed)
     if here:
@@ -170,7 +173,7 @@ def _train(values: Values, model: ModelSpec) -> Values:
         "micro_batch": micro_batch,
         "global_batch": math.ceil(MIN_DEFAULT_GLOBAL_BATCH / one_pass) * one_pass,
         "compile": on_gpu and values["backend"]["name"] != "megatron",
-        "lr": model.bench_lr,
+        "lr": max(model.bench_lr, LORA_LR) if values["finetune"]["method"] == "lora" else model.bench_lr,
     }
     return defaults | _stated(train)
 
@@ -181,6 +184,11 @@ def _refuse_idle_fusions(spec: Spec, typed: Collection[str]) -> None:
         "fused_wgrad": (spec.fuses_wgrad, alone),
         "quantize_once": (spec.quantizes_once, f"a quantized precision, several micro-batches a step, {alone}"),
     }
+    if spec.uses_lora:
+        fusions = {
+            "fused_wgrad": (False, "weights that train, and LoRA freezes them"),
+            "quantize_once": (spec.quantizes_frozen_once, "a quantized precision, and gpus=1 or parallel.fsdp=false"),
+        }
     for name, (acts, needs) in fusions.items():
         if f"train.{name}" in typed and getattr(spec.train, name) and not acts:
             raise InputError(f"train.{name}=true would do nothing: it needs {needs}.")

@@ -178,6 +178,23 @@ TRAIN_FOR_INFERENCE = ("compile", "routing")
 
 
 @dataclass(frozen=True, kw_only=True)
+class FinetuneSpec:
+    method: Literal["sft", "lora"] = "sft"
+    rank: Annotated[int, Bounds(most=4096)] = 16
+    alpha: float = 32.0
+    targets: tuple[str, ...] = ()  # the GEMMs that get an adapter; by default the fused QKV
+    example_len: int | None = None  # the longest synthetic example; by default an eighth of a pack
+    example_spread: Annotated[float, Bounds(zero=True, most=1)] = 0.75  # lengths are drawn from this share below it
+    answer_share: Annotated[float, Bounds(most=1)] = 0.25  # of each synthetic example
+    prompt_key: str | None = None  # the fields of data.path, if they have none of the usual names
+    answer_key: str | None = None
+
+
+LORA_ONLY = ("rank", "alpha", "targets")
+SYNTHETIC_ONLY = ("example_len", "example_spread", "answer_share")
+
+
+@dataclass(frozen=True, kw_only=True)
 class CheckpointSpec:
     every: int = 10  # steps; the last step is saved too
     asynchronous: bool = True
@@ -251,6 +268,7 @@ class Spec:
     data: DataSpec
     profile: ProfileSpec
     infer: InferSpec = InferSpec()
+    finetune: FinetuneSpec = FinetuneSpec()
     checkpoint: CheckpointSpec = CheckpointSpec()
     faults: tuple[str, ...] = ()
     slow: SlowSpec = SlowSpec()
@@ -280,6 +298,14 @@ class Spec:
         return self.workload.name == "goodput"
 
     @property
+    def fine_tunes(self) -> bool:
+        return self.workload.name == "finetune"
+
+    @property
+    def uses_lora(self) -> bool:
+        return self.fine_tunes and self.finetune.method == "lora"
+
+    @property
     def tokens_per_step(self) -> int:
         return self.train.global_batch * self.train.seq_len
 
@@ -294,14 +320,24 @@ class Spec:
         return self.train.global_batch // (self.train.micro_batch * self.data_ranks)
 
     @property
+    def _trains_whole_weights(self) -> bool:
+        """FSDP takes every pass's gradients from autograd, and Megatron has switches of its own."""
+        return self.gpus == 1 and self.backend.name != "megatron" and not self.uses_lora
+
+    @property
     def fuses_wgrad(self) -> bool:
-        """FSDP takes every pass's gradients from autograd, and Megatron has a switch of its own."""
-        return self.train.fused_wgrad and self.gpus == 1 and self.backend.name != "megatron"
+        return self.train.fused_wgrad and self._trains_whole_weights
 
     @property
     def quantizes_once(self) -> bool:
-        alone = self.gpus == 1 and self.backend.name != "megatron"
-        return self.train.quantize_once and alone and self.precision.quantized and self.micro_batches > 1
+        """Whether the weights that train are quantized once a step."""
+        asked = self.train.quantize_once and self.precision.quantized
+        return asked and self._trains_whole_weights and self.micro_batches > 1
+
+    @property
+    def quantizes_frozen_once(self) -> bool:
+        """Whether LoRA's frozen weights are quantized once in all. FSDP gathers sharded ones in bf16 for each pass."""
+        return self.train.quantize_once and self.precision.quantized and self.uses_lora and self.shards == 1
 
     def stage_of(self, rank: int) -> int:
         """Megatron numbers its ranks with the pipeline outermost."""
@@ -329,6 +365,7 @@ class Spec:
 def for_workload(values: Mapping[str, Any], workload: str) -> dict[str, Any]:
     """The settings that bear on it."""
     kept = without(values, () if workload == "goodput" else GOODPUT_SECTIONS)
+    kept = without(kept, () if workload == "finetune" else ("finetune",))
     if workload != "inference":
         return without(kept, ("infer", "usecase"))
     train = {name: kept["train"][name] for name in TRAIN_FOR_INFERENCE}

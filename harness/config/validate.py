@@ -9,6 +9,7 @@ from harness.bounds import MAX_COUNT
 from harness.config.backend_parts import check_backend_parts
 from harness.config.errors import InputError
 from harness.config.fields import MAX_TEXT, check_fields
+from harness.config.finetune import check_finetuning
 from harness.config.goodput import check_goodput
 from harness.config.inference import check_inference
 from harness.config.paths import check_folder
@@ -58,6 +59,8 @@ def validate(spec: Spec) -> None:
     check_profile(spec)
     if spec.cpu_kernels and spec.device != "cpu":
         raise InputError("cpu_kernels=true is for a CPU, and this job is for a GPU. Drop it, or set device=cpu.")
+    if spec.fine_tunes:
+        check_finetuning(spec)
     if spec.recovers:
         check_goodput(spec)
     check_precision(spec)

@@ -70,6 +70,13 @@ def _idle_against_a_server(key: str) -> str | None:
     return None
 
 
+def _idle_in_finetuning(key: str) -> str | None:
+    return {
+        "data.text_key": "finetune.prompt_key and finetune.answer_key name the fields of an example",
+        "model.aux_loss_coeff": "fine-tuning does not balance the routers",
+    }.get(key)
+
+
 def _idle_in_bench(key: str) -> str | None:
     if key.partition(".")[0] in ("workload", *_FOR_BENCH):
         return None
@@ -77,12 +84,13 @@ def _idle_in_bench(key: str) -> str | None:
 
 
 PRETRAIN = Settings("pretrain")
+FINETUNE = Settings("finetune", ("finetune",), why_idle=_idle_in_finetuning)
 INFERENCE = Settings("inference", ("infer", "usecase"), why_idle=_idle_in_process)
 SERVER = Settings("inference", why_idle=_idle_against_a_server, has_model=False)  # infer.endpoint chooses it
 OWN_SERVER = Settings("inference", why_idle=_idle_with_own_server, has_model=False)  # infer.serve does
 GOODPUT = Settings("goodput", GOODPUT_SECTIONS, extends_recipes=True)
 SYSTEM_BENCH = Settings(BENCH, why_idle=_idle_in_bench, stored=bench_config, has_model=False)
-_BY_NAME = {settings.name: settings for settings in (PRETRAIN, INFERENCE, GOODPUT, SYSTEM_BENCH)}
+_BY_NAME = {settings.name: settings for settings in (PRETRAIN, FINETUNE, INFERENCE, GOODPUT, SYSTEM_BENCH)}
 
 
 def settings_of(config: Mapping[str, Any]) -> Settings:

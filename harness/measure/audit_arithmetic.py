@@ -10,6 +10,7 @@ from harness.config.spec import Spec
 from harness.measure.bench import CHECKED, Rank
 from harness.measure.report import RankReport, Step, place_of
 from harness.metrics.first_loss import first_loss_band
+from harness.metrics.packing import synthetic_packs
 
 _UNIFORM_STEPS, _UNIFORM_GAP = 3, 1e-4  # a small model's loss passes that close by chance, but not three times running
 _MAX_BENCH_ERROR = 0.02  # rounding to bf16 leaves a tenth of that
@@ -40,14 +41,17 @@ def bench_fault(ranks: Sequence[Rank]) -> str | None:
 
 def _training_faults(spec: Spec, steps: Sequence[Step]) -> Iterator[str]:
     uniform, uniform_steps = math.log(spec.model.vocab), 0
-    rank_tokens = spec.tokens_per_step // (spec.data_ranks * spec.parallel.cp)
+    tokens = spec.tokens_per_step
+    if spec.fine_tunes:  # its loss is a mean over fewer, of which a user's pack may have only one
+        tokens = spec.train.global_batch * (1 if spec.data.path else synthetic_packs(spec).fewest_trained)
+    rank_tokens = max(tokens // (spec.data_ranks * spec.parallel.cp), 1)
     for step in steps:
         of_ranks = [
             fault
             for rank, loss in step.extreme_losses
             for fault in _loss_faults(spec, step.step, f" on rank {rank}", loss, rank_tokens)
         ]
-        of_job = list(_loss_faults(spec, step.step, "", step.loss, spec.tokens_per_step))
+        of_job = list(_loss_faults(spec, step.step, "", step.loss, tokens))
         # With both ends wrong, no one rank is at fault.
         yield from of_ranks if len(of_ranks) == 1 else of_job + of_ranks
         if step.grad_norm == 0:

@@ -6,8 +6,10 @@ from statistics import fmean
 from typing import Any
 
 from harness.config.spec import Spec
+from harness.estimate.finetuning import PACKED_CONVENTION
 from harness.estimate.flops import FLOP_CONVENTION, flops_per_token
 from harness.estimate.parameters import active_parameters, total_parameters
+from harness.measure.packed_summary import pack_metrics, packed_rates
 from harness.measure.report import RankReport, Step
 from harness.metrics.readings import Missing, Readings
 from harness.metrics.stats import slowest_rank_step_times
@@ -51,9 +53,12 @@ def rank_metrics(ranks: Sequence[RankReport], *longest: str) -> Readings:
 
 def training_metrics(spec: Spec, steps: Sequence[Step], ranks: Sequence[RankReport]) -> Readings:
     times_s, warmup = job_step_times(spec, steps, ranks), spec.train.warmup
-    flops = flops_per_token(spec.model, spec.train.seq_len)
+    packs = pack_metrics(spec, ranks) if spec.fine_tunes else {}
+    flops = packs["flops_per_token"] if packs else flops_per_token(spec.model, spec.train.seq_len)
     metrics = training_rates(spec, times_s[warmup:], flops)
     metrics |= rank_metrics(ranks, "data_wait_s")
+    if packs:
+        metrics |= packs | packed_rates(spec, metrics | packs)
     if ranks and "quantization_snr_db" in ranks[0].readings:
         metrics["quantization_snr_db"] = ranks[0].readings["quantization_snr_db"]
     energy_j, measured = metrics["energy_j"], len(times_s[warmup:])
@@ -73,7 +78,7 @@ def training_method(spec: Spec, measured_steps: int) -> dict[str, Any]:
     """The definitions that the figures cannot be read without."""
     number_format, warmup = spec.precision.number_format, spec.train.warmup
     return {
-        "flop_convention": FLOP_CONVENTION,
+        "flop_convention": PACKED_CONVENTION if spec.fine_tunes else FLOP_CONVENTION,
         "mfu_format": number_format,
         "mfu_peak_tflops": spec.hardware.peak_tflops(number_format),
         "mfu_bf16_peak_tflops": spec.hardware.bf16_tflops,

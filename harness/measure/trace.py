@@ -27,6 +27,8 @@ def count_operators(step: Callable[[], object]) -> Counter[str]:
 
 
 def attention_kernel(operators: Counter[str]) -> str | None:
+    if operators["torch_attn::_varlen_attn"]:
+        return "cudnn" if operators["aten::_cudnn_attention_forward"] else "flash"
     for kernel in ("cudnn", "flash", "efficient", "math"):
         if any(name.startswith("aten::_scaled_dot_product") and kernel in name for name in operators):
             return kernel

@@ -21,13 +21,14 @@ def utilisation(tflops_per_gpu: float, hardware: HardwareSpec, number_format: st
     return Missing(f"no {number_format} peak is known for {device}")
 
 
-def training_rates(spec: Spec, step_times_s: Sequence[float], flops_per_token: int) -> Readings:
+def training_rates(spec: Spec, step_times_s: Sequence[float], flops_per_token: int | Missing) -> Readings:
     if not step_times_s:
         return dict.fromkeys(RATES, Missing("no step finished after the warm-up"))
     tokens_per_s = spec.tokens_per_step / fmean(step_times_s)
-    tflops_per_gpu = tokens_per_s / spec.gpus * flops_per_token / 1e12
+    uncounted = flops_per_token if isinstance(flops_per_token, Missing) else None
+    tflops_per_gpu = 0.0 if isinstance(flops_per_token, Missing) else tokens_per_s / spec.gpus * flops_per_token / 1e12
     several, one_step = len(step_times_s) > 1, Missing("only one step was measured")
-    emulated = Missing("the format was emulated") if spec.precision.emulate else None
+    no_mfu = Missing("the format was emulated") if spec.precision.emulate else uncounted
     return {
         "step_time_s": fmean(step_times_s),
         "step_time_median_s": percentile(step_times_s, 50),
@@ -38,7 +39,7 @@ def training_rates(spec: Spec, step_times_s: Sequence[float], flops_per_token: i
         "tokens_per_s": tokens_per_s,
         "tokens_per_s_ci95": rate_interval(spec.tokens_per_step, step_times_s) if several else one_step,
         "tokens_per_s_per_gpu": tokens_per_s / spec.gpus,
-        "model_tflops_per_gpu": tflops_per_gpu,
-        "mfu": emulated or utilisation(tflops_per_gpu, spec.hardware, spec.precision.number_format),
-        "mfu_bf16": emulated or utilisation(tflops_per_gpu, spec.hardware, "bf16"),
+        "model_tflops_per_gpu": uncounted or tflops_per_gpu,
+        "mfu": no_mfu or utilisation(tflops_per_gpu, spec.hardware, spec.precision.number_format),
+        "mfu_bf16": no_mfu or utilisation(tflops_per_gpu, spec.hardware, "bf16"),
     }

@@ -13,6 +13,7 @@ from harness.architecture.model import ModelSpec
 from harness.architecture.part import Layer, Part
 from harness.architecture.parts import attention, delta_net, experts, latent_attention, mamba, mlp, windowed_attention
 from harness.architecture.whole import architecture_of
+from harness.data.batch import Packing
 from harness.models.activation import activate
 from harness.models.delta_net import DeltaNet
 from harness.models.latent_attention import LatentAttention
@@ -21,6 +22,7 @@ from harness.models.loss import chunked_cross_entropy
 from harness.models.mamba import Mamba
 from harness.models.moe import Experts, SharedExpert
 from harness.models.norm import make_norm
+from harness.models.packed_attention import packed_attention
 from harness.models.rope import Rotation, rotate, rotation_table
 from harness.models.router import Router, count_load
 from harness.models.windowed_attention import WindowedCore
@@ -53,9 +55,13 @@ class Attention(nn.Module):
         self.core: nn.Module = core or CausalAttention()
         self.out: nn.Module = make_linear(part, "out")
 
-    def forward(self, x: Tensor, rotation: Rotation | None) -> Tensor:
+    def forward(self, x: Tensor, rotation: Rotation | None, packing: Packing | None = None) -> Tensor:
         q, k, v, gate = self.project(x, rotation)
-        return self.after_core(self.core(q, k, v), gate)
+        return self.after_core(self.core(q, k, v) if packing is None else self.attend_in_packs(q, k, v, packing), gate)
+
+    def attend_in_packs(self, q: Tensor, k: Tensor, v: Tensor, packing: Packing) -> Tensor:
+        window, sinks = (self.core.part.window, self.core.sinks) if isinstance(self.core, WindowedCore) else (0, None)
+        return packed_attention(q, k, v, packing, window, sinks).flatten(2)
 
     def project(self, x: Tensor, rotation: Rotation | None) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
         projected = self.qkv(self.norm(x))
@@ -142,9 +148,11 @@ class Block(nn.Module):
         if isinstance(self.feed_forward, Mixture) and spec.router_expert_bias:
             self.register_forward_hook(count_load)
 
-    def forward(self, x: Tensor, rotation: Rotation | None) -> tuple[Tensor, Tensor | None]:
+    def forward(
+        self, x: Tensor, rotation: Rotation | None, packing: Packing | None = None
+    ) -> tuple[Tensor, Tensor | None]:
         if self.attention is not None:
-            x = x + self.attention(x, rotation)
+            x = x + self.attention(x, rotation, packing)
         if self.feed_forward is None:
             return x, None
         update, imbalance = self.feed_forward(x)
@@ -162,9 +170,11 @@ class MtpLayer(nn.Module):
         self.block = Block(spec, balanced_routing, layer=architecture_of(spec).mtp_layer)
         self.norm = make_norm(spec, spec.hidden)
 
-    def forward(self, x: Tensor, embedded: Tensor, rotation: Rotation | None) -> tuple[Tensor, Tensor | None]:
+    def forward(
+        self, x: Tensor, embedded: Tensor, rotation: Rotation | None, packing: Packing | None = None
+    ) -> tuple[Tensor, Tensor | None]:
         joined = torch.cat([self.embedding_norm(embedded), self.hidden_norm(x)], dim=-1)
-        x, imbalance = self.block(self.projection(joined), rotation)
+        x, imbalance = self.block(self.projection(joined), rotation, packing)
         return self.norm(x), imbalance
 
 
@@ -179,18 +189,25 @@ class Head(nn.Module):
         self.gradients: GradientSum | None = None
         self._mtp_share = spec.mtp_loss_scale / max(spec.mtp_layers, 1)
 
-    def forward(self, states: list[Tensor], targets: Tensor, tied_weight: Tensor | None) -> list[Tensor]:
-        """A cross-entropy for each of `states`, which look 0, 1, ... tokens beyond the targets."""
+    def forward(
+        self, states: list[Tensor], targets: Tensor, tied_weight: Tensor | None, masks: list[Tensor] | None = None
+    ) -> list[Tensor]:
+        """A cross-entropy for each of `states`, which look 0, 1, ... tokens beyond the targets, under its mask."""
         weight = tied_weight if self.weight is None else self.weight
         assert weight is not None
-        return [self._loss(x, weight, targets, ahead) for ahead, x in enumerate(states)]
+        return [
+            self._loss(x, weight, targets, ahead, masks[ahead] if masks else None) for ahead, x in enumerate(states)
+        ]
 
-    def _loss(self, x: Tensor, weight: Tensor, targets: Tensor, ahead: int) -> Tensor:
+    def _loss(self, x: Tensor, weight: Tensor, targets: Tensor, ahead: int, mask: Tensor | None) -> Tensor:
         length, cross_entropy = x.size(1), self.cross_entropy
         if self.gradients:
-            share = self._mtp_share * length / (length - ahead) if ahead else 1
+            share = self._mtp_share * length / (length - ahead * (mask is None)) if ahead else 1
             add_product = functools.partial(self.gradients.add_product, alpha=share)
             cross_entropy = functools.partial(cross_entropy, add_product=add_product)
+        if mask is not None:
+            targets = targets.roll(-ahead, dims=1) if ahead else targets
+            return cross_entropy(x.flatten(0, 1), weight, targets.flatten(), mask=mask.flatten())
         if not ahead:
             return cross_entropy(x.flatten(0, 1), weight, targets.flatten())
         # The last positions have no target. Zeroed, each costs log(vocabulary) and has no gradient, and the
@@ -198,6 +215,13 @@ class Head(nn.Module):
         padded = F.pad(x[:, :-ahead], (0, 0, 0, ahead))
         mean = cross_entropy(padded.flatten(0, 1), weight, targets.roll(-ahead, dims=1).flatten())
         return (length * mean - ahead * math.log(len(weight))) / (length - ahead)
+
+
+def _masks_ahead(loss_mask: Tensor, packing: Packing | None, mtp_layers: int) -> list[Tensor]:
+    """The mask of the targets, then that of each MTP layer's, which must lie in the same example."""
+    places = packing.positions if packing else torch.arange(loss_mask.size(1), device=loss_mask.device)
+    aheads = range(1, mtp_layers + 1)
+    return [loss_mask, *(loss_mask.roll(-n, dims=-1) * (places.roll(-n, dims=-1) == places + n) for n in aheads)]
 
 
 class Decoder(nn.Module):
@@ -212,13 +236,19 @@ class Decoder(nn.Module):
         self.head = Head(spec)
         self._rotations: dict[tuple[int, torch.device], Rotation] = {}
 
-    def forward(self, tokens: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        """The loss to minimise, and the cross-entropy within it. They differ by the balancing and MTP losses."""
-        states, imbalances = self._final_states(tokens, self.spec.mtp_layers)
+    def forward(
+        self, tokens: Tensor, targets: Tensor, loss_mask: Tensor | None = None, packing: Packing | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """The loss to minimise, and the cross-entropy within it. They differ by the balancing and MTP losses.
+
+        Packs have no balancing loss, through which an example's gradient would depend on its neighbours.
+        """
+        states, imbalances = self._final_states(tokens, self.spec.mtp_layers, packing)
+        masks = None if loss_mask is None else _masks_ahead(loss_mask, packing, self.spec.mtp_layers)
         tied_weight = self.embedding.weight if self.spec.tied_embeddings else None
-        cross_entropy, *mtp_losses = self.head(states, targets, tied_weight)
+        cross_entropy, *mtp_losses = self.head(states, targets, tied_weight, masks)
         loss = cross_entropy
-        if imbalances:
+        if imbalances and packing is None:
             loss = loss + self.spec.aux_loss_coeff * torch.stack(imbalances).sum()
         if mtp_losses:
             loss = loss + self.spec.mtp_loss_scale * torch.stack(mtp_losses).mean()
@@ -229,28 +259,37 @@ class Decoder(nn.Module):
         (x,), _ = self._final_states(tokens, mtp_layers=0)
         return F.linear(x, weight)
 
-    def _final_states(self, tokens: Tensor, mtp_layers: int) -> tuple[list[Tensor], list[Tensor]]:
+    def _final_states(
+        self, tokens: Tensor, mtp_layers: int, packing: Packing | None = None
+    ) -> tuple[list[Tensor], list[Tensor]]:
         """The states after the last block and after each MTP layer, and every router's balancing loss."""
-        length, device = place = tokens.size(1), tokens.device
+        length, device = tokens.size(1), tokens.device
         if mtp_layers:  # one look-up, so FSDP gathers the table once. Past the end Megatron also reads token 0
             embedded = self.embedding(F.pad(tokens, (0, mtp_layers)))
             x = embedded[:, :length].clone(memory_format=torch.contiguous_format)
         else:
             x = self.embedding(tokens)
-        rotation = None
         if self.positions is not None:
-            x = x + self.positions(torch.arange(length, device=device))
-        elif self.spec.position == "rope" and (rotation := self._rotations.get(place)) is None:
-            rotation = self._rotations[place] = rotation_table(self.spec, length, device)
+            x = x + self.positions(packing.positions if packing else torch.arange(length, device=device))
+        if packing and not x.requires_grad:  # behind a frozen embedding, the first blocks still run as all others do
+            x.requires_grad_()
+        rotation = self._rotation(length, device, packing) if self.spec.position == "rope" else None
         imbalances = []
         for block in self.blocks:
-            x, imbalance = block(x, rotation)
+            x, imbalance = block(x, rotation, packing)
             imbalances.append(imbalance)
         states = [self.norm(x)]
         for ahead in range(1, mtp_layers + 1):
             layer = self.mtp[(ahead - 1) % len(self.mtp)]
-            x, imbalance = layer(states[-1], embedded[:, ahead : ahead + length], rotation)
+            x, imbalance = layer(states[-1], embedded[:, ahead : ahead + length], rotation, packing)
             states.append(x)
             if imbalance is not None:  # as in Megatron, a repeated layer's passes share one layer's weight
                 imbalances.append(imbalance * (len(self.mtp) / mtp_layers))
         return states, [imbalance for imbalance in imbalances if imbalance is not None]
+
+    def _rotation(self, length: int, device: torch.device, packing: Packing | None) -> Rotation:
+        place = packing.longest if packing else length, device
+        if place not in self._rotations:
+            self._rotations[place] = rotation_table(self.spec, *place)
+        cos, sin = self._rotations[place]
+        return (cos[packing.positions], sin[packing.positions]) if packing else (cos, sin)

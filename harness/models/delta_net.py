@@ -1,11 +1,14 @@
 """The gated DeltaNet, which takes attention's place in most of Qwen3-Next's layers."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from harness.architecture.model import ModelSpec
 from harness.architecture.parts import delta_net
+from harness.data.batch import Packing
 from harness.models.delta_rule import DeltaRule, chunked_delta_rule
 from harness.models.linear import make_linear, section_rows
 from harness.models.norm import make_norm
@@ -22,17 +25,29 @@ class CausalConvolution(nn.Module):
         self.weight = nn.Parameter(torch.empty(channels, kernel))
         self.bias = nn.Parameter(torch.empty(channels)) if bias else None
 
-    def forward(self, x: Tensor) -> Tensor:
-        return causal_convolution(x, self.weight, self.bias)
+    def forward(self, x: Tensor, positions: Tensor | None = None) -> Tensor:
+        return causal_convolution(x, self.weight, self.bias, positions)
 
 
-def causal_convolution(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+def causal_convolution(x: Tensor, weight: Tensor, bias: Tensor | None, positions: Tensor | None = None) -> Tensor:
+    """With each token's position in its example, no tap reaches back past an example's start."""
     length, taps = x.size(1), weight.float().unbind(1)
     padded = F.pad(x.float(), (0, 0, len(taps) - 1, 0))
-    total = padded[:, :length] * taps[0]
+
+    def tapped(shift: int) -> Tensor:
+        earlier, back = padded[:, shift : shift + length], len(taps) - 1 - shift
+        return (earlier if positions is None else earlier.where(positions[..., None] >= back, 0)) * taps[shift]
+
+    total = tapped(0)
     for shift in range(1, len(taps)):
-        total = total + padded[:, shift : shift + length] * taps[shift]
+        total = total + tapped(shift)
     return total if bias is None else total + bias
+
+
+def through_rule(mixer: Any, x: Tensor, packing: Packing | None) -> Tensor:
+    """The three stages of a recurrent mixer. In packs its state starts afresh with each example."""
+    operands, gate = mixer.before_rule(x, packing.positions if packing else None)
+    return mixer.after_rule(mixer.rule(*operands, packing) if packing else mixer.rule(*operands), gate)
 
 
 class DeltaNet(nn.Module):
@@ -51,13 +66,14 @@ class DeltaNet(nn.Module):
         self.out_norm = nn.RMSNorm(spec.gdn_value_head_dim, eps=spec.norm_eps)  # never zero-centred in checkpoints
         self.out: nn.Module = make_linear(part, "out")
 
-    def forward(self, x: Tensor, rotation: Rotation | None) -> Tensor:
-        operands, gate = self.before_rule(x)
-        return self.after_rule(self.rule(*operands), gate)
+    def forward(self, x: Tensor, rotation: Rotation | None, packing: Packing | None = None) -> Tensor:
+        return through_rule(self, x, packing)
 
-    def before_rule(self, x: Tensor) -> tuple[tuple[Tensor, Tensor, Tensor, Tensor, Tensor], Tensor]:
+    def before_rule(
+        self, x: Tensor, positions: Tensor | None = None
+    ) -> tuple[tuple[Tensor, Tensor, Tensor, Tensor, Tensor], Tensor]:
         qkv, gate, ba = self.project(x)
-        return self.rule_operands(self.conv(qkv), ba), gate
+        return self.rule_operands(self.conv(qkv, positions), ba), gate
 
     def project(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         x = self.norm(x)

@@ -15,10 +15,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from harness.data.batch import Packing
+from harness.models.restarts import end_to_end, within_examples
+
 CHUNK = 64
 
-# q, k and v as [batch, position, head, feature]; log_decay and beta as [batch, position, head].
-DeltaRule = Callable[[Tensor, Tensor, Tensor, Tensor, Tensor], Tensor]
+# q, k and v as [batch, position, head, feature]; log_decay and beta as [batch, position, head]; then any packing.
+DeltaRule = Callable[..., Tensor]
 
 
 @torch.library.custom_op("harness::entering_states", mutates_args=())
@@ -50,8 +53,10 @@ def _in_chunks(x: Tensor) -> Tensor:
     return padded.unflatten(1, (-1, CHUNK)).permute(1, 0, 3, 2, 4).flatten(1, 2).contiguous()
 
 
-def chunked_delta_rule(q: Tensor, k: Tensor, v: Tensor, log_decay: Tensor, beta: Tensor) -> Tensor:
-    return _chunked(q, k, v, log_decay, beta)[0]
+def chunked_delta_rule(
+    q: Tensor, k: Tensor, v: Tensor, log_decay: Tensor, beta: Tensor, packing: Packing | None = None
+) -> Tensor:
+    return _chunked(q, k, v, log_decay, beta, packing=packing)[0]
 
 
 def delta_rule_with_state(q: Tensor, k: Tensor, v: Tensor, log_decay: Tensor, beta: Tensor) -> tuple[Tensor, Tensor]:
@@ -89,7 +94,13 @@ def delta_rule_step(
 
 
 def _chunked(
-    q: Tensor, k: Tensor, v: Tensor, log_decay: Tensor, beta: Tensor, entering: Callable[..., Tensor] = _entering_states
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    log_decay: Tensor,
+    beta: Tensor,
+    entering: Callable[..., Tensor] = _entering_states,
+    packing: Packing | None = None,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """What is read, then each chunk's map of the state and the state that enters it."""
     (batch, length, heads, key_dim), dtype = q.shape, v.dtype
@@ -99,6 +110,9 @@ def _chunked(
     positions = torch.arange(CHUNK, device=q.device)
     # Masked before the exponential, which overflows for a later position.
     between = (elapsed - elapsed.mT).masked_fill(positions[:, None] < positions, -torch.inf).exp()
+    if packing:
+        starts = _in_chunks((packing.positions == 0)[..., None, None].expand(-1, -1, heads, 1))
+        since_start, until_end, between = within_examples(starts, since_start, until_end, between)
 
     # A chunk's writes are `fresh - recalled @ S`. The solver reads only what lies below the diagonal.
     overlaps, sides = beta * between * (k @ k.mT), beta * torch.cat([since_start * k, v], dim=-1)
@@ -121,4 +135,10 @@ def fla_delta_rule(device: torch.device, dtype: str) -> DeltaRule | None:
         from fla.ops.gated_delta_rule import chunk_gated_delta_rule
     except ImportError:
         return None
-    return lambda q, k, v, log_decay, beta: chunk_gated_delta_rule(q, k, v, g=log_decay, beta=beta)[0]
+
+    def rule(
+        q: Tensor, k: Tensor, v: Tensor, log_decay: Tensor, beta: Tensor, packing: Packing | None = None
+    ) -> Tensor:
+        return end_to_end(chunk_gated_delta_rule, packing, q=q, k=k, v=v, g=log_decay, beta=beta)
+
+    return rule

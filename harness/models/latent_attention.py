@@ -12,8 +12,10 @@ from torch import Tensor, nn
 from harness.architecture.model import ModelSpec
 from harness.architecture.parts import latent_attention
 from harness.architecture.parts.latent_attention import LATENT_NORM_EPS
+from harness.data.batch import Packing
 from harness.models.linear import make_linear, section_rows
 from harness.models.norm import make_norm
+from harness.models.packed_attention import packed_attention
 from harness.models.rope import Rotation, rotate
 
 
@@ -35,8 +37,8 @@ class LatentAttention(nn.Module):
         self.kv_up = make_linear(part, "kv_up")
         self.out: nn.Module = make_linear(part, "out")
 
-    def forward(self, x: Tensor, rotation: Rotation) -> Tensor:
-        return self.attend(*self.project(x, rotation))
+    def forward(self, x: Tensor, rotation: Rotation, packing: Packing | None = None) -> Tensor:
+        return self.attend(*self.project(x, rotation), packing)
 
     def project(self, x: Tensor, rotation: Rotation) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The queries' unrotated and rotary features by head, the latent, and the rotary key that all heads share."""
@@ -47,8 +49,10 @@ class LatentAttention(nn.Module):
         rotary_q, rotary_k = self._rotate(rotary_q, rotation), self._rotate(rotary_k[:, :, None], rotation)
         return q, rotary_q, self.kv_norm(latent), rotary_k[:, :, 0]
 
-    def attend(self, q: Tensor, rotary_q: Tensor, latent: Tensor, rotary_k: Tensor) -> Tensor:
-        """Causal attention over whole sequences, and the output projection."""
+    def attend(
+        self, q: Tensor, rotary_q: Tensor, latent: Tensor, rotary_k: Tensor, packing: Packing | None = None
+    ) -> Tensor:
+        """Causal attention over whole sequences or within examples, and the output projection."""
         k, v = self.kv_up(latent).unflatten(-1, (self.heads, -1)).split(self.key_and_value_widths, dim=-1)
         operands = [
             torch.cat([q, rotary_q], dim=-1),
@@ -58,9 +62,14 @@ class LatentAttention(nn.Module):
         if self.pads_heads:
             width = max(x.size(-1) for x in operands)
             operands = [F.pad(x, (0, width - x.size(-1))) if x.size(-1) < width else x for x in operands]
-        queries, keys, values = (x.transpose(1, 2) for x in operands)
-        mixed = F.scaled_dot_product_attention(queries, keys, values, is_causal=True, scale=self.scale)
-        return self.out(mixed.transpose(1, 2)[..., : v.size(-1)].flatten(2))
+        if packing is None:
+            queries, keys, values = (x.transpose(1, 2) for x in operands)
+            mixed = F.scaled_dot_product_attention(queries, keys, values, is_causal=True, scale=self.scale)
+            mixed = mixed.transpose(1, 2)
+        else:
+            queries, keys, values = operands
+            mixed = packed_attention(queries, keys, values, packing, scale=self.scale)
+        return self.out(mixed[..., : v.size(-1)].flatten(2))
 
     def absorb(self, q: Tensor, rotary_q: Tensor) -> Tensor:
         """Queries [row, head, feature] as ones that score the cached latents and rotary keys."""

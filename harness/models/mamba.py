@@ -6,7 +6,8 @@ from torch import Tensor, nn
 
 from harness.architecture.model import ModelSpec
 from harness.architecture.parts import mamba
-from harness.models.delta_net import CausalConvolution
+from harness.data.batch import Packing
+from harness.models.delta_net import CausalConvolution, through_rule
 from harness.models.linear import make_linear
 from harness.models.mamba_scan import Scan, chunked_scan
 from harness.models.norm import make_norm
@@ -52,13 +53,14 @@ class Mamba(nn.Module):
         self.out_norm = GroupedNorm(part.width, spec.norm_eps, part.width // spec.mamba_groups)
         self.out: nn.Module = make_linear(part, "out")
 
-    def forward(self, x: Tensor, rotation: Rotation | None) -> Tensor:
-        operands, gate = self.before_rule(x)
-        return self.after_rule(self.rule(*operands), gate)
+    def forward(self, x: Tensor, rotation: Rotation | None, packing: Packing | None = None) -> Tensor:
+        return through_rule(self, x, packing)
 
-    def before_rule(self, x: Tensor) -> tuple[tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor], Tensor]:
+    def before_rule(
+        self, x: Tensor, positions: Tensor | None = None
+    ) -> tuple[tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor], Tensor]:
         gate, xbc, raw_step = self.zxbcdt(self.norm(x)).split(self.widths, dim=-1)
-        x, step, b, c = scan_operands(self.conv(xbc), raw_step, self.step_bias, self.widths[0], self.groups)
+        x, step, b, c = scan_operands(self.conv(xbc, positions), raw_step, self.step_bias, self.widths[0], self.groups)
         return (x, step, -self.a_log.float().exp(), b, c, self.skip.float()), gate
 
     def after_rule(self, read: Tensor, gate: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ positions is the mask. Only the chunks' states are handed on in order; all else 
 """
 
 import contextlib
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -17,10 +18,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from harness.architecture.parts.mamba import CHUNK
+from harness.data.batch import Packing
+from harness.models.restarts import end_to_end, within_examples
 
 # x as [batch, position, head, feature]; step as [batch, position, head]; rate and skip as [head]; b and c as
-# [batch, position, group, state feature], where several heads share a group. The order is x, step, rate, b, c, skip.
-Scan = Callable[[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor], Tensor]
+# [batch, position, group, state feature], where several heads share a group. The order is x, step, rate, b, c, skip,
+# then any packing.
+Scan = Callable[..., Tensor]
 
 
 @torch.library.custom_op("harness::decayed_states", mutates_args=())
@@ -52,7 +56,9 @@ def _by_chunk(x: Tensor, chunk: int, groups: int) -> Tensor:
     return padded.unflatten(2, (groups, -1)).unflatten(1, (-1, chunk)).permute(1, 0, 3, 4, 2, 5).contiguous()
 
 
-def chunked_scan(x: Tensor, step: Tensor, rate: Tensor, b: Tensor, c: Tensor, skip: Tensor) -> Tensor:
+def chunked_scan(
+    x: Tensor, step: Tensor, rate: Tensor, b: Tensor, c: Tensor, skip: Tensor, packing: Packing | None = None
+) -> Tensor:
     length, groups = b.shape[1:3]
     chunk, step = min(CHUNK, length), step[..., None]
     written, log_decay, b, c = (_by_chunk(each, chunk, groups) for each in (step * x, step * rate[:, None], b, c))
@@ -60,9 +66,12 @@ def chunked_scan(x: Tensor, step: Tensor, rate: Tensor, b: Tensor, c: Tensor, sk
     positions = torch.arange(chunk, device=x.device)
     # A later position is masked before the exponential, which would overflow.
     between = (elapsed - elapsed.mT).masked_fill(positions[:, None] < positions, -torch.inf).exp()
-    whole = elapsed[..., -1:, :]
-    states = _decayed_states(whole.exp(), b.mT @ ((whole - elapsed).exp() * written))
-    read = (between * (c @ b.mT)) @ written + elapsed.exp() * (c @ states)
+    since_start, until_end = elapsed.exp(), (elapsed[..., -1:, :] - elapsed).exp()
+    if packing:
+        starts = _by_chunk((packing.positions == 0)[..., None, None], chunk, groups=1)
+        since_start, until_end, between = within_examples(starts, since_start, until_end, between)
+    states = _decayed_states(since_start[..., -1:, :], b.mT @ (until_end * written))
+    read = (between * (c @ b.mT)) @ written + since_start * (c @ states)
     read = read.permute(1, 0, 4, 2, 3, 5).flatten(3, 4).flatten(1, 2)[:, :length]
     return (read + skip[:, None] * x).to(x.dtype)
 
@@ -79,16 +88,25 @@ def fused_scan(device: torch.device, dtype: str) -> tuple[str, Scan] | None:
 def _mamba_ssm_scan() -> Scan:
     from mamba_ssm.ops.triton.ssd_combined import mamba_chunk_scan_combined
 
-    return lambda x, step, rate, b, c, skip: mamba_chunk_scan_combined(x, step, rate, b, c, CHUNK, D=skip)
+    def scan(
+        x: Tensor, step: Tensor, rate: Tensor, b: Tensor, c: Tensor, skip: Tensor, packing: Packing | None = None
+    ) -> Tensor:
+        examples = (packing.positions == 0).cumsum(dim=1, dtype=torch.int32) - 1 if packing else None
+        return mamba_chunk_scan_combined(x, step, rate, b, c, CHUNK, D=skip, seq_idx=examples)
+
+    return scan
 
 
 def _fla_scan() -> Scan:
     """The scan is gated linear attention with one gate a head."""
     from fla.ops.simple_gla import chunk_simple_gla
 
-    def scan(x: Tensor, step: Tensor, rate: Tensor, b: Tensor, c: Tensor, skip: Tensor) -> Tensor:
+    def scan(
+        x: Tensor, step: Tensor, rate: Tensor, b: Tensor, c: Tensor, skip: Tensor, packing: Packing | None = None
+    ) -> Tensor:
         query, key = (each.repeat_interleave(x.size(2) // each.size(2), dim=2) for each in (c, b))
-        read, _ = chunk_simple_gla(query, key, (step[..., None] * x).to(x.dtype), g=step * rate, scale=1.0)
+        unscaled, written = functools.partial(chunk_simple_gla, scale=1.0), (step[..., None] * x).to(x.dtype)
+        read = end_to_end(unscaled, packing, q=query, k=key, v=written, g=step * rate)
         return torch.addcmul(read, skip[:, None].to(x.dtype), x)
 
     return scan

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from harness.config.spec import ModelSpec
 
-Rotation = tuple[Tensor, Tensor]  # cosines and sines in fp32, each [position, 1, rotary_dim / 2]
+Rotation = tuple[Tensor, Tensor]  # cosines and sines in fp32, each [position, 1, rotary_dim / 2], or in packs one a row
 
 
 def rotation_table(spec: ModelSpec, length: int, device: torch.device) -> Rotation:

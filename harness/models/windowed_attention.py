@@ -34,6 +34,10 @@ class WindowedCore(nn.Module):
 def plain_attention(q: Tensor, k: Tensor, v: Tensor, sinks: Tensor | None, window: int) -> Tensor:
     length = q.size(2)
     visible = torch.ones(length, length, dtype=torch.bool, device=q.device).tril().triu(1 - (window or length))
+    return masked_attention(q, k, v, sinks, visible)
+
+
+def masked_attention(q: Tensor, k: Tensor, v: Tensor, sinks: Tensor | None, visible: Tensor) -> Tensor:
     scores = (q.unflatten(1, (k.size(1), -1)) @ k[:, :, None].mT).float() * q.size(-1) ** -0.5
     return (
         softmax_with_sinks(scores.masked_fill(~visible, -torch.inf), sinks)
@@ -51,9 +55,13 @@ def softmax_with_sinks(scores: Tensor, sinks: Tensor | None) -> Tensor:
     return torch.cat([scores, column], dim=-1).softmax(dim=-1)[..., :-1]
 
 
-def fused_attention(q: Tensor, k: Tensor, v: Tensor, sinks: Tensor | None, mask: BlockMask) -> Tensor:
+def fused_attention(
+    q: Tensor, k: Tensor, v: Tensor, sinks: Tensor | None, mask: BlockMask, scale: float | None = None
+) -> Tensor:
     """It is fused only once it is compiled."""
-    mixed, extra = flex_attention(q, k, v, block_mask=mask, enable_gqa=True, return_aux=AuxRequest(lse=True))
+    mixed, extra = flex_attention(
+        q, k, v, block_mask=mask, scale=scale, enable_gqa=True, return_aux=AuxRequest(lse=True)
+    )
     if sinks is None:
         return mixed
     assert extra.lse is not None
@@ -69,10 +77,27 @@ def window_mask(length: int, window: int, device: torch.device) -> BlockMask:
     whole = (nearest >= 0) & (farthest < window) & inside[:, None]
     partial = (farthest >= 0) & (nearest < window) & ~whole
 
-    def listed(chosen: Tensor) -> tuple[Tensor, Tensor]:
-        return chosen.sum(dim=-1, dtype=torch.int32), chosen.int().argsort(descending=True, stable=True).int()
-
     def sees(_batch: Tensor, _head: Tensor, query: Tensor, key: Tensor) -> Tensor:
         return (key <= query) & (query - key < window)
 
-    return BlockMask.from_kv_blocks(*listed(partial), *listed(whole), _TILE, sees, (length, length)).to(device)
+    return BlockMask.from_kv_blocks(*_listed(partial), *_listed(whole), _TILE, sees, (length, length)).to(device)
+
+
+def mask_from(first_keys: Tensor) -> BlockMask:
+    """Each query of [row, position] sees the keys from its first one up to itself. First keys never fall."""
+    length = first_keys.size(1)
+    tiles = torch.arange(0, length, _TILE, device=first_keys.device)
+    # The kernel asks about the positions past the end of its last tile too.
+    padded = first_keys[:, torch.arange(len(tiles) * _TILE, device=tiles.device).clamp(max=length - 1)]
+    earliest, latest = (padded[:, None, place::_TILE, None] for place in (0, _TILE - 1))
+    whole = (tiles < tiles[:, None]) & (tiles >= latest) & (tiles + _TILE <= length)[:, None]
+    partial = (tiles <= tiles[:, None]) & (tiles + _TILE > earliest) & ~whole
+
+    def sees(row: Tensor, _head: Tensor, query: Tensor, key: Tensor) -> Tensor:
+        return (key <= query) & (key >= padded[row, query])
+
+    return BlockMask.from_kv_blocks(*_listed(partial), *_listed(whole), _TILE, sees, (length, length))
+
+
+def _listed(tiles: Tensor) -> tuple[Tensor, Tensor]:
+    return tiles.sum(dim=-1, dtype=torch.int32), tiles.int().argsort(descending=True, stable=True).int()

@@ -46,10 +46,10 @@ def _save(ctx: Any, inputs: tuple[Tensor, Tensor, Tensor], output: Tensor) -> No
     ctx.save_for_backward(*inputs)
 
 
-def _backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None]:
+def _backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor | None, None]:
     rows, weights, ends = ctx.saved_tensors
     gradient = gradient.contiguous()
-    weight_gradient = opaque_grouped_mm(gradient.T, rows, ends).transpose(1, 2)
+    weight_gradient = opaque_grouped_mm(gradient.T, rows, ends).transpose(1, 2) if ctx.needs_input_grad[1] else None
     return opaque_grouped_mm(gradient, weights.transpose(1, 2), ends), weight_gradient, None
 
 

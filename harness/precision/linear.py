@@ -1,4 +1,4 @@
-"""A linear layer, dense or one for each expert, whose forward and both backward products are quantized."""
+"""A linear layer, dense or one for each expert, whose forward and backward products are quantized."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from harness.precision.dense_products import product
 from harness.precision.gradient_sum import sum_gradient, sum_scaled_grouped_product, sum_scaled_product
 from harness.precision.grouped_products import grouped_product
-from harness.precision.narrow_weight import NarrowWeight, StepWeight
+from harness.precision.narrow_weight import NarrowWeight, StepWeight, narrow_weight
 from harness.precision.quantizers import Quantized
 from harness.precision.recipe import GRADIENT, INPUT, WEIGHT, Recipe
 
@@ -46,9 +46,10 @@ class _QuantizedProducts(torch.autograd.Function):
         weight_scale = None if ready is not None else recipe.current_scale(weight, WEIGHT)
         # The input is kept in its narrow form, unless the compiler makes that from what it keeps anyway.
         # The weight is not, so that FSDP can free it until the backward pass.
-        kept = recipe.quantize(x.T, INPUT, delayed, over_tokens=True, scale=x_scale)
+        ctx.trains = handle is not None or ctx.needs_input_grad[1]
+        kept = recipe.quantize(x.T, INPUT, delayed, over_tokens=True, scale=x_scale) if ctx.trains else ()
         x_amax = None if delayed is None else x.abs().amax()
-        ctx.save_for_backward(weight, weight_scale, ends, handle, x_amax, kept.data, kept.scales, kept.tensor_scale)
+        ctx.save_for_backward(weight, weight_scale, ends, handle, x_amax, *kept)
         ctx.layer = layer
         if ready is None:
             narrow = NarrowWeight(recipe.quantize(weight, WEIGHT, delayed, scale=weight_scale))
@@ -67,11 +68,14 @@ class _QuantizedProducts(torch.autograd.Function):
         else:
             narrow = ready.backward()
         x_gradient = _multiply(by_features, narrow, ends, recipe)
-        by_tokens = recipe.quantize(gradient.T, GRADIENT, delayed, over_tokens=True, scale=scale)
+        if ctx.trains:
+            by_tokens = recipe.quantize(gradient.T, GRADIENT, delayed, over_tokens=True, scale=scale)
         amax = None
         if delayed is not None:
             weight_amax = weight.abs().amax() if ready is None else ready.amax
             amax = torch.stack([x_amax, weight_amax, gradient.abs().amax()]).float()
+        if not ctx.trains:
+            return x_gradient, None, None, amax, None, None
         if handle is None:
             weight_gradient = _multiply(by_tokens, NarrowWeight(Quantized(*kept)), ends, recipe)
             return x_gradient, weight_gradient, None, amax, None, None
@@ -92,7 +96,15 @@ class QuantizedLinear(nn.Module):
         # Set for a step. With the handle of a GradientSum, the weight's gradient goes there and not to autograd.
         self.handle: Tensor | None = None
         self.fuses_wgrad = False
-        self.step_weight: StepWeight | None = None  # which needs a handle
+        self.step_weight: StepWeight | None = None  # which needs a handle, unless the weight is frozen
+
+    @torch.no_grad()
+    def keep_only_quantized(self, experts: int) -> None:
+        """For a frozen weight. It is quantized for both of its GEMMs, and keeps only its number of rows."""
+        weight = self.recipe.in_whole_tiles(self.weight.unflatten(0, (experts, -1)) if experts else self.weight)
+        forward, transposed = (narrow_weight(each, self.recipe) for each in (weight, weight.mT))
+        self.step_weight = StepWeight(forward, transposed, weight.abs().amax())
+        self.weight = nn.Parameter(self.weight.new_empty(len(self.weight), 0), requires_grad=False)
 
     def forward(self, x: Tensor, ends: Tensor | None = None) -> Tensor:
         weight = None

@@ -1,4 +1,4 @@
-"""The pretraining loop of one rank: warm up, measure, then look at what ran."""
+"""The training loop of one rank: warm up, measure, then look at what ran."""
 
 import dataclasses
 import threading
@@ -12,7 +12,8 @@ import torch.nn.functional as F
 
 from harness.backends.trainer import CountsOverflows, Observation, StatesMethod, Trainer
 from harness.config.spec import Spec, TrainSpec
-from harness.data.loader import Loader
+from harness.data.batch import Batch
+from harness.data.loader import Loader, PackLoader
 from harness.measure.clock import SectionClock, StepClock, TimedStep
 from harness.measure.device import Device
 from harness.measure.monitor import Telemetry
@@ -34,7 +35,7 @@ class Pretraining:
         spec: Spec,
         device: Device,
         trainer: Trainer,
-        loader: Loader,
+        loader: Loader | PackLoader,
         gpu: NvmlGpu | Missing,
         on_step: Callable[[Step], None],
     ) -> None:
@@ -123,13 +124,14 @@ class Pretraining:
         self._note(self._clock.drain())
 
     def _queue_step(self, number: int) -> None:
-        loss, norm = self._trainer.step(self._loader.next(), learning_rate(self._spec.train, number))
+        batch = self._loader.next()
+        loss, norm = self._trainer.step(batch, learning_rate(self._spec.train, number))
         # The wish to stop travels with the loss, so that every rank stops after the same step.
         status = torch.stack([loss, norm, loss.new_full((), self.stop_requested.is_set())])
         if (ranks := self._spec.gpus) > 1:
             # Each rank's loss also gets a place of its own, as the mean over many would hide one that is broken.
-            rank = dist.get_rank()
-            status = torch.cat([status, F.pad(status[:1], (rank, ranks - 1 - rank))])
+            rank, own = dist.get_rank(), status[:1] / batch.trained_share if isinstance(batch, Batch) else status[:1]
+            status = torch.cat([status, F.pad(own, (rank, ranks - 1 - rank))])
             dist.all_reduce(status)
         self._note(self._clock.lap(status))
 

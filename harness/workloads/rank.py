@@ -15,8 +15,10 @@ from harness.backends import make_trainer
 from harness.backends.stand_ins import install_stand_ins
 from harness.config.megatron import hybridep_domain_ranks
 from harness.config.spec import Spec
-from harness.data.loader import Loader
+from harness.data.loader import Loader, PackLoader, step_rows
+from harness.data.packs import PackSource, SyntheticPacks
 from harness.data.sequences import FileSequences, Sequences, SyntheticSequences
+from harness.estimate.finetuning import pack_readings
 from harness.launch.channel import Sender
 from harness.launch.racks import check_cliques
 from harness.measure.device import Device, open_device
@@ -46,7 +48,7 @@ def run_rank(spec: Spec, inputs: Inputs, group: Group, channel: Sender, started:
 
     with profiling.allocations() as end_recording:
         trainer = make_trainer(spec, device, starting_weights(spec, inputs))
-        loader = Loader(sequences(spec, inputs, spec.train.seq_len), spec, trainer.data_rank, device.torch)
+        loader = make_loader(spec, inputs, trainer.data_rank, device)
         device.synchronize()
         setup_s = time.perf_counter() - started
         loop = Pretraining(spec, device, trainer, loader, gpu, on_step)
@@ -55,6 +57,8 @@ def run_rank(spec: Spec, inputs: Inputs, group: Group, channel: Sender, started:
         if spec.gpus > 1 and not loop.ended_early:
             readings["equal_work_s"] = time_equal_work(spec, device)
         observed, method = loop.inspect(profiling.trace_path)
+    if isinstance(loader, PackLoader) and (window := range(spec.train.warmup, len(loop.steps))):
+        readings |= pack_readings(spec, loader.source.packs.count(step_rows(spec, window)))
     method["window_started_unix_s"] = loop.window_started_unix_s
     readings |= observed | profiling.readings() | {"setup_s": setup_s}
     send_report(group, channel, device, gpu, readings, telemetry, method, [s.time_s for s in loop.steps], local_work_s)
@@ -97,6 +101,16 @@ def send_report(
     if group.rank == 0:
         Reported([RankReport(**each) for each in reports], method).send(channel)
     group.close()
+
+
+def make_loader(spec: Spec, inputs: Inputs, data_rank: int, device: Device) -> Loader | PackLoader:
+    if spec.fine_tunes:
+        return PackLoader(pack_source(spec, inputs), spec, data_rank, device.torch)
+    return Loader(sequences(spec, inputs, spec.train.seq_len), spec, data_rank, device.torch)
+
+
+def pack_source(spec: Spec, inputs: Inputs) -> PackSource:
+    return SyntheticPacks(spec)
 
 
 def sequences(spec: Spec, inputs: Inputs, length: int) -> Sequences:

@@ -10,6 +10,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 from harness.config.workloads import (
+    FINETUNE,
     GOODPUT,
     INFERENCE,
     OWN_SERVER,
@@ -42,6 +43,7 @@ class Workload:
 
 WORKLOADS = (
     Workload(PRETRAIN, "rank:run_rank", "outcomes.training:TrainingOutcome", _TRAINING),
+    Workload(FINETUNE, "rank:run_rank", "outcomes.training:TrainingOutcome", (*_TRAINING, "trained_tokens_per_s")),
     Workload(INFERENCE, "inference_rank:run_inference_rank", "outcomes.inference:InferenceOutcome", _SERVING),
     Workload(
         SYSTEM_BENCH,

@@ -15,6 +15,7 @@ from harness.backends.megatron.overflows import Overflows
 from harness.backends.trainer import Ranges
 from harness.config.errors import InputError
 from harness.config.spec import Spec
+from harness.data.batch import Batch
 
 
 def is_whole_step_graph(config: Any) -> bool:
@@ -52,11 +53,13 @@ class Schedule:
         if config.cuda_graph_impl == "transformer_engine" and self._steps == config.cuda_graph_warmup_steps:
             self._capture_layers()
 
-    def run(self, batch: Tensor, ranges: Ranges = contextlib.nullcontext) -> list[Tensor]:
+    def run(self, batch: Batch | Tensor, ranges: Ranges = contextlib.nullcontext) -> list[Tensor]:
         """Each micro-batch's mean loss on the last pipeline stage, and nothing on the others."""
         train = self._spec.train
         self._steps, self._ranges = self._steps + 1, ranges
-        passes = [{"tokens": self._own_part(rows[:, :-1]), "labels": self._own_part(rows[:, 1:])} for rows in batch]
+        passes = [
+            {"tokens": self._own_part(each.tokens), "labels": self._own_part(each.targets)} for each in Batch.of(batch)
+        ]
         losses = self._run(
             forward_step_func=self._forward,
             data_iterator=[iter(passes) if reads else None for reads in self._reading],

@@ -23,6 +23,7 @@ from harness.backends.megatron.weights import Filler
 from harness.backends.trainer import UNKNOWN_NORM, Observation, Ranges
 from harness.config.errors import InputError
 from harness.config.spec import Spec
+from harness.data.batch import Batch
 from harness.measure.device import Device
 from harness.models.weights import WeightSource
 
@@ -54,7 +55,7 @@ class MegatronTrainer:
         self._schedule = Schedule(spec, configs, self.chunks, self.optimizer, device.torch)
         self._products: int | None = None
 
-    def step(self, batch: Tensor, lr: float, ranges: Ranges = contextlib.nullcontext) -> tuple[Tensor, Tensor]:
+    def step(self, batch: Batch | Tensor, lr: float, ranges: Ranges = contextlib.nullcontext) -> tuple[Tensor, Tensor]:
         # Megatron compiles its small fused functions. They are part of a GPU's speed, and only delay a CPU.
         stance = "force_eager" if self.device.torch.type == "cpu" else "default"
         with torch.compiler.set_stance(stance), self._counting_first_step():
@@ -73,7 +74,7 @@ class MegatronTrainer:
         computed = self.configs.optimizer.clip_grad > 0 or hasattr(self.optimizer, "chained_optimizers")
         return loss, (zero + (norm if computed and norm is not None else UNKNOWN_NORM)).reshape(()).float()
 
-    def observe(self, batch: Tensor) -> Observation:
+    def observe(self, batch: Batch | Tensor) -> Observation:
         if self._products is None:
             self.step(batch, lr=0.0)
         readings, method = prove_step(self.spec, self.configs.model, self.models, self._products or 0)

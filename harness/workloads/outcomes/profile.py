@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import Any
 
 from harness.config.spec import Spec
-from harness.estimate.flops import gemm_flops_per_token
+from harness.estimate.finetuning import weight_flops_per_token
 from harness.launch.nsys import report_name
 from harness.measure.report import RankReport
 from harness.metrics.readings import Missing, Readings, split_missing
@@ -73,5 +73,5 @@ def _gemm_tflops_by_model(spec: Spec, readings: Readings) -> float | None:
     gemm_s = fmean(map(fmean, stages.values()))
     if len(stages) < spec.parallel.pp or readings["unclassified_s"] >= _MOST_UNCLASSIFIED * gemm_s:
         return None
-    flops = gemm_flops_per_token(spec.model) * spec.tokens_per_step
+    flops = weight_flops_per_token(spec) * spec.tokens_per_step
     return flops / spec.gpus / gemm_s / 1e12

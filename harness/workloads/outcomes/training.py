@@ -6,6 +6,7 @@ from harness.config.spec import without
 from harness.launch.ranks import Ending
 from harness.measure.audit import audit_run
 from harness.measure.audit_arithmetic import training_fault
+from harness.measure.packed_summary import PACKED_RATES
 from harness.measure.report import Step
 from harness.measure.stragglers import by_rank_metrics
 from harness.measure.summary import job_step_times, training_method, training_metrics
@@ -75,7 +76,8 @@ class TrainingOutcome(Outcome):
         """Records the metrics, and says whether they hold a speed: a broken run's must not be taken for a result."""
         broken = result.status in ("failed", "oom")
         why = NOT_COMPUTED if Flag.BAD_ARITHMETIC in result.flags else Missing("the run failed")
-        blank = dict.fromkeys((*RATES, "tokens_per_joule") if broken else (), why)
+        rates = (*RATES, "tokens_per_joule", *(PACKED_RATES if self.spec.fine_tunes else ()))
+        blank = dict.fromkeys(rates if broken else (), why)
         self._record(result, metrics | blank)
         return not broken
 

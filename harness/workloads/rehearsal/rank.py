@@ -12,7 +12,6 @@ from harness.backends.trainer import Observation
 from harness.config.megatron import megatron_settings
 from harness.config.spec import Spec
 from harness.data.engine_traffic import window_length
-from harness.data.loader import Loader
 from harness.estimate.lengths import counted
 from harness.measure.device import Device
 from harness.measure.null_driver import launches, used_bytes
@@ -20,7 +19,7 @@ from harness.metrics.readings import Missing
 from harness.models.weights import RandomWeights
 from harness.workloads.inference import Serving
 from harness.workloads.inputs import Inputs
-from harness.workloads.rank import sequences
+from harness.workloads.rank import make_loader, sequences
 from harness.workloads.rehearsal.casting import micro_batch_group, with_micro_batches
 
 _GRAPH_WARMUP_STEPS = 3  # Megatron's default
@@ -35,7 +34,7 @@ def rehearse_training(
 ) -> Observation:
     short, settings = with_micro_batches(spec, micro_batches), megatron_settings(spec)
     trainer = make_trainer(short, device, RandomWeights(spec.model, spec.seed))
-    loader = Loader(sequences(spec, inputs, spec.train.seq_len), short, trainer.data_rank, device.torch)
+    loader = make_loader(short, inputs, trainer.data_rank, device)
 
     def step(count: int = micro_batches) -> None:
         trainer.step(loader.next()[:count], spec.train.lr)
