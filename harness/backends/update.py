@@ -53,7 +53,8 @@ class Update:
                 gradient = local(gradients.pop(master)).contiguous()
                 renewed = copies.pop(master, None), amaxes.pop(master, None)
                 self._update_matrix(local(master), gradient, renewed[0], shards, scale, group, renewed[1])
-        torch._foreach_mul_(list(gradients.values()), scale)
+        if gradients:  # adapters are all matrices, which a compiled job has updated by now
+            torch._foreach_mul_(list(gradients.values()), scale)
         for master, gradient in gradients.items():
             master.grad = gradient
         self.optimizer.step()
@@ -105,7 +106,9 @@ def _update_matrix_on_cpu(
 
 def _total_norm(by_master: dict[Tensor, Tensor], squares: dict[Tensor, Tensor]) -> Tensor:
     gradients = [gradient for master, gradient in by_master.items() if master not in squares]
-    if hasattr(gradients[0], "full_tensor"):  # the norm of sharded gradients is still spread over the ranks
+    if gradients and hasattr(
+        gradients[0], "full_tensor"
+    ):  # the norm of sharded gradients is still spread over the ranks
         return nn.utils.get_total_norm(gradients, foreach=True).full_tensor()  # type: ignore[attr-defined]
     norms = [
         torch.linalg.vector_norm(each, dtype=torch.float32) for each in gradients if each.numel() > _FOREACH_VALUES

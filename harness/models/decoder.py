@@ -89,7 +89,10 @@ class Mlp(nn.Module):
         self.down = make_linear(mlp.Mlp(spec, width), "down")
 
     def forward(self, x: Tensor) -> tuple[Tensor, None]:
-        return self.down(activate(self.activation, self.up(self.norm(x)))), None
+        return self.down(self.activate(self.up(self.norm(x)))), None
+
+    def activate(self, wide: Tensor) -> Tensor:
+        return activate(self.activation, wide)
 
 
 class Mixture(nn.Module):

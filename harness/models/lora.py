@@ -21,9 +21,7 @@ class LoraLinear(nn.Module):
         self.lora_b = nn.Linear(finetune.rank, gemm.rows, bias=False, device="meta")
 
     def forward(self, x: Tensor) -> Tensor:
-        # The scale goes on the narrow side, and the second GEMM does the sum, so the output has no pass of its own.
-        frozen, narrow = self.base(x), self.lora_a(x) * self.scale
-        return torch.addmm(frozen.flatten(0, -2), narrow.flatten(0, -2), self.lora_b.weight.T).view_as(frozen)
+        return self.base(x) + self.lora_b(self.lora_a(x) * self.scale)  # scaled where it is narrowest
 
 
 def adapted_modules(spec: Spec) -> dict[str, Weight]:

@@ -212,8 +212,12 @@ def get_fused_attn_backend(parameters):
     return extension.NVTE_Fused_Attn_Backend.NVTE_F16_arbitrary_seqlen, ""
 
 
-def _attend(scale, window, q, k, v, sinks=None):
+def _attend(scale, window, longest, boundaries, q, k, v, sinks=None):
     """cuDNN's window counts the positions before a query. A sink is a key of zeros with a bias, and no value."""
+    if q.dim() == 3:
+        assert boundaries.dtype == torch.int32 and boundaries.diff().max() <= longest
+        spans = zip(*(x[None].split(boundaries.diff().tolist(), dim=1) for x in (q, k, v)), strict=True)
+        return torch.cat([_attend(scale, window, None, None, *span, sinks)[0] for span in spans if span[0].numel()])
     q, k, v = (x.transpose(1, 2).float() for x in (q, k, v))
     length = q.size(2)
     visible = torch.ones(length, length, dtype=torch.bool).tril().triu(-length if window[0] < 0 else -window[0])
@@ -226,9 +230,13 @@ def _attend(scale, window, q, k, v, sinks=None):
 
 def _check_attention(layout, mask, dropout, tensors):
     """cuDNN takes its strides from the layout's name, never from the tensors."""
-    assert (mask, dropout) == (extension.NVTE_Mask_Type.NVTE_CAUSAL_MASK, 0)
-    packed = {extension.NVTE_QKV_Layout.NVTE_BSHD_BSHD_BSHD: 1, extension.NVTE_QKV_Layout.NVTE_BS3HD: 3}[layout]
-    for x in tensors:
+    masks, layouts, varlen = extension.NVTE_Mask_Type, extension.NVTE_QKV_Layout, tensors[0].dim() == 3
+    assert (mask, dropout) == (masks.NVTE_PADDING_CAUSAL_MASK if varlen else masks.NVTE_CAUSAL_MASK, 0)
+    known = (
+        (layouts.NVTE_THD_THD_THD, layouts.NVTE_T3HD) if varlen else (layouts.NVTE_BSHD_BSHD_BSHD, layouts.NVTE_BS3HD)
+    )
+    packed = (1, 3)[known.index(layout)]
+    for x in (x[None] if varlen else x for x in tensors):
         _, length, heads, width = x.shape
         row = packed * heads * width
         assert x.stride()[1:] == (row, width, 1) and (len(x) == 1 or x.stride(0) == length * row), (layout, x.stride())
@@ -240,15 +248,16 @@ def fused_attn_fwd(*arguments):
     _check_attention(layout, mask, dropout, qkv)
     statistics, random_state = torch.zeros(1), torch.zeros(2)
     window, sinks = arguments[12], [] if arguments[27] is None else [arguments[27]]
-    return [_attend(scale, window, *qkv, *sinks).to(qkv[0].dtype).contiguous(), statistics, random_state, *sinks]
+    mixed = _attend(scale, window, arguments[0], arguments[14], *qkv, *sinks)
+    return [mixed.to(qkv[0].dtype).contiguous(), statistics, random_state, *sinks]
 
 
 @kernel
 def fused_attn_bwd(*arguments):
     scale, dropout, layout, mask, qkv = arguments[2], arguments[3], arguments[5], arguments[12], arguments[19:22]
     _check_attention(layout, mask, dropout, qkv)
-    window, sinks = arguments[14], arguments[25][2:]
-    found = _gradients(lambda *inputs: _attend(scale, window, *inputs), arguments[23], *qkv, *sinks)
+    window, sinks, spans = arguments[14], arguments[25][2:], (arguments[0], arguments[17])
+    found = _gradients(lambda *inputs: _attend(scale, window, *spans, *inputs), arguments[23], *qkv, *sinks)
     return [*found[:3], None, found[3] if sinks else None]
 
 

@@ -13,16 +13,17 @@ import transformer_engine.pytorch as te
 from torch import Tensor, nn
 from transformer_engine.pytorch.quantization import get_align_size_for_quantization
 
-from harness.backends.proof import PRODUCTS_PER_LINEAR
+from harness.backends.proof import products_per_linear
 from harness.backends.sharding import Whole
 from harness.backends.te.across_passes import AcrossPasses
+from harness.backends.te.frozen import CachedWeights
 from harness.backends.te.layers import GroupedExperts, convert_block, plain_parameter
 from harness.backends.te.products import counting_products
 from harness.backends.transforms import Forward, block_forward, compile_whole
 from harness.config.errors import InputError
 from harness.config.spec import Spec
 from harness.measure.trace import count_operators
-from harness.models.decoder import Attention, Block, Decoder
+from harness.models.decoder import Attention, Block, Decoder, Mlp
 from harness.models.router import Router
 from harness.precision.te_recipes import require_support, te_recipe
 
@@ -30,6 +31,7 @@ LINEARS_IN: dict[type, int] = {te.Linear: 1, te.LayerNormLinear: 1, te.LayerNorm
 # Transformer Engine's modules cannot be compiled whole, so the plain code between them is compiled piece by piece.
 _BETWEEN_MODULES: dict[type, tuple[str, ...]] = {
     Attention: ("split_heads",),
+    Mlp: ("activate",),
     Router: ("forward", "choose"),
     GroupedExperts: ("dispatch", "activate", "combine"),
 }
@@ -44,17 +46,19 @@ class TeAdapter:
         self.products_per_pass = 0
         self._model = model
         self._across_passes: AcrossPasses | None = None
+        self._frozen: CachedWeights | None = None
         forward = block_forward(spec.train.recompute, _checkpoint)
         for index, block in enumerate(model.blocks):
             recipe = self._recipe if index in spec.quantized_layers else None
             assert isinstance(block, Block)
-            convert_block(block, spec.model, get_align_size_for_quantization(recipe) if recipe else 1)
+            alignment = get_align_size_for_quantization(recipe) if recipe else 1
+            convert_block(block, spec.model, alignment, spec.finetune.targets)
             in_its_precision = forward if recipe else functools.partial(in_bf16, forward)
             block.forward = functools.partial(in_its_precision, block)  # type: ignore[method-assign]
             for name, module in block.named_modules(prefix=f"blocks.{index}") if recipe else ():
                 if linears := module.num_gemms if type(module) is te.GroupedLinear else LINEARS_IN.get(type(module)):
                     self.layers[name] = module
-                    self.products_per_pass += PRODUCTS_PER_LINEAR * linears
+                    self.products_per_pass += products_per_linear(spec) * linears
         if spec.train.compile:
             compile_between_modules(model)
 
@@ -64,6 +68,9 @@ class TeAdapter:
     def attach(self, weights: Whole) -> None:
         linears = [each for each in self._model.modules() if type(each) in (*LINEARS_IN, te.GroupedLinear)]
         self._across_passes = AcrossPasses(linears, self.layers.values(), weights, self._spec)
+
+    def quantize_frozen(self) -> None:
+        self._frozen = CachedWeights(self.layers.values(), self._spec.precision)
 
     def before_pass(self, first: bool) -> None:
         if self._across_passes:
@@ -87,6 +94,8 @@ class TeAdapter:
         """Transformer Engine updates its delayed scales by itself, after each pass."""
         if self._across_passes:
             self._across_passes.after_step()
+        if self._frozen:
+            self._frozen.after_step()
 
     def watch(self, step: Callable[[], object]) -> tuple[int, dict[str, Any]]:
         with counting_products() as tally:

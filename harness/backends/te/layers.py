@@ -1,7 +1,9 @@
 """Puts Transformer Engine's fused modules in the place of the plain decoder's."""
 
+import functools
 import itertools
 import re
+from collections.abc import Collection
 from typing import TypedDict
 
 import torch
@@ -9,7 +11,9 @@ import transformer_engine.pytorch as te
 from torch import Tensor, nn
 
 from harness.architecture.model import ModelSpec
-from harness.architecture.parts import attention, experts
+from harness.architecture.part import Part
+from harness.architecture.parts import attention, experts, mlp
+from harness.data.batch import Packing
 from harness.models.decoder import Block, Mixture
 from harness.models.linear import has_bias, sides
 from harness.models.moe import Experts
@@ -72,8 +76,8 @@ class GroupedExperts(Experts):
         return nn.functional.pad(used, (0, 0, 0, spare)) if spare else used
 
 
-def convert_block(block: Block, spec: ModelSpec, expert_alignment: int) -> None:
-    convert_linears(block, spec, expert_alignment, _ON_META)
+def convert_block(block: Block, spec: ModelSpec, expert_alignment: int, lora_targets: Collection[str] = ()) -> None:
+    convert_linears(block, spec, expert_alignment, _ON_META, lora_targets)
     core = block.attention.core
     window = core.part.window if isinstance(core, WindowedCore) else 0
     block.attention.core = te.DotProductAttention(
@@ -87,24 +91,52 @@ def convert_block(block: Block, spec: ModelSpec, expert_alignment: int) -> None:
     )
     if spec.attention_sinks:  # it makes its own on the GPU, and ours wait on `meta`
         block.attention.core.softmax_offset = core.sinks
+    block.attention.attend_in_packs = functools.partial(_attend_in_packs, block.attention.core)
 
 
-def convert_linears(block: Block, spec: ModelSpec, expert_alignment: int, placement: _Placement) -> None:
-    mixer, part = block.attention, attention.Attention(spec)
-    mixer.norm = nn.Identity()
-    mixer.qkv = te.LayerNormLinear(
-        *sides(part, "qkv"),
-        eps=spec.norm_eps,
-        bias=has_bias(part, "qkv"),
-        normalization=_normalization(spec),
-        **placement,
+def _attend_in_packs(core: nn.Module, q: Tensor, k: Tensor, v: Tensor, packing: Packing) -> Tensor:
+    mixed = core(
+        *(x.flatten(0, 1) for x in (q, k, v)),
+        qkv_format="thd",
+        attn_mask_type="padding_causal",
+        cu_seqlens_q=packing.boundaries,
+        cu_seqlens_kv=packing.boundaries,
+        max_seqlen_q=packing.longest,
+        max_seqlen_kv=packing.longest,
+        pad_between_seqs=False,
     )
-    mixer.out = te.Linear(*sides(part, "out"), bias=has_bias(part, "out"), **placement)
+    return mixed.unflatten(0, q.shape[:2])
+
+
+def convert_linears(
+    block: Block, spec: ModelSpec, expert_alignment: int, placement: _Placement, lora_targets: Collection[str] = ()
+) -> None:
+    """An adapter needs its GEMM's own input and output, so such a GEMM is fused with nothing."""
+
+    def alone(part: Part, name: str) -> nn.Module:
+        return te.Linear(*sides(part, name), bias=has_bias(part, name), **placement)
+
+    mixer, part = block.attention, attention.Attention(spec)
+    if "qkv" in lora_targets:
+        mixer.qkv = alone(part, "qkv")
+    else:
+        mixer.norm = nn.Identity()
+        mixer.qkv = te.LayerNormLinear(
+            *sides(part, "qkv"),
+            eps=spec.norm_eps,
+            bias=has_bias(part, "qkv"),
+            normalization=_normalization(spec),
+            **placement,
+        )
+    mixer.out = alone(part, "out")
     if isinstance(block.feed_forward, Mixture):
         plain, grouped = block.feed_forward.experts, GroupedExperts(spec, expert_alignment, placement)
         for name, bias in plain.named_parameters(recurse=False):
             setattr(grouped, name, bias)
         block.feed_forward.experts = grouped
+    elif {"up", "down"}.intersection(lora_targets):
+        dense = mlp.Mlp(spec, block.feed_forward.down.in_features)
+        block.feed_forward.up, block.feed_forward.down = alone(dense, "up"), alone(dense, "down")
     else:
         block.feed_forward = FusedMlp(spec, block.feed_forward.down.in_features, placement)
 
