@@ -23,6 +23,7 @@ from harness.measure.device import Device
 from harness.models.decoder import Decoder
 from harness.models.lora import add_adapters, without_wrapper
 from harness.models.weights import WeightSource
+from harness.precision.sharded_frozen import ShardedFrozenLinear
 
 
 class Adapter(Protocol):
@@ -76,6 +77,10 @@ class DecoderTrainer:
             compile_loss(self.model, on_gpu=device.torch.type == "cuda")
 
         def fill(name: str, rows: Tensor, first_row: int) -> None:
+            owner = name.rpartition(".")[0]
+            if name.endswith(".codes") and isinstance(layer := self.model.get_submodule(owner), ShardedFrozenLinear):
+                layer.fill(rows, first_row, lambda weight: fill(f"{owner}.weight", weight, 0))
+                return
             plain_name, start = self.adapter.plain_parameter(without_wrapper(name))
             source.fill(plain_name, rows, start + first_row)
 

@@ -161,11 +161,13 @@ class Sharded:
         shape = {"replica": replicas, "shard": spec.shards} if replicas > 1 else {"shard": spec.shards}
         mesh = init_device_mesh(device.type, tuple(shape.values()), mesh_dim_names=tuple(shape))
         dtype = getattr(torch, spec.precision.dtype)
-        policy = MixedPrecisionPolicy(dtype, reduce_dtype=torch.float32, cast_forward_inputs=False)
+        gathered = None if spec.shards_frozen_codes else dtype  # codes must not be cast, and adapters cast themselves
+        policy = MixedPrecisionPolicy(gathered, reduce_dtype=torch.float32, cast_forward_inputs=False)
         reshard = spec.parallel.reshard_after_forward and spec.shards > 1
         frozen = {parameter for parameter in model.parameters() if not parameter.requires_grad}
-        for parameter in frozen:
-            parameter.data = parameter.data.to(dtype)
+        for name, parameter in model.named_parameters():
+            if parameter in frozen and not name.endswith(".codes"):
+                parameter.data = parameter.data.to(dtype)
         # With one shard FSDP would only keep a second copy of a frozen weight.
         ignored = frozen if spec.shards == 1 else None
         shard = functools.partial(fully_shard, mesh=mesh, mp_policy=policy, ignored_params=ignored)

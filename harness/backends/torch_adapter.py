@@ -41,6 +41,7 @@ from harness.precision.grouped_products import group_alignment
 from harness.precision.linear import PRODUCT_OPERATORS, QuantizedLinear
 from harness.precision.quantizers import E4M3, E5M2
 from harness.precision.recipe import Recipe
+from harness.precision.sharded_frozen import ShardedFrozenLinear
 
 # Padding keeps every group non-empty: grouped_mm has given garbage weight gradients for empty ones on Blackwell.
 _BF16_GROUP_ROWS = 8
@@ -90,7 +91,7 @@ class TorchAdapter:
 
     def attach(self, weights: Whole) -> None:
         spec = self._spec
-        experts = {layer: spec.model.experts * (name in self._grouped) for name, layer in self.layers.items()}
+        experts = {layer: self._experts_in(name) for name, layer in self.layers.items()}
         for layer, count in experts.items() if spec.fuses_wgrad or spec.quantizes_once else ():
             gradients = weights.gradient_sum(layer.weight)
             self._handles[layer] = gradients.handle
@@ -99,11 +100,10 @@ class TorchAdapter:
             self._step_weights = StepWeights(experts, weights, spec.train.compile)
 
     def quantize_frozen(self) -> None:
-        for name, layer in self.layers.items():
-            weight = layer.weight
-            layer.keep_only_quantized(self._spec.model.experts * (name in self._grouped))
-            if self._spec.precision.report_error:  # which compares with the weight itself
-                layer.weight = weight
+        for name, layer in self.layers.items() if self._spec.shards == 1 else ():  # a shard was filled with codes
+            layer.step_weight = layer.quantized_for_good(layer.weight, self._experts_in(name))
+            if not self._spec.precision.report_error:  # which compares with the weight itself
+                layer.weight = nn.Parameter(layer.weight.new_empty(len(layer.weight), 0), requires_grad=False)
 
     def before_pass(self, first: bool) -> None:
         for layer, handle in self._handles.items() if first else ():
@@ -157,7 +157,12 @@ class TorchAdapter:
             described["expert_gradient_format"] = "e2m1" if self._spec.precision.scaling == "nvfp4" else "e4m3"
         return described
 
+    def _experts_in(self, name: str) -> int:
+        return self._spec.model.experts * (name in self._grouped)
+
     def _swap(self, model: Decoder, name: str, layer: QuantizedLinear, calls: int) -> None:
+        if self._spec.shards_frozen_codes:
+            layer = ShardedFrozenLinear(layer, self._experts_in(name), self._spec.shards)
         model.set_submodule(name, layer)
         self.layers[name] = layer
         self.products_per_pass += products_per_linear(self._spec) * calls * passes_through(self._spec, name)

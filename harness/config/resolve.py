@@ -187,7 +187,7 @@ def _refuse_idle_fusions(spec: Spec, typed: Collection[str]) -> None:
     if spec.uses_lora:
         fusions = {
             "fused_wgrad": (False, "weights that train, and LoRA freezes them"),
-            "quantize_once": (spec.quantizes_frozen_once, "a quantized precision, and gpus=1 or parallel.fsdp=false"),
+            "quantize_once": (spec.quantizes_frozen_once, "a quantized precision, and backend=torch or no FSDP"),
         }
     for name, (acts, needs) in fusions.items():
         if f"train.{name}" in typed and getattr(spec.train, name) and not acts:

@@ -336,8 +336,13 @@ class Spec:
 
     @property
     def quantizes_frozen_once(self) -> bool:
-        """Whether LoRA's frozen weights are quantized once in all. FSDP gathers sharded ones in bf16 for each pass."""
-        return self.train.quantize_once and self.precision.quantized and self.uses_lora and self.shards == 1
+        """Whether LoRA's frozen weights are quantized once in all. Transformer Engine would keep sharded ones whole."""
+        able = self.shards == 1 or (self.backend.name == "torch" and not self.precision.report_error)
+        return self.train.quantize_once and self.precision.quantized and self.uses_lora and able
+
+    @property
+    def shards_frozen_codes(self) -> bool:
+        return self.quantizes_frozen_once and self.shards > 1
 
     def stage_of(self, rank: int) -> int:
         """Megatron numbers its ranks with the pipeline outermost."""

@@ -3,6 +3,7 @@
 import math
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from harness.architecture.lora import DOWN, UP, adapted_gemms, named_blocks
@@ -21,7 +22,8 @@ class LoraLinear(nn.Module):
         self.lora_b = nn.Linear(finetune.rank, gemm.rows, bias=False, device="meta")
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.base(x) + self.lora_b(self.lora_a(x) * self.scale)  # scaled where it is narrowest
+        narrow = F.linear(x, self.lora_a.weight.to(x.dtype)) * self.scale
+        return self.base(x) + F.linear(narrow, self.lora_b.weight.to(x.dtype))
 
 
 def adapted_modules(spec: Spec) -> dict[str, Weight]:

@@ -41,7 +41,7 @@ class _QuantizedProducts(torch.autograd.Function):
         ctx: Any, x: Tensor, weight: Any, ends: Tensor | None, probe: Any, handle: Any, layer: "QuantizedLinear"
     ) -> Tensor:
         """`weight` is None if the layer has quantized it for the step."""
-        recipe, delayed, ready = layer.recipe, layer.delayed_scales, layer.step_weight
+        recipe, delayed, ready = layer.recipe, layer.delayed_scales, layer.ready_weight()
         x_scale = recipe.current_scale(x, INPUT)
         weight_scale = None if ready is not None else recipe.current_scale(weight, WEIGHT)
         # The input is kept in its narrow form, unless the compiler makes that from what it keeps anyway.
@@ -60,7 +60,7 @@ class _QuantizedProducts(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         weight, weight_scale, ends, handle, x_amax, *kept = ctx.saved_tensors
-        recipe, delayed, ready = ctx.layer.recipe, ctx.layer.delayed_scales, ctx.layer.step_weight
+        recipe, delayed, ready = ctx.layer.recipe, ctx.layer.delayed_scales, ctx.layer.ready_weight()
         scale = recipe.current_scale(gradient, GRADIENT)
         by_features = recipe.quantize(gradient, GRADIENT, delayed, scale=scale)
         if ready is None:
@@ -98,17 +98,19 @@ class QuantizedLinear(nn.Module):
         self.fuses_wgrad = False
         self.step_weight: StepWeight | None = None  # which needs a handle, unless the weight is frozen
 
+    def ready_weight(self) -> StepWeight | None:
+        return self.step_weight
+
     @torch.no_grad()
-    def keep_only_quantized(self, experts: int) -> None:
-        """For a frozen weight. It is quantized for both of its GEMMs, and keeps only its number of rows."""
-        weight = self.recipe.in_whole_tiles(self.weight.unflatten(0, (experts, -1)) if experts else self.weight)
+    def quantized_for_good(self, weight: Tensor, experts: int) -> StepWeight:
+        """A frozen weight, for both of its GEMMs. Transposing it in each pass would cost more than the copy does."""
+        weight = self.recipe.in_whole_tiles(weight.unflatten(0, (experts, -1)) if experts else weight)
         forward, transposed = (narrow_weight(each, self.recipe) for each in (weight, weight.mT))
-        self.step_weight = StepWeight(forward, transposed, weight.abs().amax())
-        self.weight = nn.Parameter(self.weight.new_empty(len(self.weight), 0), requires_grad=False)
+        return StepWeight(forward, transposed, weight.abs().amax())
 
     def forward(self, x: Tensor, ends: Tensor | None = None) -> Tensor:
         weight = None
-        if self.step_weight is None:
+        if self.ready_weight() is None:
             weight = (self.weight if self.handle is None else self.weight.detach()).to(x.dtype)
             weight = self.recipe.in_whole_tiles(weight if ends is None else weight.unflatten(0, (len(ends), -1)))
         y = _QuantizedProducts.apply(x.flatten(0, -2), weight, ends, self.amax_probe, self.handle, self)

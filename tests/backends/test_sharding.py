@@ -34,6 +34,10 @@ def test_two_ranks_give_the_losses_and_gradient_norms_of_one():
         "model=tiny_moe train.routing=balanced parallel.fsdp=false train.micro_batch=2": 1e-5,
         "model=tiny precision=bf16 parallel.reshard_after_forward=false": 1e-3,
         f"model=tiny precision=fp8ds train.fused_wgrad=false {FIXED}": 5e-3,
+        f"model=tiny workload=finetune finetune.example_len=20 {FIXED}": 1e-5,
+        f"model=tiny_moe finetune.method=lora {UNEVEN} train.recompute=full {FIXED}": 1e-5,
+        f"model=tiny finetune.method=lora precision=fp8cs parallel.fsdp=false {FIXED}": 2e-3,
+        "model=tiny_moe finetune.method=lora precision=fp8mx train.micro_batch=4": 2e-3,
     }
     assert_same_as_one_rank(2, cases)
 

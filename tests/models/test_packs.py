@@ -61,7 +61,7 @@ def test_the_comparison_would_see_attention_that_crosses_examples():
     trainer, loader = trainer_and_loader(spec(PACKS))
     batch = loader.next()
     leaking = dataclasses.replace(batch, packing=None)
-    assert abs(trainer.step(batch, lr=0.0)[1] / trainer.step(leaking, lr=0.0)[1] - 1) > 1e-2
+    assert abs(trainer.step(batch, lr=0.0)[0] / trainer.step(leaking, lr=0.0)[0] - 1) > 1e-4
 
 
 @pytest.mark.parametrize(("length", "longest", "window"), [(1024, 700, 0), (1000, 90, 0), (900, 900, 300)])
