@@ -1,5 +1,6 @@
 """How a recurrent state starts afresh with each example of a pack."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -28,7 +29,13 @@ def end_to_end(kernel: Callable[..., Any], packing: Packing | None, **operands: 
     """The output of one of fla's kernels, which take packs only as a single row."""
     if packing is None:
         return kernel(**operands)[0]
-    count = int(torch.searchsorted(packing.host_boundaries, packing.host_boundaries[-1])) + 1  # it needs no filling
     joined = {name: x.flatten(0, 1)[None] for name, x in operands.items()}
-    read, _ = kernel(**joined, cu_seqlens=packing.boundaries[:count], cu_seqlens_cpu=packing.host_boundaries[:count])
+    read, _ = kernel(**joined, **_without_filling(packing.boundaries, packing.host_boundaries))
     return read[0].unflatten(0, packing.positions.shape)
+
+
+@functools.lru_cache(maxsize=1)
+def _without_filling(boundaries: Tensor, on_host: Tensor) -> dict[str, Tensor]:
+    """fla waits for the device to list the chunks of each tensor that is new to it, so a pass's layers share one."""
+    count = int(torch.searchsorted(on_host, on_host[-1])) + 1
+    return {"cu_seqlens": boundaries[:count], "cu_seqlens_cpu": on_host[:count]}

@@ -9,6 +9,7 @@ from peers.sides import MEGATRON_LM
 from gpu_cases import (
     bench,
     deepseek,
+    finetuning,
     goodput,
     gpt_oss,
     inference,
@@ -73,6 +74,19 @@ _BREAKDOWNS: dict[str, tuple[str, *tuple[Requirement, ...]]] = {
         _FP8,
         *_MEGATRON,
     ),
+}
+_LORA = "finetune.method=lora finetune.targets=[all]"
+_WHOLE_SPANS = "finetune.example_len=72 finetune.example_spread=0"  # which CP need not pad, so the packs are the same
+# Each job, and a change to it that must keep its losses.
+_FINETUNING: dict[str, tuple[str, str, *tuple[Requirement, ...]]] = {
+    "lora_fp8": (_LORA, "precision=fp8cs", needs_gpu, _FP8),
+    "te_lora_fp8": (_LORA, "backend=te precision=fp8ds", needs_te, _FP8),
+    "lora_sharded": (f"{_LORA} precision=fp8cs", "gpus=2", needs_gpu, needs_gpus(2), _FP8),
+    "lora_sharded_nvfp4": (f"{_LORA} precision=nvfp4", "gpus=2", needs_gpu, needs_gpus(2), needs_capability(10.0)),
+    "megatron_sft": ("workload=finetune", "backend=megatron", needs_te, *_MEGATRON),
+    "megatron_sft_cp": (_WHOLE_SPANS, "backend=megatron gpus=2 parallel.cp=2", needs_te, needs_gpus(2), *_MEGATRON),
+    "megatron_lora_fp8": (_LORA, "backend=megatron precision=fp8cs", needs_te, _FP8, *_MEGATRON),
+    "megatron_lora_tp": (_LORA, "backend=megatron gpus=2 parallel.tp=2", needs_te, needs_gpus(2), *_MEGATRON),
 }
 _CHECKOUT = needs_variable(MEGATRON_LM, "it needs --megatron-lm, a checkout of NVIDIA/Megatron-LM")
 
@@ -280,6 +294,28 @@ _LATER = [
         for backend in ("torch", "te")
         for name, capabilities in _TE_PRECISIONS.items()
         if name != "fp8ds"
+    ),
+    *(
+        Case(
+            f"packs_{backend}_{name}",
+            f"packs of {job} give the CPU's gradients on {backend}, and never recompile",
+            finetuning.packs(backend, name),
+            120,
+            (needs_te,) if backend == "te" else () if name == "lora" else (needs_gpu,),
+        )
+        for backend, jobs in finetuning.MODELS.items()
+        for name, job in jobs.items()
+    ),
+    *(
+        Case(
+            name,
+            f"{job} keeps its losses with {change}",
+            finetuning.same_losses(job, change),
+            150,
+            tuple(requirements),
+            cores=2 if "gpus=2" in change else 1,
+        )
+        for name, (job, change, *requirements) in _FINETUNING.items()
     ),
     Case("emulated", "NVFP4 emulation runs when asked for, and says so", runs.emulated, 60),
 ]

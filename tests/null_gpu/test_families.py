@@ -7,14 +7,17 @@ from tests.support.programs import harness_json
 
 COMMON = "hardware=h100 train.compile=false"
 OSS = "model=tiny_oss model.head_dim=64"
+LORA = "model=tiny finetune.method=lora precision=fp8cs"
 DECODE = "workload=inference infer.concurrency=2 infer.requests=2"
 
 TRAINING = {  # Nemotron comes first, since a process takes the stand-ins of its first job
     "torch": {
         "model=tiny_nemotron": {"mamba_kernel": "mamba_ssm"},
         "model=tiny_deepseek": {"attention_kernel": "cudnn"},
+        "model=tiny_deepseek workload=finetune": {"attention_kernel": "flash"},
+        LORA: {"attention_kernel": "flash", "quantize_once": True},
     },
-    "te": {OSS: {"attention_kernel": "cudnn"}},
+    "te": {OSS: {"attention_kernel": "cudnn"}, LORA: {"attention_kernel": "cudnn", "quantize_once": True}},
     "megatron": {
         "model=tiny_nemotron": {"mamba_kernel": "mamba_ssm"},
         "model=tiny_deepseek": {"attention_kernel": "cudnn"},

@@ -34,14 +34,18 @@ def loss(vocab):
     wanted.backward()
     torch.testing.assert_close(loss_kernel.loss_in_place(room[:-1], targets, 20), (wanted.detach(), exact.grad))
     assert torch.equal(room[-1], guard)
+    mask, exact.grad = torch.tensor([0.25, 0, 0.25, 0, 0.5]), None
+    (wanted := F.cross_entropy(exact, targets, reduction="none") @ mask).backward()
+    found = loss_kernel.loss_in_place(exact.detach().clone(), targets, 20, mask)
+    torch.testing.assert_close(found, (wanted.detach(), exact.grad))
 
 
-def rotation(counts, width):
+def rotation(counts, width, rows=()):
     attention = type("Attention", (), {"head_dim": width, "head_counts": counts})
-    qkv, angles = torch.randn(2, 3, sum(counts) * width, requires_grad=True), torch.randn(3, 1, width // 2)
+    qkv, angles = torch.randn(2, 3, sum(counts) * width, requires_grad=True), torch.randn(*rows, 3, 1, width // 2)
     ours = rope_kernel.split_heads(attention, qkv, (angles.cos(), angles.sin()))
     q, k, v = qkv.unflatten(-1, (-1, width)).split(counts, dim=2)
-    both = torch.cat([angles, angles], dim=-1).transpose(0, 1)
+    both = torch.cat([angles, angles], dim=-1).view(-1, 3, width)
     theirs = (*apply_rotary_pos_emb(q, k, both.cos(), both.sin(), unsqueeze_dim=2), v)
     torch.testing.assert_close(ours, theirs)
     # Attention gives its gradients with the heads outermost.
@@ -92,5 +96,5 @@ def spare_rows():
 allow_tensors_as_loop_bounds()
 torch.manual_seed(0)
 loss(vocab=150), loss(vocab=40)
-rotation([10, 2, 2], width=16), rotation([2, 1, 1], width=24)
+rotation([10, 2, 2], width=16), rotation([2, 1, 1], width=24), rotation([2, 1, 1], width=16, rows=[2])
 addition(), grouped(), scaled_grouped(by_row=False), scaled_grouped(by_row=True), spare_rows()

@@ -26,7 +26,8 @@ def test_every_workload_has_its_file_its_entry_point_and_its_outcome():
 def test_a_stored_run_of_each_workload_finds_its_row_and_has_its_headline_metrics():
     measured = [result for result in Store(RELEASED).list().results if result.basis == "measured"]
     started = workload_of({"workload": {"name": "inference"}, "infer": {"serve": "vllm"}})  # it came after that store
-    assert {workload_of(result.config) for result in measured} == set(WORKLOADS) - {started}
+    tuning = workload_of({"workload": {"name": "finetune"}})  # as did this
+    assert {workload_of(result.config) for result in measured} == set(WORKLOADS) - {started, tuning}
     assert started.settings is OWN_SERVER and dataclasses.replace(started, settings=SERVER) in WORKLOADS
     for result in measured:
         assert set(workload_of(result.config).headline) <= set(result.metrics), result.id
