@@ -10,7 +10,7 @@ from gpu_cases.runs import SMALL, headline, judge_losses
 if TYPE_CHECKING:
     from torch import Tensor
 
-_MOST_ERROR = 0.08  # of a weight's gradient in bf16, against fp32's
+_MOST_ERROR = 0.05  # of a weight's gradient in bf16 against fp32's, which on a CPU is about 0.01
 _PACKS = "train.seq_len=512 train.micro_batch=2 train.global_batch=4 finetune.example_len=300 finetune.example_spread=1"
 _EVEN = "train.routing=balanced"  # or rounding would reroute tokens
 _DENSE = "model=tiny model.hidden=256 model.head_dim=128"
