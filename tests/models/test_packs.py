@@ -46,6 +46,8 @@ def test_a_step_on_packs_gives_the_loss_and_gradients_of_its_examples_one_by_one
     words = f"{PACKS} train.clip_norm=0 model={model}".split()
     job = spec(" ".join({word.partition("=")[0]: word for word in words}.values()))
     trainer, loader = trainer_and_loader(job)
+    for name, weight in trainer.model.named_parameters():
+        weight.data -= 6 * name.endswith(".a_log")  # slow decays, so that a state that leaked would show
     examples = [each for number in step_rows(job, range(1)) for each in loader.source.examples(number)]
     expected, whole = one_by_one(trainer.model, examples)
     gradients = torch.autograd.grad(whole, trainer.weights.parameters)
