@@ -9,7 +9,7 @@ from harness.config.traffic_rows import Row, digest, read_rows, until_changed
 Message = tuple[str, str]  # a role and its text
 _TEXT_KEYS = ("prompt", "text", "text_input", "texts")
 _LENGTH_KEYS = ("output_length", "output_len", "output_tokens", "max_tokens", "max_completion_tokens")
-_NOT_TEXT = ("image", "images", "audio", "audios", "video", "videos", "tools", "tool_calls")
+NOT_TEXT = ("image", "images", "audio", "audios", "video", "videos", "tools", "tool_calls")
 _ROLES = {"system": "system", "developer": "developer", "user": "user", "human": "user"} | dict.fromkeys(
     ("assistant", "gpt", "chatgpt", "bing", "bard", "model"), "assistant"
 )
@@ -49,16 +49,16 @@ def read_dataset(path: Path) -> Dataset:
 
 def _turns(row: Row) -> list[Turn]:
     if isinstance(row.value, str):
-        return [Turn((("user", _text(row, row.value)),), None)]
+        return [Turn((("user", checked_text(row, row.value)),), None)]
     fields = _fields(row, row.value)
     output_len = row.length(fields, *_LENGTH_KEYS)
     if fields.get("messages") is not None:
-        messages = _messages(row, fields, "messages", "role", "content")
+        messages = read_messages(row, fields, "messages", "role", "content")
         if messages and messages[-1][0] == "user":  # a request, whose earlier answers are part of its prompt
             return [Turn(tuple(messages), output_len)]
         return _replayed(messages, output_len) or _no_prompt(row)
     if fields.get("conversations") is not None:
-        return _replayed(_messages(row, fields, "conversations", "from", "value"), output_len)
+        return _replayed(read_messages(row, fields, "conversations", "from", "value"), output_len)
     if fields.get("turns") is not None:
         return [_turn(row, turn, output_len) for turn in _listed(row, fields, "turns")] or _no_prompt(row)
     return [_turn(row, fields, output_len)]
@@ -84,7 +84,7 @@ def _turn(row: Row, turn: Any, output_len: int | None) -> Turn:
             raise row.refused("texts must list one text. Put each prompt in a row of its own")
         text = text[0]
     role = _role(row, fields.get("role") or "user")
-    return Turn(((role, _text(row, text)),), row.length(fields, *_LENGTH_KEYS) or output_len)
+    return Turn(((role, checked_text(row, text)),), row.length(fields, *_LENGTH_KEYS) or output_len)
 
 
 def _replayed(messages: list[Message], output_len: int | None) -> list[Turn]:
@@ -100,7 +100,7 @@ def _replayed(messages: list[Message], output_len: int | None) -> list[Turn]:
     return turns
 
 
-def _messages(row: Row, fields: dict[str, Any], key: str, role_key: str, text_key: str) -> list[Message]:
+def read_messages(row: Row, fields: dict[str, Any], key: str, role_key: str, text_key: str) -> list[Message]:
     messages = []
     for item in _listed(row, fields, key):
         message = _fields(row, item)
@@ -108,8 +108,8 @@ def _messages(row: Row, fields: dict[str, Any], key: str, role_key: str, text_ke
         content = message.get(text_key, message.get("content"))
         if isinstance(content, list):
             parts = [part.get("text") if isinstance(part, dict) else None for part in content]
-            content = "".join(_text(row, part, may_be_empty=True) for part in parts)
-        messages.append((role, _text(row, content, may_be_empty=role != "user" or key == "conversations")))
+            content = "".join(checked_text(row, part, may_be_empty=True) for part in parts)
+        messages.append((role, checked_text(row, content, may_be_empty=role != "user" or key == "conversations")))
     return messages
 
 
@@ -118,7 +118,7 @@ def _fields(row: Row, value: Any) -> dict[str, Any]:
         raise row.refused('a JSON object was expected, such as {"prompt": "Hello"}')
     if value.get("extra"):
         raise row.refused("a row's own extra fields are not sent. Remove extra, and set infer.extra_body")
-    if key := next((key for key in _NOT_TEXT if value.get(key)), None):
+    if key := next((key for key in NOT_TEXT if value.get(key)), None):
         raise row.refused(f"only text is sent, and this row has {key}")
     return value
 
@@ -135,7 +135,7 @@ def _role(row: Row, name: Any) -> str:
     return _ROLES[name.lower()]
 
 
-def _text(row: Row, text: Any, may_be_empty: bool = False) -> str:
+def checked_text(row: Row, text: Any, may_be_empty: bool = False) -> str:
     if not isinstance(text, str):
         raise row.refused("a prompt or message must be text")
     if not (may_be_empty or text.strip()):

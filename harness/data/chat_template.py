@@ -3,7 +3,7 @@
 import datetime
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
 from harness.config.errors import InputError, first_line
@@ -12,6 +12,8 @@ from harness.config.text_files import read_json_object, read_text
 
 Messages = Sequence[tuple[str, str]]
 ANSWER = "\ue000answer\ue000"  # stands for an answer, whose tokens only the run will know
+OPENS, CLOSES = "\ue000opens\ue000", "\ue000closes\ue000"  # stand around the text to train on
+_GENERATION = re.compile(r"(\{%[-+]?\s*)(end)?generation(?=\s*[-+]?%\})")
 _TODAY = datetime.date(2025, 1, 1)  # some templates state the date, and a run's prompts must not change with it
 
 
@@ -29,17 +31,23 @@ class ChatTemplate:
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
         )
         jinja.filters["tojson"] = as_json
+        jinja.filters["generation"] = lambda text: f"{OPENS}{text}{CLOSES}"
         jinja.globals.update(special_tokens, raise_exception=refuse, strftime_now=_TODAY.strftime)
         try:
-            self._template = jinja.from_string(_without_training_marks(source))
+            self._template = jinja.from_string(_GENERATION.sub(_as_filter, source))
         except Exception as error:  # a template too deep for Python's parser raises other errors than Jinja's
             raise InputError(f"data.tokenizer: its chat template cannot be read: {first_line(error)}.") from None
+
+    def render(self, messages: Sequence[Mapping[str, Any]], to_answer: bool, options: Mapping[str, Any]) -> str:
+        """The template's `generation` blocks come between `OPENS` and `CLOSES`. A template can raise any error."""
+        stated = {"messages": messages, "add_generation_prompt": to_answer, "tools": None, "documents": None}
+        return self._template.render({**options, **stated})
 
     def new_text(self, conversation: Messages, number: int) -> str:
         """All that follows the last `ANSWER`, or the whole of a first turn, up to where the model answers."""
         messages = [{"role": role, "content": text} for role, text in conversation]
         try:
-            text = self._template.render(messages=messages, add_generation_prompt=True, tools=None, documents=None)
+            text = unmarked(self.render(messages, to_answer=True, options={}))
         except Exception as error:  # a template can raise any
             raise InputError(
                 f"infer.dataset: the chat template of data.tokenizer refuses request {number}: {first_line(error)}."
@@ -49,9 +57,13 @@ class ChatTemplate:
         return text.rpartition(ANSWER)[2]
 
 
-def _without_training_marks(source: str) -> str:
-    """Transformers' `generation` block only marks the text to train on."""
-    return re.sub(r"(\{%[-+]?\s*)(end)?generation(?=\s*[-+]?%\})", r"\1\2with", source)
+def unmarked(text: str) -> str:
+    return text.replace(OPENS, "").replace(CLOSES, "")
+
+
+def _as_filter(tag: re.Match[str]) -> str:
+    """Jinja does not know transformers' `generation` block, which only marks the text to train on."""
+    return tag[1] + ("endfilter" if tag[2] else "filter generation")
 
 
 def find_chat_template(files: ModelFiles) -> ChatTemplate | None:

@@ -1,5 +1,6 @@
 """Reads a text or JSON Lines file, plain or gzipped, as pieces of documents."""
 
+import contextlib
 import gzip
 import io
 import itertools
@@ -7,7 +8,7 @@ import json
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from harness.config.errors import InputError
 from harness.config.text_files import encoding_of
@@ -24,14 +25,19 @@ class Piece(NamedTuple):
 
 def read_pieces(path: Path, text_key: str) -> Iterator[Piece]:
     """A text file is one document. In JSON Lines each line is one."""
+    with open_text(path) as text:
+        if _JSON_SUFFIXES & {suffix.lower() for suffix in path.suffixes[-2:]}:
+            yield from _documents(text, path, text_key)
+        else:
+            yield from _plain_text(text, path)
+
+
+@contextlib.contextmanager
+def open_text(path: Path) -> Iterator[IO[str]]:
     try:
         with path.open("rb") as raw:
             stream = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
-            text = io.TextIOWrapper(stream, encoding=encoding_of(stream.peek(4)))
-            if _JSON_SUFFIXES & {suffix.lower() for suffix in path.suffixes[-2:]}:
-                yield from _json_lines(text, path, text_key)
-            else:
-                yield from _plain_text(text, path)
+            yield io.TextIOWrapper(stream, encoding=encoding_of(stream.peek(4)))
     except UnicodeError:
         raise InputError(f"data.path: {path} is not UTF-8 text. Save it as UTF-8.") from None
     except (OSError, EOFError, zlib.error) as error:
@@ -48,7 +54,8 @@ def _plain_text(text: IO[str], path: Path) -> Iterator[Piece]:
         yield Piece(piece, starts_document=number == 0)
 
 
-def _json_lines(text: IO[str], path: Path, text_key: str) -> Iterator[Piece]:
+def json_lines(text: IO[str], path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Each object, with the number of its line."""
     for number, line in enumerate(iter(lambda: text.readline(MAX_LINE_CHARACTERS), ""), start=1):
         place = f"data.path: line {number} of {path}"
         if len(line) == MAX_LINE_CHARACTERS:
@@ -61,9 +68,15 @@ def _json_lines(text: IO[str], path: Path, text_key: str) -> Iterator[Piece]:
             record = None
         if not isinstance(record, dict):
             raise InputError(f"{place} is not a JSON object. JSON Lines holds one whole object on each line.")
+        yield number, record
+
+
+def _documents(text: IO[str], path: Path, text_key: str) -> Iterator[Piece]:
+    for number, record in json_lines(text, path):
         document = record.get(text_key)
         if not isinstance(document, str):
             keys = ", ".join(list(record)[:8])[:200]
+            place = f"data.path: line {number} of {path}"
             raise InputError(f"{place} has no text under {text_key!r}. Its keys are {keys}; set data.text_key.")
         if document:
             # JSON can spell half of a surrogate pair, which no tokenizer takes.

@@ -1,12 +1,14 @@
 """Fine-tuning's examples, laid out in packs."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from harness.config.spec import Spec
+from harness.data.examples import ANSWERS_FILE, TOKENS_FILE, load_packs
 from harness.data.sequences import SyntheticSequences, Tokens
 from harness.metrics.packing import Packs, synthetic_packs
 
@@ -37,6 +39,20 @@ class SyntheticPacks:
             ExampleTokens(tokens, np.arange(length) >= length - trained)
             for tokens, (length, trained, _) in zip(pieces, examples, strict=False)
         ]
+
+
+class FilePacks:
+    """What `write_examples` left in a folder. The ranks of a host share its pages."""
+
+    def __init__(self, spec: Spec, folder: Path) -> None:
+        self.packs = load_packs(spec, folder)
+        self._tokens = np.memmap(folder / TOKENS_FILE, np.uint32, "r")
+        self._answers = np.memmap(folder / ANSWERS_FILE, np.bool_, "r")
+        self._starts = np.cumsum([0, *(example.length for example in self.packs.examples)])
+
+    def examples(self, number: int) -> list[ExampleTokens]:
+        places = (slice(*self._starts[index : index + 2]) for index in self.packs.indices(number))
+        return [ExampleTokens(self._tokens[place].astype(np.int64), self._answers[place]) for place in places]
 
 
 class Row(NamedTuple):

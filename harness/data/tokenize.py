@@ -1,6 +1,7 @@
 """Turns the user's text into a file of tokens before any rank starts, so no step ever waits for a tokenizer."""
 
 import hashlib
+import json
 from array import array
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -21,6 +22,8 @@ class TokenFile:
     tokens: int
     sha256: str
     repeats: bool  # the run needs more tokens than the text has
+    examples: int | None = None  # those that a fine-tuning run takes, each counted once
+    examples_cut: int = 0
 
 
 def write_tokens(spec: Spec, destination: Path, prompt_tokens: int | None = None) -> TokenFile:
@@ -80,13 +83,28 @@ def _batches(pieces: Iterator[Piece]) -> Iterator[list[Piece]]:
 
 def open_tokenizer(files: ModelFiles) -> Any:
     """From a tokenizer.json, its folder or a Hugging Face id. It neither cuts nor pads."""
-    named_file = files.setting == "data.tokenizer" and Path(files.source).is_file()
-    path = files.source if named_file else files.require("tokenizer.json")
-    library = hf_library("tokenizers")
+    path, library = _tokenizer_path(files), hf_library("tokenizers")
     try:
         return _ready(library.Tokenizer.from_file(str(path)))
     except Exception as error:  # tokenizers raises nothing narrower
         raise InputError(f"{files.setting}: {path} is not a tokenizer.json: {first_line(error)}.") from None
+
+
+def _tokenizer_path(files: ModelFiles) -> Path:
+    named_file = files.setting == "data.tokenizer" and Path(files.source).is_file()
+    return Path(files.source) if named_file else files.require("tokenizer.json")
+
+
+def added_tokens(files: ModelFiles) -> list[str]:
+    """Those that are never split, such as the end of a turn. The tokenizer must have opened."""
+    return [token["content"] for token in json.loads(_tokenizer_path(files).read_bytes()).get("added_tokens") or ()]
+
+
+def end_token(files: ModelFiles) -> str | None:
+    settings = files.find("tokenizer_config.json")
+    end = read_json_object(settings, max_mib=64).get("eos_token") if settings else None
+    end = end.get("content") if isinstance(end, dict) else end
+    return end if isinstance(end, str) else None
 
 
 def _ready(tokenizer: Any) -> Any:
@@ -107,9 +125,6 @@ def tokenizer_files(spec: Spec) -> ModelFiles:
 def _load_tokenizer(spec: Spec) -> tuple[Any, list[int]]:
     """The tokenizer, and its end-of-text token if it names one."""
     files = tokenizer_files(spec)
-    tokenizer = open_tokenizer(files)
-    settings = files.find("tokenizer_config.json")
-    end = read_json_object(settings, max_mib=64).get("eos_token") if settings else None
-    end = end.get("content") if isinstance(end, dict) else end
-    end_id = tokenizer.token_to_id(end) if isinstance(end, str) else None
+    tokenizer, end = open_tokenizer(files), end_token(files)
+    end_id = None if end is None else tokenizer.token_to_id(end)
     return tokenizer, [] if end_id is None else [end_id]

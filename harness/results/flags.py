@@ -64,6 +64,7 @@ class Flag(StrEnum):
     PRECISION_UNSPECIFIED = "precision_unspecified", "It is a guide, and decides no pass or fail."
     DATA_STALL = "data_stall", "Give each rank more CPU cores."
     DATA_REPEATED = "data_repeated", "Speed is unaffected, but the loss falls by rote."
+    EXAMPLES_CUT = "examples_cut", "The model trains on a part of each: raise train.seq_len to keep them whole."
     SKIPPED_STEPS = "skipped_steps", "Such steps do not train, and can be faster than real ones."
     IMPOSSIBLE_STEPS = "impossible_steps", "They are left out."
     CUT_LINE = "cut_line", "If the line is whole, end it with a newline and import the file again."

@@ -14,6 +14,7 @@ from harness.config.machine import find_launcher
 from harness.config.spec import Spec
 from harness.config.workloads import settings_of
 from harness.data.engine_traffic import with_request_lengths
+from harness.data.tokenize import TokenFile
 from harness.estimate.memory import refuse_if_state_cannot_fit
 from harness.launch.elastic import Node
 from harness.launch.environment import rank_environments
@@ -64,9 +65,7 @@ def run_job(
             text = spec.data.path if spec.data.path and Path(spec.data.path).is_file() else None  # a pipe is read once
             result.method |= traffic_method(spec.infer, text, spec.data.text_key)
         if tokens:
-            result.method |= {"data_tokens": tokens.tokens, "data_sha256": tokens.sha256}
-            if tokens.repeats and not (spec.serves and spec.infer.duration_s):  # whose outcome knows what it read
-                result.flag([(Flag.DATA_REPEATED, f"the text has {tokens.tokens:,} tokens, and was read again")])
+            _note_data(result, spec, tokens)
         submitted, folder = folder is not None, folder or store.create(result.id)
         outcome = new_outcome(spec, folder.path)
         with contextlib.suppress(OSError):  # a disk that is full now may have room for the result later
@@ -87,6 +86,19 @@ def run_job(
                 outcome.complete(result, ending)
                 save_result(folder, result, outcome.write_series)
     return result
+
+
+def _note_data(result: Result, spec: Spec, data: TokenFile) -> None:
+    result.method |= {"data_tokens": data.tokens, "data_sha256": data.sha256}
+    size = f"the text has {data.tokens:,} tokens"
+    if data.examples:
+        result.method["data_examples"] = data.examples
+        size = f"the file has {data.examples:,} example{'s' * (data.examples > 1)}"
+    if data.repeats and not (spec.serves and spec.infer.duration_s):  # whose outcome knows what it read
+        result.flag([(Flag.DATA_REPEATED, f"{size}, and was read again")])
+    if data.examples_cut:
+        count = f"{data.examples_cut:,} of {data.examples:,} examples"
+        result.flag([(Flag.EXAMPLES_CUT, f"{count} had to be cut to {spec.train.seq_len:,} tokens")])
 
 
 def follow_job(spec: Spec, watcher: Watcher, run_folder: Path | None = None) -> bool:

@@ -7,6 +7,7 @@ from harness.config.errors import InputError
 from harness.config.hub import ModelFiles, hf_library
 from harness.config.spec import Spec
 from harness.data.engine_traffic import Layout, Traffic, read_traffic
+from harness.data.examples import write_examples
 from harness.data.tokenize import TokenFile, write_tokens
 
 
@@ -17,6 +18,7 @@ class Inputs:
     trace_path: str | None = None  # for rank 0's trace, if that is not to go to `run_folder`
     run_folder: str | None = None
     traffic_path: str | None = None  # the requests of a dataset or a trace
+    examples_path: str | None = None  # the folder of fine-tuning's tokenized examples
 
     def traffic(self, spec: Spec) -> Traffic:
         return Traffic.load(Path(self.traffic_path)) if self.traffic_path else read_traffic(spec)
@@ -28,7 +30,10 @@ def prepare_inputs(spec: Spec, scratch: Path) -> tuple[Inputs, TokenFile | None]
         if spec.serves and (spec.infer.dataset or spec.infer.trace):
             read_traffic(spec).save(scratch / "traffic")
             inputs.traffic_path = str(scratch / "traffic")
-        if spec.data.path:
+        if spec.data.path and spec.fine_tunes:
+            inputs.examples_path = str(scratch / "examples")
+            tokens = write_examples(spec, Path(inputs.examples_path))
+        elif spec.data.path:
             inputs.tokens_path = str(scratch / "tokens")
             layout = Layout(spec.infer, inputs.traffic(spec).requests) if spec.serves else None
             tokens = write_tokens(spec, Path(inputs.tokens_path), layout.tokens if layout else None)

@@ -16,7 +16,7 @@ from harness.backends.stand_ins import install_stand_ins
 from harness.config.megatron import hybridep_domain_ranks
 from harness.config.spec import Spec
 from harness.data.loader import Loader, PackLoader, step_rows
-from harness.data.packs import PackSource, SyntheticPacks
+from harness.data.packs import FilePacks, PackSource, SyntheticPacks
 from harness.data.sequences import FileSequences, Sequences, SyntheticSequences
 from harness.estimate.finetuning import pack_readings
 from harness.launch.channel import Sender
@@ -110,7 +110,7 @@ def make_loader(spec: Spec, inputs: Inputs, data_rank: int, device: Device) -> L
 
 
 def pack_source(spec: Spec, inputs: Inputs) -> PackSource:
-    return SyntheticPacks(spec)
+    return FilePacks(spec, Path(inputs.examples_path)) if inputs.examples_path else SyntheticPacks(spec)
 
 
 def sequences(spec: Spec, inputs: Inputs, length: int) -> Sequences:
