@@ -13,10 +13,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from peers.rows import BY_LAYER, COUNTED_ROWS, COUNTS_HARDWARE, PLAIN_STEP, CountedRow
+from peers.rows import BY_LAYER, COUNTED_ROWS, COUNTS_HARDWARE, PLAIN_STEP, CountedRow, peft_variants
 
 from harness.config.compose import compose_spec
 from harness.config.errors import InputError
+from harness.config.spec import Spec
 from harness.launch.null_gpu import null_gpu_environment
 
 Counts = dict[str, Any]
@@ -29,10 +30,13 @@ _COLUMNS = {
 _MOST_OF_BASELINE_BYTES, _MOST_OF_TORCHTITANS_MEMORY = 0.75, 0.95
 
 
-def entries(row: CountedRow, serves: bool) -> Iterator[tuple[str, str, str, str]]:
+def entries(row: CountedRow, spec: Spec) -> Iterator[tuple[str, str, str, str]]:
     """Each one's name, side, variant and further overrides."""
     yield "ours", "ours", "compiled", ""
-    if serves:
+    if spec.fine_tunes:
+        yield from ((f"peft, {way}", "peft", way, "") for way in peft_variants())
+        return
+    if spec.serves:
         yield "ours, tuned", "ours", "compiled", "infer.tune_kernels=true"
         return
     yield "ours, plain step", "ours", "compiled", PLAIN_STEP
@@ -120,7 +124,7 @@ def main() -> int:
     for name, row in rows.items():
         print(f"{name:<42}" + "".join(f"{heading:>13}" for heading, _, _ in _COLUMNS.values()))
         sides = {}
-        for entry, side, variant, more in entries(row, specs[name].serves):
+        for entry, side, variant, more in entries(row, specs[name]):
             if side == "ours" or not arguments.ours:
                 sides[entry] = count(side, variant, [*row.overrides.split(), *target, *more.split()], environment)
                 show(entry, sides[entry], arguments.kernels)

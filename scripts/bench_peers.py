@@ -24,10 +24,12 @@ from harness.config.compose import compose_spec
 from harness.config.errors import InputError
 from harness.config.machine import probe
 from harness.config.spec import Spec
+from harness.estimate.finetuning import packed_flops_per_token
 from harness.estimate.flops import flops_per_token
 from harness.estimate.serving import serving_bytes
 from harness.launch.environment import CPU_DEFAULTS
 from harness.measure.null_driver import on_null_gpu
+from harness.metrics.packing import synthetic_packs
 
 Rounds = dict[str, dict[str, list[dict[str, float]] | str]]  # side: variant: its rounds, or why it failed
 NOT_JUDGED = "not judged"
@@ -104,7 +106,7 @@ def judge(row: Row, spec: Spec, found: Rounds, ceilings: dict[str, float]) -> di
             shares = [rate / infer.concurrency * a_step / 1e9 / ceilings["copy_gb_per_s"] for rate in rates]
             checks.append(check("of the copy's bandwidth", shares, row.least_bandwidth_share))
     elif not row.memory:
-        tflops = [rate * flops_per_token(spec.model, spec.train.seq_len) / 1e12 for rate in rates]
+        tflops = [rate * token_flops(spec) / 1e12 for rate in rates]
         checks.append(check("of the product's rate", [each / ceilings["matmul_tflops"] for each in tflops], None))
         if row.least_tflops:
             checks.append(check("TFLOP/s", tflops, row.least_tflops))
@@ -112,6 +114,12 @@ def judge(row: Row, spec: Spec, found: Rounds, ceilings: dict[str, float]) -> di
             peak = spec.hardware.bf16_tflops
             checks.append(check("MFU", [each / peak for each in tflops] if peak else [], row.least_mfu))
     return {"unit": "GiB" if row.memory else "tokens/s", "sides": figures, "checks": checks}
+
+
+def token_flops(spec: Spec) -> int:
+    if spec.fine_tunes:
+        return packed_flops_per_token(spec, synthetic_packs(spec).count())
+    return flops_per_token(spec.model, spec.train.seq_len)
 
 
 def check(name: str, values: list[float], target: float | None, at_most: bool = False) -> dict[str, Any]:
@@ -166,6 +174,8 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--quick", action="store_true", help="on a GPU: short rounds, and no whole-model compile")
     parser.add_argument("--no-ceilings", action="store_true", help="for memory rows, which then time nothing")
     arguments = parser.parse_args()
+    if any(override.lstrip("+").startswith("data.") for override in arguments.extra):
+        parser.error("every side takes the same synthetic tokens. Drop the data. settings")
     here = "cuda" if probe({}).gpus else "cpu"
     try:
         checkout = sides.point_at_megatron_lm(arguments.megatron_lm)

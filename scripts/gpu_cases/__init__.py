@@ -101,6 +101,7 @@ def _peer_row(name: str, allow_s: float, quick: bool = True) -> Case:
     needed: tuple[Requirement, ...]
     needed = (needs_te, *_MEGATRON, _CHECKOUT) if "megatron_lm" in row.targets else (needs_gpu, _TRANSFORMERS)
     needed += (_FP8,) * ("fp8" in row.overrides)
+    needed += (needs_module("peft"), needs_module("liger_kernel")) * ("peft" in row.targets)
     case = Case(f"peers_{name}", f"the {name} row of bench_peers.py", peers.row_case(name, quick), allow_s, needed)
     if row.memory:  # each process has an allocator of its own, and the eager peer holds several times what we do
         return replace(case, largest=f"{row.overrides} train.micro_batch=32 train.global_batch=32")
@@ -182,6 +183,7 @@ _LATER = [
     _peer_row("memory", 150),
     _peer_row("memory_long", 150),
     _peer_row("llama_1b_accumulated", 120),
+    _peer_row("llama_8b_lora", 150),
     *(
         replace(
             _peer_row(name, 300, quick=False),

@@ -40,7 +40,7 @@ def row_warmups(name: str) -> tuple[Warmup, ...]:
         return tuple(map(warmups.serving, ours))
     theirs = [
         warmups.training(row.overrides, side, variant)
-        for side in sorted(row.targets.keys() & {"torchtitan", "transformers"})
+        for side in sorted(row.targets.keys() & {"peft", "torchtitan", "transformers"})
         for variant in variants(side, row, on_gpu=True)
         if is_quick(side, variant) and "eager" not in variant
     ]

@@ -23,6 +23,7 @@ _MODULES = {
     "ours": "ours",
     "our_bf16": "ours",
     "transformers": "with_transformers",
+    "peft": "with_peft",
     "torchtitan": "with_torchtitan",
     "megatron_lm": "with_megatron_lm",
 }
@@ -158,32 +159,40 @@ def ceilings(kind: str) -> dict[str, float]:
 
 
 def batches(spec: Spec, device: Any) -> Callable[[], Any]:
-    """The same tokens for every side, as [micro-batch, sequence, seq_len + 1]."""
-    from harness.data.loader import Loader
+    """The same tokens for every side, as [micro-batch, sequence, seq_len + 1], or the same packs."""
+    from harness.data.loader import Loader, PackLoader
+    from harness.data.packs import SyntheticPacks
     from harness.data.sequences import SyntheticSequences
 
+    if spec.fine_tunes:
+        return PackLoader(SyntheticPacks(spec), spec, 0, device.torch).next
     return Loader(SyntheticSequences(spec.model.vocab, spec.train.seq_len, spec.seed), spec, 0, device.torch).next
 
 
-def peer_training(spec: Spec, device: Any, model: Any, loss_of: Callable[[Any, Any], Any]) -> Work:
-    """Our optimizer and clipping around a peer's model, with fp32 weights and, below fp32, bf16 autocast."""
+def peer_training(spec: Spec, device: Any, model: Any, loss_of: Callable[..., Any]) -> Work:
+    """Our optimizer and clipping around a peer's model, with fp32 trained weights and, below fp32, bf16 autocast.
+
+    `loss_of` takes a pass's inputs and targets, or in fine-tuning its `Batch`.
+    """
     import torch
 
     from harness.backends.decoder_trainer import ADAM_BETAS, ADAM_EPS
 
-    parameters, train, next_batch = list(model.parameters()), spec.train, batches(spec, device)
+    parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    train, next_batch = spec.train, batches(spec, device)
     optimizer = torch.optim.AdamW(parameters, train.lr, ADAM_BETAS, ADAM_EPS, train.weight_decay, fused=True)
 
     def step() -> None:
         batch = next_batch()
         # Autocast keeps its bf16 copies of the weights until the outermost context ends, so a step casts them once.
         with torch.autocast(spec.device, enabled=False):
-            for tokens in batch:
+            for each in batch:
+                given = [each] if spec.fine_tunes else [each[:, :-1].contiguous(), each[:, 1:].contiguous()]
                 with torch.autocast(spec.device, torch.bfloat16, enabled=spec.precision.dtype == "bfloat16"):
-                    loss = loss_of(tokens[:, :-1].contiguous(), tokens[:, 1:].contiguous())
+                    loss = loss_of(*given)
                 (loss / len(batch)).backward()
         torch.nn.utils.clip_grad_norm_(parameters, train.clip_norm, foreach=True)
         optimizer.step()
         optimizer.zero_grad()
 
-    return Work(step, sum(parameter.numel() for parameter in parameters))
+    return Work(step, sum(parameter.numel() for parameter in model.parameters()))

@@ -26,7 +26,7 @@ class _InBf16(torch.nn.Module):
 def training(spec: Spec, device: Device, variant: str) -> Work:
     # Compiled, `sdpa` assumes packed sequences and builds a mask, which doubles the work. Another name gets none.
     AttentionInterface.register("causal_sdpa", sdpa_attention_forward)
-    model = _model(spec, device, variant, torch.float32, "causal_sdpa").train()
+    model = random_model(spec, device, variant, torch.float32, "causal_sdpa").train()
     if spec.precision.dtype == "bfloat16" and "grouped_mm" in variant:
         for experts in [layer.mlp.experts for layer in model.model.layers]:
             for name in list(dict(experts.named_parameters())):
@@ -46,7 +46,7 @@ def training(spec: Spec, device: Device, variant: str) -> Work:
 
 
 def decoding(spec: Spec, device: Device, variant: str) -> Work:
-    model, infer = _model(spec, device, variant, getattr(torch, spec.precision.dtype)).eval(), spec.infer
+    model, infer = random_model(spec, device, variant, getattr(torch, spec.precision.dtype)).eval(), spec.infer
     torch.manual_seed(0)
     prompts = torch.randint(spec.model.vocab, (infer.concurrency, infer.input_len)).to(device.torch)
     options = {"max_new_tokens": infer.output_len, "do_sample": False, "attention_mask": torch.ones_like(prompts)}
@@ -61,7 +61,7 @@ def decoding(spec: Spec, device: Device, variant: str) -> Work:
     return Work(generate, sum(parameter.numel() for parameter in model.parameters()))
 
 
-def _model(spec: Spec, device: Device, variant: str, dtype: torch.dtype, attention: str = "sdpa") -> Any:
+def random_model(spec: Spec, device: Device, variant: str, dtype: torch.dtype, attention: str = "sdpa") -> Any:
     model = spec.model
     settings: dict[str, Any] = {
         "hidden_size": model.hidden,

@@ -5,11 +5,14 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from harness.data.packs import SyntheticPacks
+from harness.estimate.parameters import total_parameters
 from harness.measure.device import Device
 from tests.support.programs import run
 from tests.support.specs import spec
 
 SMALL = ["model.layers=1", "model.vocab=256", "train.seq_len=32"]
+LORA = "workload=finetune finetune.method=lora"
 
 
 def test_compiled_transformers_gets_causal_attention_and_bf16_experts(monkeypatch):
@@ -51,6 +54,40 @@ def test_a_peer_accumulates_the_gradient_of_the_whole_batch(monkeypatch, precisi
         assert (accumulated - whole).norm() < tolerance * whole.norm()
 
 
+def test_peft_trains_on_our_packs_with_our_loss_and_only_its_adapters(monkeypatch):
+    monkeypatch.syspath_prepend("scripts")
+    from peers import sides, with_peft
+
+    job = spec(f"{LORA} finetune.targets=[all] train.micro_batch=2 train.global_batch=4 {' '.join(SMALL)}")
+    seen, real_training = {}, with_peft.peer_training
+    monkeypatch.setattr(with_peft, "peer_training", lambda *given: real_training(*seen.setdefault("given", given)))
+    work = with_peft.training(job, Device(), "eager")
+    work.call()
+    *_, model, loss_of = seen["given"]
+    trained = [name for name, parameter in model.named_parameters() if parameter.requires_grad]
+    assert work.parameters == total_parameters(job.model) and len(trained) == 2 * 7
+    assert all(model.get_parameter(name).any() and "lora_" in name for name in trained)
+
+    packed = torch.stack([loss_of(each) for each in sides.batches(job, Device())()]).mean()
+    model.set_attn_implementation("eager")
+    source, alone = SyntheticPacks(job), []
+    for tokens, answers in (example for number in range(4) for example in source.examples(number)):
+        tokens = torch.from_numpy(tokens)
+        losses = torch.nn.functional.cross_entropy(model(tokens[None]).logits[0, :-1], tokens[1:], reduction="none")
+        alone.append(losses[answers[1:]])
+    assert packed.item() == pytest.approx(torch.cat(alone).mean().item(), abs=1e-5)
+
+
+def test_the_lora_row_counts_no_gradient_of_a_frozen_weight(monkeypatch):
+    monkeypatch.syspath_prepend("scripts")
+    from bench_peers import ROWS, judge
+
+    row, found = ROWS["llama_8b_lora"], {"ours": {"": [{"time_s": 1.0}]}, "peft": {"": [{"time_s": 1.1}]}}
+    ratio, tflops = judge(row, spec(f"{row.overrides} hardware=h100"), found, {"matmul_tflops": 1})["checks"]
+    assert (ratio["value"], ratio["verdict"]) == (pytest.approx(1.1), "MISSED")
+    assert tflops["value"] == pytest.approx(4 * 4096 * 30.0e9 / 1e12, rel=0.02)  # two thirds of pretraining's 45.0e9
+
+
 def test_a_round_times_the_calls_that_were_asked_for_and_no_warmup(monkeypatch):
     monkeypatch.syspath_prepend("scripts")
     from peers import sides
@@ -84,16 +121,17 @@ def test_only_a_gpu_is_held_to_a_target(monkeypatch, where, verdict):
 
 
 @pytest.mark.slow
-def test_both_sides_train_the_same_model_and_the_ratio_is_of_their_rates(tmp_path):
+@pytest.mark.parametrize(("name", "peer"), [("moe", "transformers"), ("dense_lora", "peft")])
+def test_both_sides_train_the_same_model_and_the_ratio_is_of_their_rates(tmp_path, name, peer):
     # Compiling is left out, as it takes minutes.
     program = (
         "import sys; sys.path.insert(0, 'scripts'); import bench_peers;"
         "bench_peers.variants = lambda *_: ['eager']; sys.exit(bench_peers.main())"
     )
-    run([sys.executable, "-c", program, "moe", "--rounds", "1", "--json", tmp_path / "peers.json", "--with", *SMALL])
+    run([sys.executable, "-c", program, name, "--rounds", "1", "--json", tmp_path / "peers.json", "--with", *SMALL])
     report = json.loads((tmp_path / "peers.json").read_text())
-    row = report["rows"]["moe"]
-    (ours,), (theirs,) = (row["sides"][side]["eager"] for side in ("ours", "transformers"))
+    row = report["rows"][name]
+    (ours,), (theirs,) = (row["sides"][side]["eager"] for side in ("ours", peer))
     assert row["checks"][0]["value"] == pytest.approx(ours / theirs)
     assert (row["checks"][0]["target"], row["checks"][0]["verdict"]) == (None, "")
     assert report["ceilings"]["cpu"]["matmul_tflops"] > 0
