@@ -1,11 +1,10 @@
 """LoRA on the same packs in transformers, with peft's adapters and, on a GPU, Liger's kernels."""
 
 import importlib
+import sys
 from typing import Any
 
-import peft
 import torch
-from peft.helpers import disable_input_dtype_casting
 from torch import Tensor
 from transformers import AttentionInterface
 
@@ -21,7 +20,7 @@ from peers.with_transformers import random_model
 MODULES = {
     "qkv": ("q_proj", "k_proj", "v_proj"),
     "out": ("o_proj",),
-    "gate_up": ("gate_proj", "up_proj"),
+    "up": ("gate_proj", "up_proj"),
     "down": ("down_proj",),
 }
 _IGNORED = -100
@@ -30,6 +29,7 @@ _IGNORED = -100
 def training(spec: Spec, device: Device, variant: str) -> Work:
     if not spec.uses_lora or spec.model.experts or spec.precision.quantized:
         raise ValueError("this side takes LoRA on a dense model, in bf16 or fp32")
+    peft = _import_peft()
     AttentionInterface.register("varlen", _varlen)
     attention = next((name for name in FLASH_ATTENTIONS if name in variant), "varlen")
     base = random_model(spec, device, variant, getattr(torch, spec.precision.dtype), attention).train()
@@ -60,10 +60,18 @@ def training(spec: Spec, device: Device, variant: str) -> Work:
 
     def step() -> None:
         # peft would cast each adapter's input to fp32, only for autocast to cast it back.
-        with disable_input_dtype_casting(model):
+        with peft.helpers.disable_input_dtype_casting(model):
             work.call()
 
     return Work(step, frozen)
+
+
+def _import_peft() -> Any:
+    """Without Transformer Engine, which this side does not use. peft fails on one that is not compiled."""
+    if "peft" not in sys.modules:
+        sys.modules.setdefault("transformer_engine", None)  # type: ignore[arg-type]
+    importlib.import_module("peft.helpers")
+    return sys.modules["peft"]
 
 
 def _with_liger(model: Any, variant: str) -> None:

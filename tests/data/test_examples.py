@@ -206,7 +206,15 @@ def test_a_chat_needs_a_template_that_shows_its_answers(files, template, words):
         files.write(jsonl(PAIR, {"messages": said("a", "b")}))
 
 
-@pytest.mark.parametrize(("content", "words"), [(b"\n", "holds no example"), (b"Once upon\n", "line 1: .*pretrain")])
-def test_a_file_without_examples_is_refused(files, content, words):
+@pytest.mark.parametrize(
+    ("name", "text", "words"),
+    [
+        ("a.jsonl", "\n", "holds no example"),
+        ("a.jsonl", "Once upon\n", "line 1: this row is not valid JSON"),
+        ("a.txt", "\nOnce upon\n", "line 2: .*For plain text, try workload=pretrain"),
+    ],
+)
+def test_a_file_without_examples_is_refused(tmp_path, name, text, words):
+    (tmp_path / name).write_text(text)
     with pytest.raises(InputError, match=words):
-        files.write(content)
+        read_packs(compose_spec(["workload=finetune", f"data.path={tmp_path / name}", f"data.tokenizer={tmp_path}"]))

@@ -8,6 +8,7 @@ import torch
 from harness.data.packs import SyntheticPacks
 from harness.estimate.parameters import total_parameters
 from harness.measure.device import Device
+from tests.support import oracle_peft  # noqa: F401 (so that the side finds peft loaded, and hides nothing)
 from tests.support.programs import run
 from tests.support.specs import spec
 

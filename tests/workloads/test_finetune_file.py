@@ -2,7 +2,6 @@
 
 import json
 
-import peft
 import pytest
 import torch
 import transformers
@@ -11,6 +10,7 @@ from harness.config.compose import compose_spec
 from harness.data.examples import read_packs
 from harness.models.lora import WithAdapters
 from harness.models.weights import RandomWeights
+from tests.support.oracle_peft import peft
 from tests.support.programs import harness_json, unavailable
 
 SOURCE = "HuggingFaceTB/SmolLM2-135M-Instruct"
