@@ -81,4 +81,4 @@ class ExampleTokenizer:
     @functools.cached_property
     def _chat_answers(self) -> ChatAnswers | None:
         template = find_chat_template(self._files)
-        return template and ChatAnswers(template, added_tokens(self._files))
+        return ChatAnswers(template, added_tokens(self._files)) if template else None
