@@ -85,4 +85,5 @@ def _with_liger(model: Any, variant: str) -> None:
 
 def _varlen(_: Any, q: Tensor, k: Tensor, v: Tensor, mask: None, packing: Packing, scaling: float, **__: Any) -> Any:
     """Our own kernel, which needs no other package. `sdpa` would mask a whole pack, and do all of its work."""
-    return packed_attention(*(x.transpose(1, 2).to(v.dtype) for x in (q, k, v)), packing, scale=scaling), None
+    q, k, v = (x.transpose(1, 2).to(v.dtype) for x in (q, k, v))
+    return packed_attention(q, k, v, packing, scale=scaling), None
