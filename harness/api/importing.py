@@ -7,6 +7,7 @@ from pathlib import Path
 from harness.api.calls import Log, PathName, check_overrides, folder_text, path_text, silent
 from harness.api.stores import StoreName, store_and_words
 from harness.config.declared import KEYS, Declared
+from harness.config.declared_finetuning import FINETUNE_KEYS
 from harness.results.importers.detect import read_results
 from harness.results.importers.keep import Kept, keep
 from harness.results.record import Result
@@ -34,7 +35,7 @@ class ImportedFile:
             yield f"warning: {warning}"
         reasons = [reason for run in self.read_now for reason in run.missing.values() if reason.startswith("set ")]
         words = dict.fromkeys(word.strip(",:;") for reason in reasons for word in reason.split())
-        if keys := [word for word in words if word in KEYS]:
+        if keys := [word for word in words if word in KEYS | FINETUNE_KEYS]:
             yield f"to fill in what is unknown, import it again and add: {' '.join(f'{key}=...' for key in keys)}"
 
 

@@ -11,12 +11,12 @@ from harness.config.spec import Spec
 from harness.estimate.duration import expected_minutes
 from harness.explorer.shipped import recipes as shipped_recipes
 from harness.results.flags import Flag
-from harness.results.matching import published_match
+from harness.results.matching import published_match, why_unlike_published
 from harness.results.query import is_filter, select, why_none_match
 from harness.results.record import Result
-from harness.results.verdict import why_other_work
+from harness.results.verdict import BY_RATE, why_other_work
 
-_SETTINGS = ("recipe", "workload", "model", "hardware", "gpus", "precision", "backend")
+_SETTINGS = ("recipe", "workload", "model", "hardware", "gpus", "precision", "backend", "finetune.method")
 
 
 def recipe_documents(words: Sequence[str], config_dir: str | None, log: Log) -> list[dict[str, Any]]:
@@ -47,7 +47,8 @@ def _as_result(spec: Spec) -> Result:
         id=str(spec.recipe), workload=spec.workload.name, started_at="", basis="projected", config=spec.to_dict()
     )
     recipe.flags = [Flag.PROXY.value] * spec.model.proxy
-    match = published_match(recipe.config) if recipe.workload == "pretrain" and not why_other_work(recipe) else None
+    comparable = recipe.workload in BY_RATE and not why_other_work(recipe)
+    match = published_match(recipe.config) if comparable else None
     recipe.record(
         {
             "expected_minutes": expected_minutes(spec),
@@ -55,6 +56,7 @@ def _as_result(spec: Spec) -> Result:
             "reference_name": match and match.title,
             "reference_layout": match and match.layout,
             "source": match and match.row["source"],
+            "unlike_reference": why_unlike_published(recipe.config) if comparable and not match else None,
         }
     )
     return recipe

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from harness.cli.describe_bench import bench_lines
+from harness.cli.describe_finetuning import finetuning_lines, unlike_reference_lines, with_finetuning_lines
 from harness.cli.describe_goodput import GOODPUT_LINES, accounting_lines
 from harness.cli.describe_inference import INFERENCE_LINES, inference_title, server_lines, traffic_lines
 from harness.cli.describe_plan import plan_lines
@@ -92,10 +93,12 @@ def print_result(result: Result) -> None:
             plan_lines(result) if planned else _metric_lines(result, INFERENCE_LINES | server_lines(result) | _LINES)
         )
     else:
+        lines = with_finetuning_lines(result, _LINES | GOODPUT_LINES)
         pairs += _training_lines(result)
-        pairs += plan_lines(result) if planned else _metric_lines(result, _LINES | GOODPUT_LINES)
+        pairs += plan_lines(result) if planned else _metric_lines(result, lines)
         pairs += accounting_lines(result)
     pairs += _published_lines(result)
+    pairs += unlike_reference_lines(result)
     pairs += _verdict_lines(result) if result.basis == "imported" else ()
     if isinstance(left_out := result.method.get("unquantized"), dict):
         pairs += [(f"in bf16: {layer}", text(why)) for layer, why in left_out.items()]
@@ -117,6 +120,7 @@ def _flag_lines(result: Result) -> Iterator[tuple[str, str]]:
 
 
 def _training_lines(result: Result) -> Iterator[tuple[str, str]]:
+    yield from finetuning_lines(result)
     if backend := result.setting("backend"):
         yield "backend", text(backend)
     if backend == "megatron" or (result.basis == "published" and result.setting("parallel")):

@@ -14,6 +14,7 @@ from harness.metrics.readings import Missing
 from harness.results.breakdowns import is_trace, of_operators, pass_title, times_like
 from harness.results.compare import Comparison, describe_speed
 from harness.results.compare_breakdowns import TOTAL
+from harness.results.finetuning import PARTS_OF_PACKS, method_text
 from harness.results.gate import Check, Verdict, gated_changes
 from harness.results.pairing import Pair, Pairing
 from harness.results.query import value_of
@@ -27,13 +28,16 @@ _TRAINING_ROWS = ("tokens_per_s", "tokens_per_s_per_gpu", *_DEVICE_ROWS)
 _ROWS = {
     "inference": ("output_tokens_per_s", "output_tokens_per_s_per_gpu", *_DEVICE_ROWS, "ttft_ms.p50", "tpot_ms.p50"),
     "goodput": (*_TRAINING_ROWS, "goodput"),
+    "finetune": (*_TRAINING_ROWS[:2], *PARTS_OF_PACKS, *_DEVICE_ROWS),
 }
 _NOISE = {
     "between runs": "the intervals come from the spread between the repeats",
     "within runs": "the interval covers step-to-step noise alone; repeats also show what varies between runs",
     "unknown": "unknown: compare groups of repeats to get an interval",
 }
-_WORK_SHOWN = ("train.seq_len", "infer.input_len", "infer.output_len", "infer.concurrency", "infer.rate")
+_WORK_SHOWN = (
+    "train.seq_len", "finetune.example_len", "infer.input_len", "infer.output_len", "infer.concurrency", "infer.rate",
+)  # fmt: skip
 _GROUPS = ("model", "precision", "hardware")
 _WRITERS: dict[str, Callable[[Any], str]] = {
     "system.harness_commit": short_commit,
@@ -72,7 +76,8 @@ def _print_pairs_in_brief(pairs: Sequence[Pair], closings: Sequence[Lines]) -> N
         job = ", ".join(
             [job_title(others[0]), *(f"{key}={value}" for key, value in work if value), *traffic_words(others[0])]
         )
-        write(f"\n{printable(job)}\n")
+        method = method_text(others[0]) if others[0].setting("finetune.method") == "lora" else None
+        write(f"\n{printable(job + f'; {method}' * bool(method))}\n")
         differences = (f"{key} ({a}, {b})" for key, (a, b) in _main_differences(comparison).items())
         lines = [("A", _ids(baselines)), ("B", _ids(others)), ("they differ in", ", ".join(differences))]
         lines += [("speed", _speed_verdict(comparison))]

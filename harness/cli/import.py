@@ -15,6 +15,7 @@ table of results; a trace of PyTorch's profiler, or a folder with one a rank. It
 _OVERRIDES_HELP = """what the file does not say, such as:
   model=llama31_8b precision=bf16 hardware=h100 gpus=32 train.seq_len=8192 train.global_batch=128
   framework=nemo version=25.07 provider=TEXT label=TEXT
+  finetune.method=lora finetune.rank=16 finetune.targets=qkv, or recipe=NAME   for fine-tuning
   train.warmup=N   the steps to leave out, in place of the ones that are found
   step_time_s=10   the reference step of Google's goodput
   collective=all_reduce nodes=16 nvlink_domains=1 sharp=true   for nccl-tests"""

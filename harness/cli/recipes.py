@@ -31,5 +31,8 @@ def execute(arguments: argparse.Namespace) -> int:
             for recipe in recipes
         ]
         print_table([[*_NAMES, "minutes", "published tokens/s/GPU", "by"], *rows])
+        for recipe in recipes:
+            if recipe["unlike_reference"]:
+                note(f"{text(recipe['recipe'])} has no reference: {recipe['unlike_reference']}")
         note(f"minutes are projected, with {START_MIN:g} assumed for the start")
     return 0

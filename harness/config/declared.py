@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from harness.config.catalog import Catalog
+from harness.config.declared_finetuning import FINETUNE_KEYS, fine_tunes, stated_finetuning, with_recipe
 from harness.config.errors import InputError, suggestion
 from harness.config.hardware_names import hardware_named
 from harness.config.hf_config import read_model
@@ -30,9 +31,9 @@ KEYS: dict[str, type] = {
 }
 # Those of nccl-tests stand apart, since a table's columns may have these names and mean something else.
 FABRIC_KEYS: dict[str, type] = {"collective": str, "nodes": int, "nvlink_domains": int, "sharp": str}
-_TYPES = KEYS | FABRIC_KEYS
+_TYPES = KEYS | FABRIC_KEYS | FINETUNE_KEYS | {"workload": str, "recipe": str}
 _RENAMED = ("framework", "version", "provider", "label", "infer.served_model")  # the user's word replaces the file's
-_OUTSIDE_CONFIG = ("framework", "version", "step_time_s", *FABRIC_KEYS)
+_OUTSIDE_CONFIG = ("framework", "version", "step_time_s", "workload", *FABRIC_KEYS, *FINETUNE_KEYS)
 _UNSPECIFIED_FP8 = "fp8"  # to `run` it is an alias; of another's run it does not say which recipe
 
 
@@ -54,6 +55,7 @@ class Declared:
             quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "'\""
             settings[key] = checked(key, text[1:-1] if quoted else text)
         refuse_secrets(settings)
+        settings = with_recipe(settings, config_dir)
         for group in GROUPS:
             if group in settings:
                 if not (name := _option_named(config_dir, group, settings[group])):
@@ -101,6 +103,16 @@ class Declared:
     def hardware(self) -> HardwareSpec | None:
         return from_dict(HardwareSpec, values) if (values := self._section("hardware")) else None
 
+    @functools.cached_property
+    def finetune(self) -> dict[str, Any] | None:
+        """What is stated of the fine-tuning, if it was one."""
+        return stated_finetuning(self.settings, self.model) if fine_tunes(self.settings) else None
+
+    @property
+    def training_workload(self) -> str:
+        """No log shows which it was."""
+        return "finetune" if self.finetune else "pretrain"
+
     @property
     def number_format(self) -> str | None:
         return from_dict(PrecisionSpec, values).number_format if (values := self._section("precision")) else None
@@ -115,6 +127,8 @@ class Declared:
             group, _, name = key.rpartition(".")
             if key not in (*GROUPS, *_OUTSIDE_CONFIG):
                 (config.setdefault(group, {}) if group else config)[name] = value
+        if workload == "finetune":
+            config["finetune"] = dict(self.finetune or {})
         if "model" in config:
             config["model"].setdefault("name", None)
         return config
@@ -135,6 +149,10 @@ def checked(key: str, value: Any, where: str = "") -> Any:
         number = float(value)
     except (TypeError, ValueError, OverflowError):
         number = math.nan
+    if key == "finetune.example_spread":
+        if not 0 <= number <= 1:
+            raise InputError(f"{where}{key}={str(value)[:40]} must be a number from 0 to 1.")
+        return number
     if kind is float and 0 < number <= MAX_COUNT:
         return number
     if kind is int and lowest <= number <= MAX_COUNT and number.is_integer():

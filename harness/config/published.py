@@ -16,12 +16,18 @@ def model_changes(row: Row) -> dict[str, Any]:
 
 
 def states_micro_batch(row: Row) -> bool:
-    """Some sources give the batch of a whole replica in that column."""
-    return "batch per replica" not in row["notes"]
+    """Some sources give the batch of a whole replica in that column, and some give none."""
+    return bool(row["mbs"]) and "batch per replica" not in row["notes"]
 
 
 def training_rows() -> list[Row]:
+    """Of pretraining alone."""
     return _rows("training")
+
+
+def finetuning_rows() -> list[Row]:
+    """`other_adapters` says why no job of ours has a LoRA row's adapters."""
+    return _rows("finetuning")
 
 
 def inference_rows() -> list[Row]:

@@ -27,6 +27,11 @@ _PLANNED_AS = {
 }
 
 
+def _trains(spec: Spec) -> tuple[Any, ...]:
+    """Overrides can turn a recipe into other work, which is then no guide."""
+    return spec.fine_tunes, spec.uses_lora and (spec.finetune.rank, spec.finetune.targets)
+
+
 @dataclass(frozen=True)
 class Case:
     result: Result
@@ -94,7 +99,8 @@ class Case:
         name = self.published.get("recipe") or self.result.setting("recipe")
         if name and self.spec and not self.spec.smoke:
             with contextlib.suppress(InputError):  # it came from a folder of the user's own
-                return compose_spec([f"recipe={name}"])
+                recipe = compose_spec([f"recipe={name}"])
+                return recipe if _trains(recipe) == _trains(self.spec) else None
         return None
 
     @functools.cached_property

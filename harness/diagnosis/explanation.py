@@ -17,11 +17,12 @@ from harness.results.breakdowns import notes_of
 from harness.results.flags import Flag
 from harness.results.record import Result
 from harness.results.table import job_title
-from harness.results.verdict import Verdict
+from harness.results.verdict import BY_RATE, Verdict
 
 NOTHING = "Nothing stands out."
 _WEAKEN = (Flag.UNSTEADY, Flag.FEW_STEPS, Flag.PARTIAL, Flag.ABOVE_PEAK)
 _STANDS_IN = (Flag.EMULATED, Flag.PROXY, Flag.SMOKE)
+_LEAST_FILLED = 0.95  # of the packs
 _LEAST_UNCLASSIFIED = 0.05  # of the step
 
 
@@ -102,8 +103,10 @@ def _notes(case: Case) -> Iterator[str]:
         yield f"There is no plan to set it against: {case.plan.reason}."
     elif not isinstance(case.plan, Missing):
         yield "The plan is fitted to whole steps, so its parts are a rough guide."
-    if result.workload == "pretrain" and result.setting("gpus") != 1 and not case.metric("slowdown_by_rank"):
+    if result.workload in BY_RATE and result.setting("gpus") != 1 and not case.metric("slowdown_by_rank"):
         yield "The result has no times of equal work for its ranks: `harness doctor --bench` finds a slow GPU."
+    if (filled := case.metric("packing_efficiency")) is not None and filled < _LEAST_FILLED:
+        yield f"{1 - filled:.0%} of its packs is padding, which counts in tokens/s and not in MFU."
     if not case.on_cpu and case.metric("throttle_reasons") is None:
         yield "It has no NVML readings, so throttling and power limits were not looked at."
     if (goodput := case.metric("goodput")) is not None:

@@ -10,7 +10,7 @@ from harness.diagnosis.cause import Cause
 from harness.metrics.readings import Missing
 from harness.results.matching import section_of
 from harness.results.published import speed_settings
-from harness.results.verdict import Verdict
+from harness.results.verdict import Verdict, unlike_examples
 
 _NOT_SPEED = ("train.steps", "train.warmup", "data.path", "gpus")
 _LIBRARIES = ("torch", "megatron-core", "transformer-engine", "cuda", "cudnn")
@@ -37,6 +37,8 @@ def _settings(case: Case) -> Iterator[str]:
     if not (spec and recipe):
         yield from (said for said in (reference.departures if reference else ()) if " here, " in said)
         return
+    if (examples := unlike_examples(case.result)) and " here, " in examples:
+        yield examples
     ours, theirs = speed_settings(spec), speed_settings(recipe)
     # A recipe on more or fewer GPUs is the same job while the batch of each GPU stays.
     resized = spec.train.global_batch * recipe.gpus == recipe.train.global_batch * spec.gpus

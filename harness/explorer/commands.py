@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from harness.architecture.lora import possible_targets
+from harness.config.declared_finetuning import METHODS
 from harness.config.errors import InputError
 from harness.config.spec import ModelSpec, Spec, from_dict
 from harness.explorer.jobs import (
@@ -22,7 +24,8 @@ from harness.explorer.points import Point
 from harness.explorer.runs import Run
 from harness.explorer.shipped import catalog, catalogue_model
 from harness.explorer.traffic import SIDES, length_of
-from harness.explorer.values import DAMAGED, count, mapping, positive, text
+from harness.explorer.values import DAMAGED, count, items, mapping, number, positive, text
+from harness.results.finetuning import FINETUNE
 from harness.results.flags import Flag
 from harness.results.load_curves import load_of
 from harness.results.record import REHEARSED, Result
@@ -119,7 +122,24 @@ def _target(result: Result) -> Target:
     precision = _ALIASES.get(stated := text(result.setting("precision")), stated)
     if precision not in catalog().options("precision"):
         raise InputError(f"the harness has no precision named {precision}.")
-    return Target(model, words, hardware, gpus, preset(precision).name)
+    return Target(model, words, hardware, gpus, preset(precision).name, _finetuning(result, model))
+
+
+def _finetuning(result: Result, model: ModelSpec) -> Settings:
+    """The nearest that a job of ours can have. For adapters on GEMMs that we fuse, that is all of them."""
+    if result.workload != FINETUNE:
+        return ()
+    stated = mapping(result.config.get("finetune"))
+    if stated.get("method") not in METHODS:
+        raise InputError("it does not state its method. Import it again with finetune.method=.")
+    settings = {"method": stated["method"], "example_len": count(stated.get("example_len"))}
+    if settings["example_len"] and (spread := number(stated.get("example_spread"))) is not None:
+        settings["example_spread"] = spread
+    if stated["method"] == "lora":
+        targets = tuple(map(text, items(stated.get("targets"))))
+        known = set(targets) <= set(possible_targets(model))
+        settings |= {"rank": count(stated.get("rank")), "targets": (targets or None) if known else ("all",)}
+    return tuple((key, value) for key, value in settings.items() if value is not None)
 
 
 def _model(result: Result) -> tuple[ModelSpec, tuple[str, ...]]:

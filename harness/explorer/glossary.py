@@ -31,6 +31,16 @@ _BY_METHOD = {
         "setup_s": "From a rank's start to its first step.",
         "compile_s": "The time in torch.compile.",
     },
+    "finetuning": {
+        "real_tokens_per_s": "Those of prompts and answers. Plain tokens/s counts whole packs.",
+        "trained_tokens_per_s": "Those that the loss covers: the answers.",
+        "packing_efficiency": "The share of the packs that examples fill.",
+        "trained_share": "The share of the packs that the loss covers.",
+        "examples": "Those in the measured window.",
+        "examples_cut": "Those of them that were longer than a pack.",
+        "example_len_mean": "Prompt and answer together, after any cut.",
+        "params_trainable": "All the weights in SFT, and the adapters' in LoRA.",
+    },
     "comparing": {
         "spread": "The standard deviation of repeats' throughput over its mean.",
         "loss": "Cross-entropy on a step's batch. Tables give the last step's.",

@@ -7,8 +7,9 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from harness.config.finetune import with_finetuning
 from harness.config.inference import resolve_traffic
-from harness.config.spec import InferSpec, ModelSpec, PrecisionSpec, Spec, from_dict
+from harness.config.spec import InferSpec, ModelSpec, PrecisionSpec, Spec, WorkloadSpec, from_dict
 from harness.estimate.layouts import refusal_of
 from harness.estimate.memory import memory_plan
 from harness.explorer.shipped import catalog, plain_spec, recipes, use_cases
@@ -25,6 +26,7 @@ class Target(NamedTuple):
     hardware: str
     gpus: int
     precision: str
+    finetune: Settings = ()  # none in pretraining
 
 
 def why_not_runnable(spec: Spec) -> str | None:
@@ -88,13 +90,23 @@ def serving_command(
 @functools.cache
 def training_command(target: Target, train: Settings, layout: Settings, also: str | None = None) -> str | None:
     """`train` and `layout` hold what is stated. With `also`, the same job is swept over that precision too."""
-    for spec, words in _training_jobs(target, dict(train), dict(layout)):
+    for job in _training_jobs(target, dict(train), dict(layout)):
+        spec, words = _fine_tuning(job, dict(target.finetune)) if target.finetune else job
         if not why_not_runnable(spec) and not (also and why_not_runnable(replace(spec, precision=preset(also)))):
             if also:
                 words = [word for word in words if not word.startswith("precision=")]
                 words.append(f"precision={target.precision},{also}")
             return command_line(spec, words, sweep=bool(also))
     return None
+
+
+def _fine_tuning(job: tuple[Spec, list[str]], stated: dict[str, Any]) -> tuple[Spec, list[str]]:
+    spec, words = job[0], job[1] + ["workload=finetune"] * (not job[0].fine_tunes)
+    for key, value in stated.items():
+        if not spec.fine_tunes or getattr(spec.finetune, key) != value:
+            words.append(f"finetune.{key}=[{','.join(value)}]" if key == "targets" else f"finetune.{key}={value}")
+    spec = replace(spec, workload=WorkloadSpec(name="finetune"), finetune=replace(spec.finetune, **stated))
+    return with_finetuning(spec, ()), words
 
 
 def _named(target: Target) -> list[str]:
@@ -124,7 +136,8 @@ def _training_jobs(target: Target, train: dict[str, Any], layout: dict[str, Any]
 
 
 def _recipes_for(target: Target, layout: dict[str, Any]) -> Iterator[tuple[Spec, list[str]]]:
-    """Those of the model and precision that were tuned on the same generation of GPU."""
+    """Those of the model, precision and method that were tuned on the same generation of GPU."""
+    trains = dict(target.finetune).get("method", "pretrain")
     hardware = plain_spec(hardware=target.hardware).hardware
 
     def distance(spec: Spec) -> tuple[bool, int, float]:
@@ -134,7 +147,8 @@ def _recipes_for(target: Target, layout: dict[str, Any]) -> Iterator[tuple[Spec,
     alike = [
         spec
         for spec in recipes().values()
-        if (spec.precision.name, spec.workload.name) == (target.precision, "pretrain")
+        if spec.precision.name == target.precision
+        and (spec.finetune.method if spec.fine_tunes else spec.workload.name) == trains
         and int(spec.hardware.compute_capability or 0) == int(hardware.compute_capability or 0)
         and spec.model == target.model
     ]

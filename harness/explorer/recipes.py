@@ -1,10 +1,11 @@
-"""What `harness plan` projects for every shipped recipe, at its own size and the sizes around it."""
+"""What `harness plan` projects for every shipped recipe, and for pretraining's also at the sizes around their own."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from harness.config.spec import BudgetSpec, Spec
+from harness.estimate.finetuning import pack_readings, trainable_parameters
 from harness.estimate.memory import allocator_peak_bytes
 from harness.estimate.parameters import total_parameters
 from harness.estimate.plan import training_outlook
@@ -14,12 +15,15 @@ from harness.explorer.points import Point, training_points
 from harness.explorer.runs import Run, read_run
 from harness.explorer.shipped import recipes
 from harness.explorer.values import Shared, rounded
+from harness.metrics.packing import synthetic_packs
+from harness.metrics.readings import Missing
 from harness.results.flags import Flag
 from harness.results.record import Result
 
 FRAMEWORK = "Shipped recipe"
 _FACTORS = (0.25, 0.5, 2, 4)
 _SHOWN = ("tokens_per_s", "tokens_per_s_per_gpu", "tokens_per_s_per_gpu_band", "step_time_s", "mfu")
+_OF_PACKS = ("packing_efficiency", "trained_share", "example_len_mean")
 _RANKED = ("days_to_train", "days_to_train_after_failures")
 
 
@@ -56,13 +60,30 @@ def plan_recipes(budget: BudgetSpec, shared: Shared) -> Plans:
     points = training_points(run for _, run in runs)
     _add_bands(points, outlooks)
     planned = {kind for kind, _ in runs}
-    return Plans([run for _, run in runs], points, [gap for kind, gap in gaps.items() if kind not in planned])
+    listed = [run for _, run in runs] + [_finetuning(spec, shared) for spec in recipes().values() if spec.fine_tunes]
+    return Plans(listed, points, [gap for kind, gap in gaps.items() if kind not in planned])
+
+
+def _finetuning(spec: Spec, shared: Shared) -> Run:
+    """It is in no chart, so it is listed even where it has no projection."""
+    result = _result(spec, spec.to_dict())
+    readings = training_outlook(spec, None) | pack_readings(spec, synthetic_packs(spec).count())
+    counts = {"params_total": total_parameters(spec.model), "params_trainable": trainable_parameters(spec)}
+    shown = {name: readings[name] for name in (*_SHOWN, *_OF_PACKS)}
+    result.record(shown | counts | {"peak_memory_bytes": allocator_peak_bytes(spec)})
+    result.method["notes"] = f"recipe {spec.recipe}"
+    if not isinstance(extrapolations := readings["extrapolations"], Missing):
+        result.method["extrapolates"] = "; ".join(extrapolations) or None
+    run = read_run(result, shared)
+    run.row["command"] = command_line(spec, [f"recipe={spec.recipe}"])
+    return run
 
 
 def _sizes() -> Iterator[tuple[Spec, dict[str, Any], Spec]]:
     """Each recipe with its config, and a job of it. It is not resized to where another was tuned."""
-    tuned = set(map(_kind, recipes().values()))
-    for recipe in recipes().values():
+    charted = [recipe for recipe in recipes().values() if not recipe.fine_tunes]
+    tuned = set(map(_kind, charted))
+    for recipe in charted:
         config = recipe.to_dict()
         yield recipe, config, recipe
         for gpus in (recipe.gpus * factor for factor in _FACTORS):

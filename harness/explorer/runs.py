@@ -9,6 +9,7 @@ from harness.explorer.names import UNSTATED, framework_version, model_title
 from harness.explorer.traffic import SIDES, length_of, lengths_text, load_text, with_kind
 from harness.explorer.values import Shared, count, items, mapping, number, positive, rounded, text
 from harness.results.breakdowns import is_trace
+from harness.results.finetuning import method_text
 from harness.results.flags import Flag
 from harness.results.record import REHEARSED, Result
 from harness.results.table import named
@@ -73,6 +74,8 @@ def read_run(result: Result, shared: Shared) -> Run:
     }
     if is_trace(result):
         row["trace"] = True
+    if method := method_text(result):
+        row["finetune"] = text(method)
     if result.workload == "inference":
         lengths = lengths_text([length_of(result, side)[0] for side in SIDES])
         row |= {"lengths": with_kind(lengths, result), "load": load_text(result)}

@@ -11,6 +11,7 @@ from harness.metrics.definitions import HIGHER, metric_of
 from harness.metrics.readings import Missing, Readings
 from harness.results.breakdowns import is_trace
 from harness.results.compare_breakdowns import Breakdowns, compare_breakdowns
+from harness.results.finetuning import FINETUNE, without_idle
 from harness.results.flags import Flag
 from harness.results.query import flat_config, value_of
 from harness.results.record import REHEARSED, Result
@@ -30,12 +31,24 @@ _INFERENCE_RATIOS = _RATIOS | {
     "ttft_ratio": "ttft_ms.p50",
     "tpot_ratio": "tpot_ms.p50",
 }
-_FOLLOW_THE_STEP_TIME = ("tokens_per_s", "step_time_s", "mfu", "model_tflops_per_gpu")
+_OWN_RATIOS = {
+    "inference": _INFERENCE_RATIOS,
+    "goodput": _RATIOS | {"goodput_ratio": "goodput"},
+    FINETUNE: _RATIOS | {"real_speed_ratio": "real_tokens_per_s", "trained_speed_ratio": "trained_tokens_per_s"},
+}
+_FOLLOW_THE_STEP_TIME = (
+    "tokens_per_s",
+    "real_tokens_per_s",
+    "trained_tokens_per_s",
+    "step_time_s",
+    "mfu",
+    "model_tflops_per_gpu",
+)
 _LOSS_GAPS = ("last_loss_gap", "mean_loss_gap", "max_loss_gap")
 # Settings that decide the weights, the data or the update. Runs that differ in one have different losses anyway.
 _DECIDE_LOSSES = (
     "model.", "seed", "device", "data.text_key", "train.seq_len", "train.global_batch", "train.routing", "train.lr",
-    "train.weight_decay", "train.clip_norm",
+    "train.weight_decay", "train.clip_norm", "finetune.",
 )  # fmt: skip
 _DOUBTFUL = (
     Flag.UNSTEADY, Flag.THROTTLED, Flag.SHARED_GPU, Flag.POWER_LIMITED, Flag.STRAGGLER, Flag.PARTIAL, Flag.ABOVE_PEAK,
@@ -115,9 +128,7 @@ def speed_metric(result: Result) -> str:
 
 
 def _ratios(result: Result) -> dict[str, str]:
-    return {"inference": _INFERENCE_RATIOS, "goodput": _RATIOS | {"goodput_ratio": "goodput"}}.get(
-        result.workload, _RATIOS
-    )
+    return _OWN_RATIOS.get(result.workload, _RATIOS)
 
 
 def against_bf16(results: Sequence[Result]) -> list[Comparison]:
@@ -205,6 +216,9 @@ def _warnings(baselines: Sequence[Result], others: Sequence[Result], apart: str 
 def _loss_gaps(baseline: Result, other: Result, differences: dict[str, list[Any]]) -> Readings:
     """As shares of the baseline's loss, over the steps that both took."""
     causes = [key for key in differences if key.startswith(_DECIDE_LOSSES) and ".bench_" not in key]
+    if FINETUNE in (baseline.workload, other.workload):
+        causes = ["workload"] * (baseline.workload != other.workload) + causes
+        causes += ["parallel.cp, which changes the packs"] * ("parallel.cp" in differences)
     if (texts := [run.setting("data.path") for run in (baseline, other)]) != [None, None]:
         hashes = {run.method.get("data_sha256") for run in (baseline, other)}
         causes += ["the text's tokens"] if None in texts or len(hashes) > 1 else []
@@ -224,7 +238,8 @@ def _circumstances(result: Result) -> dict[str, Any]:
     software = {name: system.get(name) for name in _SOFTWARE} | (system.get("libraries") or {})
     software |= system.get("environment") or {}
     software |= {name: system[name] for name in ("framework", "framework_version") if name in system}
-    return flat_config(result.config) | {f"system.{name}": value for name, value in software.items()}
+    settings = without_idle(flat_config(result.config), result)
+    return settings | {f"system.{name}": value for name, value in software.items()}
 
 
 def _differences(baseline: Result, other: Result) -> dict[str, list[Any]]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from harness.config.errors import InputError, suggestion
+from harness.results.finetuning import PARTS_OF_PACKS
 from harness.results.flags import Flag
 from harness.results.record import Result
 from harness.results.verdict import verdict_of
@@ -15,13 +16,13 @@ _PLAIN = ("schema", "id", "workload", "started_at", "status", "error", "basis", 
 _USUAL_METRICS = (
     "tokens_per_s", "tokens_per_s_per_gpu", "step_time_s", "model_tflops_per_gpu", "mfu", "mfu_bf16",
     "peak_memory_bytes", "power_w", "energy_j", "tokens_per_joule", "output_tokens_per_s",
-    "output_tokens_per_s_per_gpu", "goodput", "restarts",
+    "output_tokens_per_s_per_gpu", "goodput", "restarts", *PARTS_OF_PACKS, "examples_cut", "params_trainable",
     *(f"{name}_ms{part}" for name in ("ttft", "tpot", "e2e") for part in ("", ".mean", ".p50", ".p90", ".p99")),
 )  # fmt: skip
 # A store may lack one of these for a time, and a script that asks for it has made no mistake.
 _ALWAYS_KNOWN = {
     *_PLAIN, *_USUAL_METRICS, "verdict", "suite", "suite_job", "system.harness_commit", "system.harness_dirty",
-    "method.published", "method.published.verdict", "method.published.share",
+    "method.published", "method.published.verdict", "method.published.share", "finetune.method", "finetune.rank",
     *(f"missing.{name}" for name in _USUAL_METRICS), *(f"findings.{flag}" for flag in Flag),
 }  # fmt: skip
 _ABSENT: Any = object()

@@ -8,9 +8,11 @@ from typing import Any
 
 from harness.config.workloads import BENCH
 from harness.metrics.definitions import HIGHER, METRICS
+from harness.results.finetuning import unstated_method
 from harness.results.previous import previous_of
 from harness.results.record import Result
 from harness.results.verdict import (
+    BY_RATE,
     JUDGED,
     STATES_THE_WORK,
     Judge,
@@ -91,14 +93,14 @@ def _bench_rates(run: Result) -> dict[str, float]:
 def _unstated(run: Result) -> list[str]:
     """Two runs that leave the same setting unknown need not share it."""
     keys = {BENCH: ("hardware", "gpus"), "inference": ("model", "precision", "hardware", "gpus")}
-    return [key for key in keys.get(run.workload, STATES_THE_WORK) if not run.setting(key)]
+    return [key for key in keys.get(run.workload, STATES_THE_WORK) if not run.setting(key)] + unstated_method(run)
 
 
 def _system_of(run: Result) -> str:
     """A training rate per GPU carries over to another GPU count. No other figure does."""
     hardware = run.setting("hardware")
     names = run.setting("hardware.device_names") if hardware == "unknown" else None
-    gpus = run.workload != "pretrain" and run.setting("gpus")
+    gpus = run.workload not in BY_RATE and run.setting("gpus")
     message = run.workload == BENCH and [run.method.get(key) for key in ("collective", "message_bytes")]
     return repr([run.workload, hardware, names, run.setting("precision"), gpus, message])
 

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
+from harness.results.finetuning import unstated_method
 from harness.results.flags import Flag
 from harness.results.pairing import LeftOut, Pairing, failed_among, pair_up
 from harness.results.periods import moment_of
@@ -73,7 +74,9 @@ def newest_of_each_job(runs: Sequence[Result]) -> list[list[Result]]:
 
 def _is_known(run: Result) -> bool:
     """Two imports that leave the same setting unknown need not share it."""
-    return run.basis == "measured" or (run.basis == "imported" and all(map(run.setting, _STATED_BY_AN_IMPORT)))
+    if run.basis != "imported":
+        return run.basis == "measured"
+    return all(map(run.setting, _STATED_BY_AN_IMPORT)) and not unstated_method(run)
 
 
 def _is_good(run: Result) -> bool:

@@ -11,7 +11,7 @@ from harness.config.spec import Spec
 from harness.results.matching import Match, published_match
 from harness.results.record import Result
 from harness.results.verdict import PASS_SHARE as PASS_SHARE
-from harness.results.verdict import RATE, judge, why_not_a_gpu_figure, why_other_work
+from harness.results.verdict import RATE, judge, unlike_examples, why_not_a_gpu_figure, why_other_work
 
 _RECIPES_RELEASE = ("Megatron-Bridge", "26.08")  # whose figures are published beside the recipes' settings
 _SIZES = {"gpus": "gpus", "train.seq_len": "seq", "train.global_batch": "gbs", "train.micro_batch": "mbs"}
@@ -30,7 +30,7 @@ def attach_published(spec: Spec, result: Result) -> None:
     if result.basis == "measured" and (share := (judgement := judge(result)).share) is not None:
         published |= {"share": share, "verdict": judgement.verdict.value}
         published["differences"] = _differences(spec, match)
-        published["departures"] = list(_departures(spec, row))
+        published["departures"] = list(filter(None, (unlike_examples(result), *_departures(spec, row))))
     result.method["published"] = published
 
 
@@ -50,9 +50,7 @@ def published_rows() -> list[dict[str, str]]:
 def _differences(spec: Spec, match: Match) -> dict[str, list[Any]]:
     """Setting: [published, this job's]. A table gives sizes alone, so the row's recipe stands for the rest."""
     ours, row = speed_settings(spec), match.row
-    stated = {key: int(row[column]) for key, column in _SIZES.items()}
-    if not states_micro_batch(row):
-        del stated["train.micro_batch"]
+    stated = {key: int(row[column]) for key, column in _SIZES.items() if column != "mbs" or states_micro_batch(row)}
     if match.layout or not row["recipe"]:  # most settings of a recipe follow from its layout
         return {key: [size, ours[key]] for key, size in stated.items() if size != ours[key]}
     theirs = speed_settings(compose_spec([f"recipe={row['recipe']}"])) | stated

@@ -7,12 +7,13 @@ from typing import Any
 
 from harness.config.workloads import BENCH
 from harness.results.breakdowns import STEP, is_trace, parts_of, trace_title, was_profiled
+from harness.results.finetuning import method_title
 from harness.results.matching import section_of
 from harness.results.record import Result
 from harness.results.suite_record import SuiteRecord, attempts_by_job, job_key
 from harness.results.verdict import RATE, Judge, Judgement, Verdict, why_spoiled
 
-_SETTINGS = ("suite", "label", "model", "precision", "hardware", "gpus")
+_SETTINGS = ("suite", "label", "model", "precision", "hardware", "gpus", "finetune.method")
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,8 @@ class Row:
         model = run.setting("model.source") or run.setting("model") or run.setting("infer.served_model")
         if is_trace(run):
             return trace_title(model)
-        parts = (model or "an unnamed model", run.setting("precision"), run.workload != "pretrain" and run.workload)
+        kind = method_title(run) or (run.workload != "pretrain" and run.workload)
+        parts = (model or "an unnamed model", run.setting("precision"), kind)
         return " ".join(str(part) for part in parts if part)
 
     def document(self) -> dict[str, Any]:

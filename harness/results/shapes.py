@@ -17,7 +17,8 @@ Shape = Any
 
 _AMOUNT = re.compile(
     r"_(s|j|w|c|mhz|mwh|bytes|gpu|joule|token|tokens|mean|share|user|tflops|gemms|step|peak|usd|train|bound)$"
-    r"|_after_failures$|goodput$|^(mfu|params_|requests_|steps_)|^(restarts|max_concurrency|other_processes)$"
+    r"|_after_failures$|goodput$|^(mfu|params_|requests_|steps_|examples|packing_)"
+    r"|^(restarts|max_concurrency|other_processes)$"
 )
 _NUMBERS: Shape = {str: float}
 _KERNELS: Shape = [{"name!": str, "part!": str, "time_s!": float, "launches!": float}]

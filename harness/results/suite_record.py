@@ -18,7 +18,10 @@ from harness.results.record import Result
 from harness.results.store import Store, write_whole
 
 SUITES = ".suites"
-_IDENTITY = ("workload", "recipe", "model", "model.layers", "precision", "hardware", "gpus", "smoke", "train.seq_len")
+_IDENTITY = (
+    "workload", "recipe", "model", "model.layers", "precision", "hardware", "gpus", "smoke", "train.seq_len",
+    "finetune.method", "finetune.rank", "finetune.targets",
+)  # fmt: skip
 JobKey = tuple[str, str | None, str]  # the suite, the label and the job
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from harness.metrics.definitions import heading, metric_of, unit_of
 from harness.results.breakdowns import is_trace, trace_title
+from harness.results.finetuning import FINETUNE, method_title
 from harness.results.query import reader_of
 from harness.results.record import Result
 
@@ -44,6 +45,7 @@ def job_title(result: Result) -> str:
     precision, gpus, hardware = (result.setting(key) for key in ("precision", "gpus", "hardware"))
     model = result.setting("model.source") or result.setting("model")
     model = trace_title(model) if is_trace(result) else model or "an unnamed model"
+    model = f"{method} of {model}" if (method := method_title(result)) else model
     place = f" on {gpus} x {hardware or 'unnamed devices'}" if gpus else f" on {hardware}" if hardware else ""
     return f"{model}{f' in {precision}' if precision else ''}{place} ({result.basis})"
 
@@ -86,7 +88,18 @@ _INFERENCE_COLUMNS = {
 }
 _BENCH_COLUMNS = _metrics("matmul_tflops", "memory_gb_per_s", "all_reduce_bus_gb_per_s", "all_to_all_bus_gb_per_s")
 _GOODPUT_COLUMNS = {name: COLUMNS[name] for name in COLUMNS if name not in _LAST} | _metrics("goodput", "restarts")
-_OWN_COLUMNS = {"goodput": _GOODPUT_COLUMNS, "inference": _INFERENCE_COLUMNS, "bench": _BENCH_COLUMNS}
+_FINETUNE_COLUMNS = {
+    "model": COLUMNS["model"],
+    "method": ("finetune.method", text),
+    **{name: COLUMNS[name] for name in COLUMNS if name not in _LAST},
+    **_metrics("trained_tokens_per_s", "packing_efficiency"),
+}
+_OWN_COLUMNS = {
+    FINETUNE: _FINETUNE_COLUMNS,
+    "goodput": _GOODPUT_COLUMNS,
+    "inference": _INFERENCE_COLUMNS,
+    "bench": _BENCH_COLUMNS,
+}
 
 
 def _model_of(result: Result) -> Any:

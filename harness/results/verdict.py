@@ -13,13 +13,20 @@ from harness.config.published import UNSPECIFIED_FP8
 from harness.config.workloads import BENCH
 from harness.results.breakdowns import is_trace
 from harness.results.fabric import MARKED_ALL_REDUCE, fabric_marks, why_unmarked
+from harness.results.finetuning import FINETUNE, unstated_method
 from harness.results.flags import MIN_MEASURED_STEPS, Flag
-from harness.results.matching import Match, published_match, section_of
+from harness.results.matching import Match, published_match, section_of, why_unlike_published
 from harness.results.record import Result
 
 PASS_SHARE = 0.95  # NVIDIA's bar for accepting a cluster
 RATE = "tokens_per_s_per_gpu"
-JUDGED = {"pretrain": RATE, "inference": "output_tokens_per_s_per_gpu", "goodput": "goodput", BENCH: MARKED_ALL_REDUCE}
+BY_RATE = ("pretrain", FINETUNE)  # the workloads that have a published rate, which carries over to other GPU counts
+JUDGED = dict.fromkeys(BY_RATE, RATE) | {
+    "inference": "output_tokens_per_s_per_gpu",
+    "goodput": "goodput",
+    BENCH: MARKED_ALL_REDUCE,
+}
+_LONG_EXAMPLE_LEN = 1024  # from here, attention is about 1% or more of a published model's FLOPs
 _NOT_A_GPU_FIGURE = {
     Flag.CPU: "it ran on a CPU",
     Flag.SMOKE: "it is a smoke run",
@@ -95,12 +102,15 @@ def judge(result: Result) -> Judgement:
         return settled
     if result.workload == BENCH:
         return _against_marks(result)
-    if result.workload != "pretrain":
-        return unreferenced(result, "only pretraining and the fabric have published figures to pass")
+    if result.workload not in BY_RATE:
+        return unreferenced(result, "only pretraining, fine-tuning and the fabric have published figures to pass")
     if why := why_other_work(result):
         return Judgement(Verdict.NOT_COMPARABLE, why)
     if not (match := published_match(result.config)):
-        return unreferenced(result, "no figure is published for this model, precision, system and length")
+        if unlike := why_unlike_published(result.config):
+            return unreferenced(result, f"no figure is published for these adapters: {unlike}")
+        method = "method, " * (result.workload == FINETUNE)
+        return unreferenced(result, f"no figure is published for this {method}model, precision, system and length")
     return against(result, _published_reference(result, match))
 
 
@@ -145,9 +155,8 @@ def why_other_work(result: Result) -> str | None:
     precision, stated_source = section_of(config, "precision"), section_of(config, "model").get("source")
     if Flag.PROXY in result.flags:
         return "its model is a proxy, with a changed shape"
-    if unknown := [
-        key for key in STATES_THE_WORK if not result.setting(key) and not (stated_source and key == "model")
-    ]:
+    unknown = [key for key in STATES_THE_WORK if not result.setting(key) and not (stated_source and key == "model")]
+    if unknown := unknown + unstated_method(result):
         return f"it does not state {', '.join(unknown)}: import it again with them"
     if precision.get("name") == UNSPECIFIED_FP8 or Flag.PRECISION_UNSPECIFIED in result.flags:
         return "it does not say which FP8 recipe ran: import it again with precision=fp8cs, fp8mx or another"
@@ -162,6 +171,17 @@ def why_other_work(result: Result) -> str | None:
     if (optimizer := section_of(config, "megatron").get("optimizer")) not in (None, "adam", "muon", "dist_muon"):
         return f"megatron.optimizer={optimizer} does other work than the published run's optimizer"
     return None
+
+
+def unlike_examples(result: Result) -> str | None:
+    """No source of a matched figure gives its lengths. NVIDIA's benchmark has SQuAD, whose examples are short."""
+    if result.workload != FINETUNE:
+        return None
+    if (length := figure(result.metrics.get("example_len_mean"))) is None:
+        return "the lengths of its examples are unknown, and long ones cost more attention"
+    if length < _LONG_EXAMPLE_LEN:
+        return None
+    return f"examples: a mean of {length:,.0f} tokens here, perhaps far fewer there, and long ones cost more attention"
 
 
 def against(result: Result, reference: Reference, measured: float | None = None) -> Judgement:
@@ -194,6 +214,7 @@ def _published_reference(result: Result, match: Match) -> Reference:
     }
     departures = [
         match.layout,
+        unlike_examples(result),
         *(f"{key}: {ours} here, {its} there" for key, (ours, its) in sizes.items() if ours and str(ours) != its),
         row["notes"] and f"of the published figure: {row['notes']}",
     ]

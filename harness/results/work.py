@@ -1,13 +1,14 @@
 """Which runs did the same work, and which are repeats of one job.
 
-Work is what was asked of the system: the model, the lengths and the load. How it was done, such as the precision, the
-GPUs or the batch, is what a comparison is there to vary.
+Work is what was asked of the system: the model, what trains, the lengths and the load. How it was done, such as the
+precision, the GPUs or the batch, is what a comparison is there to vary.
 """
 
 import json
 from collections.abc import Iterable
 from typing import Any
 
+from harness.results.finetuning import FINETUNE, examples_file, finetuning_work, unstated_method, without_idle
 from harness.results.flags import MAX_LENGTH_GAP, Flag
 from harness.results.query import flat_config
 from harness.results.record import Result
@@ -18,7 +19,11 @@ Work = dict[str, Any]  # by setting; one that the run does not state is absent
 _NOT_SHAPE = ("model.name", "model.bench_", "model.weights", "model.revision", "model.source", "model.proxy")
 _MODEL_NAMES = ("model.name", "model.source", "infer.served_model")  # the surest first
 _TRAINING = ("train.seq_len",)
-_OWN_WORK = {"pretrain": _TRAINING, "goodput": (*_TRAINING, "train.steps", "faults", "slow.factor", "slow.steps")}
+_OWN_WORK = {
+    "pretrain": _TRAINING,
+    FINETUNE: _TRAINING,
+    "goodput": (*_TRAINING, "train.steps", "faults", "slow.factor", "slow.steps"),
+}
 _OTHER_LENGTH = {"input_len": {Flag.INPUT_DIFFERS}, "output_len": {Flag.SHORT_OUTPUT, Flag.LONG_OUTPUT}}
 _NOT_THE_JOB = (
     "seed", "label", "repeats", "suite", "recipe", "usecase", "budget.", "checkpoint.dir", "infer.api_key_env",
@@ -30,13 +35,14 @@ _SETS_SERVING_SPEED = (*_SETS_SPEED, "infer.input_len", "infer.output_len", "inf
 
 
 def work_of(result: Result) -> Work:
-    config = flat_config(result.config)
+    config = without_idle(flat_config(result.config), result)
     work = {"workload": result.workload, **{key: config.get(key) for key in _MODEL_NAMES}}
     if work["model.name"] == "hf" or work["model.source"]:
         del work["model.name"]
     work |= {key: value for key, value in config.items() if key.startswith("model.") and not key.startswith(_NOT_SHAPE)}
     work |= {"model.proxy": Flag.PROXY in result.flags, "train.routing": config.get("train.routing")}
     work |= _traffic(result, config) if result.workload == "inference" else {}
+    work |= finetuning_work(result) if result.workload == FINETUNE else {}
     work |= {key: config.get(key) for key in _OWN_WORK.get(result.workload, ())}
     return {key: value for key, value in work.items() if value is not None}
 
@@ -60,13 +66,15 @@ def unknown_settings(result: Result) -> list[str]:
     work = work_of(result)
     if work.get("model.experts") and result.workload != "inference":
         keys = (*keys, "train.routing")
-    unknown = [key for key in keys if not result.setting(key) and key not in work]
+    unknown = [key for key in keys if not result.setting(key) and key not in work] + unstated_method(result)
+    unknown += ["the examples"] * (result.workload == FINETUNE and "data.path" not in work)
     return unknown + ["framework"] * (not result.setting("backend") and not result.system.get("framework"))
 
 
 def job_of(result: Result) -> dict[str, Any]:
     """What repeats have in common."""
-    settings = settings_by_content(result) | {"basis": result.basis}
+    settings = without_idle(settings_by_content(result), result) | {"basis": result.basis}
+    settings |= {"data.path": file} if (file := examples_file(result)) else {}
     settings |= {name: result.system.get(name) for name in ("framework", "framework_version")}
     return {key: value for key, value in settings.items() if value is not None and not key.startswith(_NOT_THE_JOB)}
 

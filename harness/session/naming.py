@@ -22,6 +22,7 @@ def job_name(spec: Spec, swept: Collection[str] = (), repeat: int | None = None)
     keys = set(map(key_of, swept))
     facts = {
         "model": spec.model.name,
+        **({"finetune.method": spec.finetune.method} if spec.fine_tunes else {}),
         "gpus": f"{spec.gpus}gpu" if spec.device == "cuda" else f"{spec.gpus}x",
         "hardware": spec.hardware.name,
         "precision": spec.precision.name,

@@ -3,6 +3,7 @@
 const ABBREVIATIONS = [
   ["MFU", "Model FLOPs utilization: the share of the GPU's peak that goes to the model's own arithmetic"],
   ["FLOPs, TFLOP/s", "Floating-point operations; trillions of them a second"],
+  ["SFT, LoRA", "Supervised fine-tuning of all weights; low-rank adaptation, which trains small adapters on a frozen model"],
   ["TTFT", "Time to first token"],
   ["TPOT, ITL", "Time per output token, which some tools call inter-token latency"],
   ["p50, p99", "The median and the 99th percentile: half, and 99%, of the values are lower"],

@@ -32,7 +32,7 @@ function runView({ id }) {
   const tilesOf = (ofProfile) => [...METRICS.values()].filter(({ key, method }) => key in run.metrics && ofProfile === Boolean(series?.profile && method === "profile"))
     .map((metric) => metricTile(metric, run.metrics[metric.key]));
   const tiles = tilesOf(false);
-  const summary = [!run.trace && run.workload, !run.trace && run.load && [nameOf("lengths", run), nameOf("load", run)], run.workload !== "bench" && !(run.trace && run.precision === UNSTATED) && precisionTitle(run.precision), run.gpus && `${figure(run.gpus)} × ${nameOf("system", run)}`, run.version, run.started && `${unbroken(startedText(run))} UTC`];
+  const summary = [!run.trace && run.workload, run.finetune && clipped(run.finetune, 120), !run.trace && run.load && [nameOf("lengths", run), nameOf("load", run)], run.workload !== "bench" && !(run.trace && run.precision === UNSTATED) && precisionTitle(run.precision), run.gpus && `${figure(run.gpus)} × ${nameOf("system", run)}`, run.version, run.started && `${unbroken(startedText(run))} UTC`];
   return [
     el(".stack.tight", el("a", { id: "all-runs", href: lastList ?? address("runs", { source: run.basis === "published" ? "published" : null }), "data-return": true }, "← All runs"),
       el(".row", el("h1", run.workload === "bench" ? "System benchmark" : run.model), el("span", runBadges(run))),

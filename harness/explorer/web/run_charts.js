@@ -15,7 +15,7 @@ function seriesPanels(run, series) {
     const rows = () => [["rank", spec.x, spec.y], ...lines.flatMap(([rank, x, y]) => x.map((at, place) => [rank, at, y[place]]))];
     return panel({ ...spec, context, figure: lineFigure(traces, spec), rows });
   };
-  const warmup = run.workload === "pretrain" && amount(settingsOf(run).get("train.warmup"), 0);
+  const warmup = ["pretrain", "finetune"].includes(run.workload) && amount(settingsOf(run).get("train.warmup"), 0);
   const shade = () => ({ shapes: warmup && run.basis === "measured" ? [{ type: "rect", x0: 0.5, x1: warmup + 0.5, yref: "paper", y0: 0, y1: 1, fillcolor: tone("sunken"), layer: "below", line: { width: 0 } }] : [] });
   const ranks = run.gpus > DATA.seriesLimits.ranks ? `The first ${DATA.seriesLimits.ranks} ranks, over the measured window.` : "Over the measured window.";
   const zero = { rangemode: "tozero" };

@@ -18,6 +18,8 @@ function workloadLines(run) {
   const ttft = run.metrics.ttft_ms;
   return present([
     run.workload === "inference" && [nameOf("lengths", run), nameOf("load", run)],
+    run.finetune && clipped(run.finetune, 28),
+    known("trained_tokens_per_s", metricOf(run, "trained_tokens_per_s"), (rate) => `${rate} trained tokens/s`),
     known("ttft_ms", ttft?.p50 ?? ttft?.mean, (time) => `TTFT ${time}`),
     known("output_tokens_per_s", metricOf(run, "output_tokens_per_s"), (rate) => `${rate} output tokens/s`),
     known("goodput", metricOf(run, "goodput"), (share) => `${share} goodput`),
@@ -29,7 +31,7 @@ function searchText(run) {
   const useCases = DATA.useCases.filter((each) => each.lengths === run.lengths).map((each) => `usecase=${each.name} ${each.title}`);
   const load = run.load && `infer.${+run.load ? "concurrency" : "rate"}=${run.load} ${run.lengths}`;
   return present([run.label, run.model, run.name && `model=${run.name}`, run.precision, run.hardware, run.provider, run.version, run.status, run.basis,
-    run.verdict, run.workload, run.flags, run.flags.map(flagTitle), useCases, load]).join(" ").toLowerCase();
+    run.verdict, run.workload, run.finetune && `fine-tuning finetune.method=${run.finetune}`, run.flags, run.flags.map(flagTitle), useCases, load]).join(" ").toLowerCase();
 }
 
 // A short number must stand whole, and not in an id, so that concurrency 1 finds neither 16 nor a date.
@@ -94,7 +96,7 @@ function runsView(state) {
   lastList = address("runs", state);
   const workloads = distinct(sources.all.map((run) => run.workload)).filter(Boolean).sort().map((name) => [name, name]);
   return [
-    el("", el("h1", "Runs"), el("p.muted", "Every result in this file. For inference, tokens are output tokens.")),
+    el("", el("h1", "Runs"), el("p.muted", "Every result in this file. For inference, tokens are output tokens. For fine-tuning, they are those of whole packs.")),
     !OWN_RUNS.length && el(".notice", el("p", "This file has none of your runs, so the published results are listed. Measure one, and build the page again:"),
       commandBox(`${inStore("harness run")}\n${inStore("harness dashboard")}`)),
     DATA.skipped.length > 0 && el(".notice", `${counted(DATA.skipped.length, "result")} could not be read, such as ${DATA.skipped[0]}.`),

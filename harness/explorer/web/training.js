@@ -98,7 +98,8 @@ function trainingView(state) {
     onchange: () => go("training", { ...choice, ...state, failures: failures ? null : "1" }, { draft: history.state?.draft }),
   });
   return [
-    el("", el("h1", "AI Training"), el("p.muted", "What a training run takes in time, money and energy, and what changes it.")),
+    el("", el("h1", "AI Training"), el("p.muted", "What a training run takes in time, money and energy, and what changes it.",
+      " These charts are of pretraining. ", el("a", { id: "to-finetuning", href: address("runs", { workload: "finetune", source: "all" }) }, "Fine-tuning is under Runs"), ".")),
     el(".cards", GUIDES.map((guide) => guideCard(guide, state, shared, tokens))),
     trainingForm(state, shared),
     resultHeading(choice.by, context, points, el("label.switch", toggle, "Add time lost to failures")),

@@ -40,7 +40,14 @@ _KNOWN = (
     "events, traces of PyTorch's profiler, our JSON and CSV exports, and a table with one of the columns "
     f"{', '.join(table.SPEEDS)}."
 )
-_ONLY_FOR = {"step_time_s": "goodput", "train.warmup": "pretrain"} | dict.fromkeys(FABRIC_KEYS, "bench")
+_TRAINING = {"pretrain", "finetune"}
+_ONLY_FOR = {  # by a key, or else by its section
+    **dict.fromkeys(("train.warmup", "workload", "recipe", "finetune"), _TRAINING),
+    **{key: {"bench"} for key in FABRIC_KEYS},
+    "step_time_s": {"goodput"},
+    "infer": {"inference"},
+    "train": {*_TRAINING, "goodput"},
+}
 
 
 class Imported(NamedTuple):
@@ -55,8 +62,7 @@ def read_results(path: Path, declared: Declared, warn: Callable[[str], object] =
         raise InputError(f"{path} holds no run.")
     workloads = {result.workload for result in results}
     for key in declared.settings:
-        by_section = {"infer": {"inference"}, "train": {"pretrain", "goodput"}}.get(key.partition(".")[0], workloads)
-        if not workloads & ({_ONLY_FOR[key]} if key in _ONLY_FOR else by_section):
+        if not workloads & (_ONLY_FOR.get(key) or _ONLY_FOR.get(key.partition(".")[0], workloads)):
             raise InputError(f"{key} would do nothing: {path} holds a run of workload={results[0].workload}.")
     distinct: dict[str, Result] = {}
     for number, result in enumerate(results, start=1):

@@ -80,7 +80,7 @@ def _result(source: Source, figures: dict[str, float], declared: Declared) -> Re
         time_s, rough = 1 / steps_per_s, True
     else:
         raise InputError(f"{source.path}: {_STEPS} is rounded to 0. Set train.global_batch to use {_SAMPLES}.")
-    result = begin(source, "transformers", "pretrain", declared, figures)
+    result = begin(source, "transformers", declared.training_workload, declared, figures)
     metrics = speeds(declared, time_s, None, None)
     metrics |= {"window_s": figures[_RUNTIME], "tokens_per_s_ci95": Missing("the summary gives one figure")}
     # Its own rate of tokens is one device's in some versions and the whole job's in others, so it stays apart.

@@ -70,7 +70,7 @@ def read_log(source: Source, declared: Declared) -> Result | None:
         if (own := found[BRIDGE.name].series.window) and tflops and not tflops.count:
             tflops = own.tflops
     declared = _with_batch(source, declared.over(stated, str(source.path)), series, step_tokens)
-    result = begin(source, series.log.name, "pretrain", declared, source.sha256, main.started)
+    result = begin(source, series.log.name, declared.training_workload, declared, source.sha256, main.started)
     reported = {
         "tflops_per_gpu": tflops.value if tflops and tflops.count else None,
         "mfu": window.mfu.value if window and window.mfu.count else None,

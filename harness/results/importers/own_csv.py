@@ -13,6 +13,7 @@ from harness.config.schema import declared_types
 from harness.metrics.readings import Missing, Readings
 from harness.results.dates import read_dates
 from harness.results.export import RANKS, unguarded
+from harness.results.finetuning import PARTS_OF_PACKS
 from harness.results.flags import Flag
 from harness.results.importers.draft import provenance, utc_time
 from harness.results.importers.own_json import refuse_overrides, restored
@@ -35,6 +36,7 @@ _SERVING = ("output_tokens_per_s", "output_tokens_per_s_per_gpu", "ttft_ms", "tp
 _DEVICE = ("peak_memory_bytes", "power_w", "energy_j", "tokens_per_joule")
 _EXPECTED = {
     "pretrain": (*_TRAINING, *_DEVICE),
+    "finetune": (*_TRAINING, *_DEVICE, *PARTS_OF_PACKS),
     "goodput": (*_TRAINING, *_DEVICE, "goodput", "wall_s", "restarts"),
     "inference": (*_SERVING, *_DEVICE),
 }

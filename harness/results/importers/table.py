@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from harness.config.declared import KEYS, Declared
+from harness.config.declared_finetuning import FINETUNE_KEYS, METHODS
 from harness.config.errors import InputError
 from harness.metrics.readings import Missing
 from harness.results.dates import read_dates
@@ -21,8 +22,10 @@ SPEEDS = ("step_time_s", "tokens_per_s", "tokens_per_s_per_gpu", "output_tokens_
 MAX_GAP = 0.05  # between figures that should agree, and were rounded
 _SETTINGS = [key for key in KEYS if key not in (*SPEEDS, "train.warmup") and not key.endswith((".name", ".source"))]
 _FIGURES = (*SPEEDS, "power_w", "tflops_per_gpu", "mfu", *(f"{x}_{s}" for x in LATENCIES for s in STATISTICS))
+_NUMBERS = {*_FIGURES, *(key for key, kind in (KEYS | FINETUNE_KEYS).items() if kind is not str)}
 _COLUMNS = (
     {column_name(key): key for key in _SETTINGS}
+    | {column_name(key): key for key in FINETUNE_KEYS}
     | {key.rpartition(".")[2]: key for key in (*_SETTINGS, *_FIGURES)}
     | {"gpu": "hardware", "num_gpus": "gpus", "framework_version": "version", "sequence_length": "train.seq_len"}
     | {"gbs": "train.global_batch", "global_batch_size": "train.global_batch", "mbs": "train.micro_batch"}
@@ -90,8 +93,7 @@ def read(source: Source, column: str, declared: Declared) -> list[Result]:
             source.note("skipped as a note, with no speed", f"row {number} ({first[:40]!r})")
             continue
         row: dict[str, Any] = {
-            key: cell_number(cell, f"{where}, {key}") if key in _FIGURES or KEYS.get(key, str) is not str else str(cell)
-            for key, cell in filled.items()
+            key: cell_number(cell, f"{where}, {key}") if key in _NUMBERS else str(cell) for key, cell in filled.items()
         }
         content = repr(sorted(row.items()))
         seen[content] += 1  # equal rows are repeats
@@ -145,6 +147,14 @@ def _more_metrics(source: Source, number: int, filled: dict[str, str]) -> dict[s
     return metrics
 
 
+def _finetuning(row: dict[str, Any]) -> dict[str, Any]:
+    """A `workload` column often names the model, so only our own words in it count."""
+    stated, workload = {key: row.get(key) for key in FINETUNE_KEYS}, str(row.get("workload")).lower()
+    if workload in METHODS:
+        stated["finetune.method"] = stated["finetune.method"] or workload
+    return stated | ({"workload": workload} if workload in ("pretrain", "finetune") else {})
+
+
 def _result(
     source: Source,
     row: dict[str, Any],
@@ -158,15 +168,15 @@ def _result(
         raise InputError(f"{where} has no speed. Fill in one of {', '.join(SPEEDS)}, or remove the row.")
     if wrong := [key for key in _FIGURES if key in row and not positive(row[key])]:
         raise InputError(f"{where}: {wrong[0]} is {row[wrong[0]]:g}. It must be above 0, or empty if it is unknown.")
-    declared = declared.over({key: row.get(key) for key in _SETTINGS}, where)
+    declared = declared.over({key: row.get(key) for key in _SETTINGS} | _finetuning(row), where)
     serves = "output_tokens_per_s" in row
     if not serves and (latency := next((key for key in row if key.startswith(LATENCIES)), None)):
         raise InputError(
             f"{where} has {latency}, so it is no training run. "
             "Name the column output_tokens_per_s if it counts generated tokens alone."
         )
-    result = begin(source, "table", "inference" if serves else "pretrain", declared, identity, started)
-    reported = {key: value for key, value in row.items() if key not in _SETTINGS}
+    result = begin(source, "table", "inference" if serves else declared.training_workload, declared, identity, started)
+    reported = {key: value for key, value in row.items() if key not in (*_SETTINGS, *FINETUNE_KEYS)}
     if reported.get("mfu", 0) > 1:  # a percentage without its sign
         reported["mfu"] /= 100
     if serves:

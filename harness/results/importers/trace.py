@@ -23,6 +23,7 @@ MAX_FILES = 4096
 _NO_SPEED = Missing("a trace holds only steps that the profiler slowed")
 _SPEEDS = {
     "pretrain": RATES,
+    "finetune": RATES,
     "inference": ("ttft_ms", "tpot_ms", "e2e_ms", "output_tokens_per_s", "output_tokens_per_s_per_gpu"),
 }
 _YEAR_2017_S = 1.5e9  # an earlier time is not by the calendar's clock
@@ -65,7 +66,8 @@ def read(source: Source, declared: Declared) -> list[Result]:
         raise InputError(f"hardware=cpu contradicts {source.path}, which holds a GPU's kernels.")
     declared = declared.over(_stated(digests, declared, on_gpu), str(source.path))
     serves = "prefill_breakdown_s" in readings or any(key.startswith("infer.") for key in declared.settings)
-    workload, started_s = "inference" if serves else "pretrain", min(digest["started_s"] for digest in digests)
+    workload = "inference" if serves else declared.training_workload
+    started_s = min(digest["started_s"] for digest in digests)
     started = epoch_time(started_s) if started_s > _YEAR_2017_S else None
     result = begin(source, "trace", workload, declared, source.sha256, started)
     slowdown = Missing("a trace holds no step without the profiler")

@@ -3,12 +3,14 @@
 from typing import Any
 
 from harness.config.declared import Declared
+from harness.estimate.finetuning import PACKED_CONVENTION
 from harness.estimate.flops import FLOP_CONVENTION, flops_per_token
 from harness.estimate.parameters import active_parameters, total_parameters
 from harness.metrics.readings import Missing, Readings
 from harness.metrics.throughput import utilisation
 from harness.results.flags import Flag
 from harness.results.importers.draft import ABSENT, needs, warn
+from harness.results.importers.finetuning import finetuning_readings, least_flops_per_token
 from harness.results.record import Result
 
 UNREPORTED = ("peak_memory_bytes", "power_w", "energy_j", "tokens_per_joule", "quantized_gemms")
@@ -40,7 +42,10 @@ def record_training(result: Result, declared: Declared, metrics: Readings, repor
     model, hardware, number_format = declared.model, declared.hardware, declared.number_format
     no_model = None if model else _unknown(declared, "model", "shape")
     flops: Any = _all_of(no_model, needs(declared, "train.seq_len"))
-    if model and not flops:
+    packs = finetuning_readings(declared, no_model) if declared.finetune else {}
+    if packs:
+        flops = packs["flops_per_token"]
+    elif model and not flops:
         flops = flops_per_token(model, declared.get("train.seq_len"))
     rate = metrics["tokens_per_s_per_gpu"]
     tflops: Any = _all_of(rate, flops) or rate * flops / 1e12
@@ -51,7 +56,7 @@ def record_training(result: Result, declared: Declared, metrics: Readings, repor
         no_hardware = None if hardware else _unknown(declared, "hardware", "peak")
         return _all_of(tflops, no_hardware, None if of_format else _unknown(declared, "precision", "number format"))
 
-    derived = {
+    derived = packs | {
         "flops_per_token": flops,
         "model_tflops_per_gpu": tflops,
         "mfu": share(number_format),
@@ -67,14 +72,15 @@ def record_training(result: Result, declared: Declared, metrics: Readings, repor
     unreported = dict.fromkeys(UNREPORTED, ABSENT) | _from_power(declared, metrics)
     result.record(metrics | derived | {name: value for name, value in unreported.items() if name not in metrics})
     result.method |= {
-        "flop_convention": FLOP_CONVENTION,
+        "flop_convention": PACKED_CONVENTION if packs else FLOP_CONVENTION,
         "mfu_format": number_format,
         "mfu_peak_tflops": hardware.peak_tflops(number_format) if hardware and number_format else None,
         "mfu_bf16_peak_tflops": hardware.bf16_tflops if hardware else None,
         "reported": {name: value for name, value in reported.items() if value is not None},
     }
-    if not isinstance(tflops, Missing):
-        _check_flops(result, declared, tflops, reported.get("tflops_per_gpu"))
+    least = least_flops_per_token(declared) if packs else flops
+    if least and not _all_of(rate, least):
+        _check_flops(result, declared, rate * least / 1e12, least, reported.get("tflops_per_gpu"))
 
 
 def _from_power(declared: Declared, metrics: Readings) -> Readings:
@@ -88,16 +94,16 @@ def _from_power(declared: Declared, metrics: Readings) -> Readings:
     }
 
 
-def _check_flops(result: Result, declared: Declared, ours: float, theirs: float | None) -> None:
+def _check_flops(result: Result, declared: Declared, ours: float, flops: int, theirs: float | None) -> None:
     """A wrong override shows as a figure that the GPU cannot reach, or that the tool does not agree with."""
     advice = Flag.FIGURES_DIFFER.advice
     if hardware := declared.hardware:
         peaks = [peak for name in ("bf16", "fp8", "fp4") if (peak := hardware.peak_tflops(name))]
         if (peak := result.method["mfu_peak_tflops"] or max(peaks, default=None)) and ours > peak:
             warn(result, Flag.ABOVE_PEAK, f"{ours:,.0f} TFLOP/s is past the peak of {peak:,.0f}. {advice}")
-    if theirs and declared.model:
+    if theirs and declared.model and declared.get("train.seq_len"):
         unmasked = flops_per_token(declared.model, declared.get("train.seq_len"), causal=False)
-        highest = ours * unmasked / result.metrics["flops_per_token"]
+        highest = ours * unmasked / flops
         if not (1 - MAX_TFLOPS_GAP) * ours <= theirs <= (1 + MAX_TFLOPS_GAP) * highest:
             seen = f"the file gives {theirs:,.0f} TFLOP/s per GPU, and these settings {ours:,.0f}"
             result.flag([(Flag.FIGURES_DIFFER, f"{seen}, which no FLOP convention explains")])

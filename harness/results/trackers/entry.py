@@ -10,6 +10,7 @@ from enum import StrEnum
 from typing import Any
 
 from harness.config.secrets import Secrets
+from harness.results.finetuning import method_title
 from harness.results.periods import moment_of
 from harness.results.record import Result, flat_config
 from harness.results.redaction import without_secrets
@@ -30,7 +31,7 @@ class Entry:
     id: str
     key: str  # the same in every export, and fit for any tracker's ids and file names
     name: str  # holds the marks, since a chart's legend shows nothing else
-    marks: list[str]  # the basis, the flags, and a status other than ok
+    marks: list[str]  # the basis, any fine-tuning method, the flags, and a status other than ok
     started_unix_s: float
     status: str
     tags: dict[str, str]
@@ -44,7 +45,8 @@ class Entry:
 
 def entry_of(result: Result, secrets: Secrets) -> Entry:
     (result,), _ = without_secrets([result])
-    marks = [_plain(mark) for mark in (result.basis, *result.flags, *[result.status] * (result.status != "ok"))]
+    said = (result.basis, method_title(result), *result.flags, result.status != "ok" and result.status)
+    marks = [_plain(mark) for mark in said if isinstance(mark, str)]
     tags = {name: getattr(result, name) for name in ("id", "workload", "basis", "status", "error", "harness_version")}
     tags |= {"flags": ",".join(result.flags), "label": result.setting("label"), "started_at": result.started_at}
     tags |= {name: result.system.get(name) for name in _SOFTWARE} | {"source": result.method.get("source")}
