@@ -1,0 +1,7 @@
+# @package _global_
+defaults:
+  - llama3_70b_peft_8gpu_gb300_bf16
+  - override /precision: fp8cs
+
+parallel: {pp: 2, vp: 20}
+megatron: {overlap_param_gather_with_optimizer_step: auto}

@@ -1,0 +1,4 @@
+# @package _global_
+defaults:
+  - llama3_70b_sft_32gpu_gb300_bf16
+  - override /precision: fp8cs
