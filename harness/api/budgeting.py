@@ -178,6 +178,7 @@ class Question:
         words = [f"{name}={chosen[name]}" for name in self._open] + overrides_for(self.spec, job)
         limits = {figure: limit for name, figure in _FIGURES.items() if (limit := getattr(job.budget, name))}
         calibrated = calibration and calibration.backend == job.backend.name
+        fitted_to = "pretraining runs" if job.fine_tunes else "runs"
         return {
             "role": choice.role,
             "overrides": _not_in(self._fixed, words),
@@ -187,7 +188,7 @@ class Question:
             "within_budget": all(outlook[figure] <= limit for figure, limit in limits.items()),
             "band_within_budget": _band_within(outlook, limits),
             "basis": "projected",
-            "rate_source": "your runs" if calibrated else "the shipped fit to published runs",
+            "rate_source": "your runs" if calibrated else f"the shipped fit to published {fitted_to}",
             "price": asdict(price),
             "flags": list(dict.fromkeys(flag.value for flag, _ in audit_config(job))),
             "memory_bytes_per_gpu": memory.total,

@@ -18,6 +18,7 @@ from harness.config.overrides import key_of
 from harness.config.spec import BudgetSpec, Spec
 from harness.config.workloads import settings_of
 from harness.estimate.calibrate import calibrate
+from harness.estimate.finetuning import PACKED_CONVENTION
 from harness.estimate.flops import FLOP_CONVENTION
 from harness.estimate.plan import plan_metrics, training_outlook
 from harness.estimate.search import Candidate, why_none_found
@@ -142,7 +143,8 @@ def _plan(job: Job, spec: Spec, options: PlanOptions, log: Log, question: Questi
         spec = found[0].spec if job.misfit else spec
 
     result = Result.begin(spec.to_dict())
-    result.basis, result.method = "projected", {"flop_convention": FLOP_CONVENTION}
+    result.basis = "projected"
+    result.method = {"flop_convention": PACKED_CONVENTION if spec.fine_tunes else FLOP_CONVENTION}
     result.method |= {"layout_replaced": job.misfit.problem} if job.misfit and not answer else {}
     result.method |= {"budget_search": answer.method} if answer else {}
     result.record(plan_metrics(spec, usd, calibration) | layouts | (answer.readings if answer else {}))
@@ -160,7 +162,8 @@ def _from_store(spec: Spec, store: Store, log: Log) -> tuple[Calibration | None,
     runs = measured_runs(store)
     calibration, costs = calibrate(spec, list(step_times(runs))), failure_costs(spec, runs)
     if not calibration:
-        lack = f"{store.root} has no steady pretrain run on {spec.hardware.name} with backend={spec.backend.name}"
+        kind = f"finetune.method={spec.finetune.method}" if spec.fine_tunes else "pretrain"
+        lack = f"{store.root} has no steady {kind} run on {spec.hardware.name} with backend={spec.backend.name}"
         if not costs:
             raise InputError(f"--calibrate: {lack}. Measure one on a GPU with `harness run`, or name another store.")
         log(f"{lack}, so only the costs of failures are calibrated")

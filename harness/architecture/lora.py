@@ -13,17 +13,17 @@ from harness.architecture.whole import architecture_of
 DOWN, UP = "lora_a", "lora_b"  # the modules of an adapter, within the GEMM's own
 
 
-def _dense_gemms(part: Part) -> dict[str, Weight]:
+def dense_gemms(part: Part) -> dict[str, Weight]:
     return {weight.name.removesuffix(".weight"): weight for weight in part.gemms if not weight.experts}
 
 
 def possible_targets(model: ModelSpec) -> list[str]:
-    return list(dict.fromkeys(name for part in architecture_of(model).parts for name in _dense_gemms(part)))
+    return list(dict.fromkeys(name for part in architecture_of(model).parts for name in dense_gemms(part)))
 
 
 def adapted_gemms(layer: Layer, targets: Collection[str]) -> dict[str, Weight]:
     """By the name of each one's module in a block."""
-    gemms = ((slot, *gemm) for slot, part in layer.parts.items() for gemm in _dense_gemms(part).items())
+    gemms = ((slot, *gemm) for slot, part in layer.parts.items() for gemm in dense_gemms(part).items())
     return {f"{slot}.{name}": weight for slot, name, weight in gemms if name in targets}
 
 

@@ -19,11 +19,16 @@ class MeasuredRun(NamedTuple):
     step_time_s: float
 
 
+def _kind(spec: Spec) -> tuple[object, ...]:
+    """Pretraining, SFT and LoRA never calibrate each other."""
+    return spec.hardware.name, spec.backend, spec.fine_tunes, spec.uses_lora
+
+
 def calibrate(spec: Spec, runs: Sequence[MeasuredRun]) -> Calibration | None:
-    """From the last of the runs that share the job's kind of GPU and its backend. None if there is no such run."""
+    """From the last of the runs that share the job's kind of GPU, backend and training. None if there is none."""
     samples: dict[str, Sample] = {}
     for run in reversed(runs):
-        if (run.spec.hardware.name, run.spec.backend) != (spec.hardware.name, spec.backend):
+        if _kind(run.spec) != _kind(spec):
             continue
         lacking = {name: value for name, value in vars(spec.hardware).items() if not getattr(run.spec.hardware, name)}
         ran = dataclasses.replace(run.spec, hardware=dataclasses.replace(run.spec.hardware, **lacking))

@@ -12,6 +12,7 @@ from typing import Literal, NamedTuple
 from harness.config.spec import ParallelSpec, Spec
 from harness.config.validate_layout import gpu_multiple
 from harness.estimate.cost import bill, goodput_at
+from harness.estimate.expected_packs import budget_share, without_context_parallelism
 from harness.estimate.fastest_layout import FastestLayout, Space, kept_layout
 from harness.estimate.layouts import divisors
 from harness.estimate.memory import memory_plan
@@ -20,6 +21,7 @@ from harness.estimate.scaling import CLUSTER_SIZES
 from harness.estimate.throughput import Calibration, why_no_projection
 
 ASSUMED_BATCH_TOKENS = 2**24  # a large batch is always cheaper by the token, so it needs a limit
+ASSUMED_FINETUNING_BATCH_TOKENS = 2**19  # the largest in NVIDIA's published fine-tuning runs
 MOST_GPUS = CLUSTER_SIZES[-1]
 
 Role = Literal[
@@ -48,7 +50,10 @@ class _Size(NamedTuple):
     goodput: float
 
     def least_bill(self) -> tuple[float, float]:
-        tokens = self.layout.space.spec.budget.tokens or 0
+        spec = self.layout.space.spec
+        tokens: float = spec.budget.tokens or 0
+        if spec.fine_tunes:
+            tokens /= budget_share(self.layout.found or without_context_parallelism(spec))
         found = bill(tokens, 1 / self.layout.bound, self.layout.gpus, goodput=self.goodput)
         return found.gpu_hours * self.usd_per_gpu_hour, found.days
 
@@ -112,7 +117,8 @@ def most_batch(spec: Spec, fixed: Collection[str], gpus: int) -> int:
     own, limit = spec.train.global_batch, spec.budget.max_batch_tokens
     if "train.global_batch" in fixed:
         return own
-    most = limit // spec.train.seq_len if limit else max(ASSUMED_BATCH_TOKENS // spec.train.seq_len, 1)
+    assumed = ASSUMED_FINETUNING_BATCH_TOKENS if spec.fine_tunes else ASSUMED_BATCH_TOKENS
+    most = limit // spec.train.seq_len if limit else max(assumed // spec.train.seq_len, 1)
     if not spec.recipe:
         return most
     return min(max(own, own * gpus // spec.gpus), most if limit else max(most, own))

@@ -8,9 +8,10 @@ from harness.architecture import part
 from harness.architecture.kernels import Kernels, norm_bytes
 from harness.architecture.whole import architecture_of
 from harness.config.spec import Spec
-from harness.estimate.activations import Layer, layer_activations, mtp_bytes
-from harness.estimate.footprint import DTYPE_BYTES, Footprint, quantized_bytes
+from harness.estimate.activations import Layer, for_workload, layer_activations, mtp_bytes
+from harness.estimate.footprint import DTYPE_BYTES, Footprint, quantized_bytes, te_layouts
 from harness.estimate.kept_in_a_step import keeps_embedding_rows, keeps_transpose, packs_heads
+from harness.estimate.lora_memory import Pass, lora_moments
 from harness.estimate.loss_chunks import chunk_rows
 from harness.estimate.parameters import mtp_parameters, small_outer_parameters, total_parameters
 
@@ -52,6 +53,9 @@ def _moments(spec: Spec) -> Iterator[Footprint]:
     first, last = (tokens * (layers[0].kept + layers[0].working), kept + tokens * layers[-1].working)
     done = 0 if tied else table
 
+    if spec.uses_lora:
+        yield from lora_moments(spec, Pass(at_loss, _chunk_bytes(spec, tokens, plain), last, first))
+        return
     if spec.fuses_wgrad:
         rows = plain * spec.tokens_per_step * model.hidden if keeps_embedding_rows(spec) else 4 * table * (not tied)
         # The head's sum starts with the loss. From the second pass on, every sum but the last pass's rows is there.
@@ -100,6 +104,7 @@ def _layers(spec: Spec) -> tuple[Kernels, list[Layer]]:
         seq_len=train.seq_len,
         packs_heads=packs_heads(spec),
     )
+    kernels = for_workload(kernels, spec)
 
     @functools.cache
     def layer(kind: part.Layer, quantized: bool) -> Layer:
@@ -130,15 +135,14 @@ def _quantized_for_the_step(spec: Spec) -> float:
     scaling, layers = spec.precision.scaling, architecture_of(spec.model).layers
     gemms = [each for n in spec.quantized_layers for each in layers[n].gemms if each.quantized]
     if spec.backend.name == "te":
-        any_layout = scaling in ("current", "delayed") and (spec.hardware.compute_capability or 0) >= 10
-        return (1 if any_layout else 2) * quantized_bytes(scaling) * sum(each.size for each in gemms)
+        return te_layouts(spec) * quantized_bytes(scaling) * sum(each.size for each in gemms)
     kept = sum(each.size * (1 + keeps_transpose(scaling, each.rows, each.columns or 1)) for each in gemms)
     return kept * quantized_bytes(scaling) - DTYPE_BYTES[spec.precision.dtype] * sum(each.size for each in gemms)
 
 
 def _saved_weights(spec: Spec) -> float:
     """Transformer Engine keeps a quantized weight for the backward pass, but not a dense one under FSDP."""
-    if spec.backend.name != "te" or spec.train.recompute == "full" or spec.quantizes_once:
+    if spec.backend.name != "te" or spec.train.recompute == "full" or spec.quantizes_once or spec.quantizes_frozen_once:
         return 0
     layers, checkpointed = architecture_of(spec.model).layers, _RECOMPUTED[spec.train.recompute]
     parts = (each for n in spec.quantized_layers for slot, each in layers[n].parts.items() if slot not in checkpointed)

@@ -18,6 +18,7 @@ PACK_METRICS = (
     "examples_cut",
     "example_len_mean",
 )
+PACKED_RATES = {"real_tokens_per_s": "packing_efficiency", "trained_tokens_per_s": "trained_share"}  # and their shares
 
 
 def flops_per_weight(spec: Spec) -> int:
@@ -31,6 +32,14 @@ def trainable_parameters(spec: Spec) -> int:
         return total_parameters(spec.model)
     counts = architecture_of(spec.model).counts.items()
     return sum(count * adapter_size(layer, spec.finetune.targets, spec.finetune.rank) for layer, count in counts)
+
+
+def adapter_parameters(spec: Spec) -> int:
+    """All that a LoRA job holds, those of the MTP layers included."""
+    whole, finetune = architecture_of(spec.model), spec.finetune
+    return trainable_parameters(spec) + whole.mtp_copies * adapter_size(
+        whole.mtp_layer, finetune.targets, finetune.rank
+    )
 
 
 def weight_flops_per_token(spec: Spec) -> int:

@@ -10,8 +10,8 @@ from harness.architecture.whole import architecture_of
 from harness.config.megatron import megatron_settings
 from harness.config.pipeline import layers_of_rank, stages
 from harness.config.spec import Spec
-from harness.estimate.activations import Layer, layer_activations, mtp_bytes
-from harness.estimate.footprint import DTYPE_BYTES, Footprint, quantized_bytes
+from harness.estimate.activations import Layer, for_workload, layer_activations, mtp_bytes
+from harness.estimate.footprint import DTYPE_BYTES, Footprint, quantized_bytes, te_layouts
 from harness.estimate.in_flight import peak_in_flight
 from harness.estimate.megatron_state import Held, gradient_bytes, held_parameters, least_state, orthogonalizing_bytes
 
@@ -44,7 +44,7 @@ class _Pipeline:
         self.spec, self.settings, self.whole = spec, megatron_settings(spec), architecture_of(spec.model)
         self.tokens = spec.train.micro_batch * spec.train.seq_len / spec.parallel.cp
         self.plain = DTYPE_BYTES[spec.precision.dtype]
-        self.kernels = self._kernels()
+        self.kernels = for_workload(self._kernels(), spec)
         self.stream = self.tokens * self.plain * spec.model.hidden / self.kernels.sp
         self._layer = functools.cache(self._one_layer)
 
@@ -79,7 +79,7 @@ class _Pipeline:
             # The update reads the gradients in fp32.
             widens = gradient_bytes(spec, settings) < 4 and not settings.get("use_precision_aware_optimizer")
             updating = buffers + orthogonalizing_bytes(settings, held)
-            yield rank, Footprint(state[0], state[1] + 4 * held.shard * widens, state[2], 0, 0, updating)
+            yield rank, Footprint(state[0], state[1] + 4 * held.trained.shard * widens, state[2], 0, 0, updating)
 
     def _kernels(self) -> Kernels:
         spec, settings, parallel = self.spec, self.settings, self.spec.parallel
@@ -176,25 +176,25 @@ class _Pipeline:
         spec, settings = self.spec, self.settings
         _, gradients, optimizer, *_ = least_state(spec, settings, held)
         share = len(spec.quantized_layers) / spec.model.layers
-        # Only Blackwell multiplies by the transpose of a tensor with one scale without a second copy.
-        one_copy = spec.precision.scaling in ("current", "delayed") and (spec.hardware.compute_capability or 0) >= 10
-        narrow = quantized_bytes(spec.precision.scaling) * (1 if one_copy else 2)
+        narrow = quantized_bytes(spec.precision.scaling) * te_layouts(spec)
         if settings.get("fp8_param") or settings.get("fp4_param"):
             narrow -= self.plain  # they take the plain weights' place
+        weights = self.plain * held.tables + held.layers * (self.plain + share * narrow)
+        weights += self.plain * held.adapters.layers if held.adapters else 0
         if spec.parallel.fsdp and spec.parallel.reshard_after_forward:
-            part = held.shard / max(held.layers + held.tables, 1)
-            return part * (self.plain * held.tables + held.layers * (self.plain + share * narrow)), gradients, optimizer
-        return self.plain * held.tables + held.layers * (self.plain + share * narrow), gradients, optimizer
+            weights *= held.shard / max(held.layers + held.tables, 1)
+        return weights, gradients, optimizer
 
     def _fsdp_buffers(self, held: Held, letters: str) -> tuple[float, float]:
         """Whole weights and whole gradients: of the layer in use, of one in transit, and of the tables."""
         spec = self.spec
         if not spec.parallel.fsdp:
             return 0, 0
-        layers = 2 * held.layers / max(letters.count("t") + letters.count("m"), 1)
+        count, trained = max(letters.count("t") + letters.count("m"), 1), held.trained
+        layers = 2 * held.layers / count
         weight = quantized_bytes(spec.precision.scaling) if self.settings.get("fp8_param") else self.plain
         gathered = (weight * layers + self.plain * held.tables) * spec.parallel.reshard_after_forward
-        return gathered, gradient_bytes(spec, self.settings) * (layers + held.tables)
+        return gathered, gradient_bytes(spec, self.settings) * (2 * trained.layers / count + trained.tables)
 
     def _buffers(self, held: Held) -> float:
         settings, model, parallel = self.settings, self.spec.model, self.spec.parallel
@@ -202,7 +202,7 @@ class _Pipeline:
         table = model.vocab * model.hidden / parallel.tp * bool(held.tables)
         # A weight's gradient exists in its own type before it is added to the main one. TE keeps one for each shape.
         shapes = sum(weight.size_of_one for each in self.whole.parts for weight in each.gemms) / parallel.tp
-        total = self.plain * (table + shapes)
+        total = 0 if self.spec.uses_lora else self.plain * (table + shapes)
         if parallel.pp > 1:
             total += 2 * self.stream
         if self.kernels.sp > 1:

@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from harness.architecture.lora import adapter_weights
+from harness.architecture.part import Layer
 from harness.architecture.whole import architecture_of
 from harness.config.megatron import shards_by_matrix
 from harness.config.spec import Spec
@@ -21,6 +23,11 @@ class Held(NamedTuple):
     tables: float  # the embedding and the head
     shard: float  # those that it updates
     largest: float = 0  # of the layers' matrices
+    adapters: "Held | None" = None  # with them, all the others are frozen
+
+    @property
+    def trained(self) -> "Held":
+        return self.adapters or self
 
 
 def held_parameters(spec: Spec, letters: str, indexes: Sequence[int] | None = None) -> Held:
@@ -41,7 +48,19 @@ def held_parameters(spec: Spec, letters: str, indexes: Sequence[int] | None = No
     own = routed / (parallel.ep * parallel.etp) + (layers - routed) / parallel.tp
     largest = max((math.prod(w.gemm_sides(parallel.etp if w.experts else parallel.tp)) for w in gemms), default=0)
     # The ranks that hold the same weights share out their optimizer state.
-    return Held(own, tables / parallel.tp, (layers + tables) * parallel.pp / spec.gpus, largest)
+    shard = (layers + tables) * parallel.pp / spec.gpus
+    return Held(own, tables / parallel.tp, shard, largest, _adapters(spec, kinds) if spec.uses_lora else None)
+
+
+def _adapters(spec: Spec, kinds: Mapping[Layer, int]) -> Held:
+    targets, rank, tp = spec.finetune.targets, spec.finetune.rank, spec.parallel.tp
+    sizes = [
+        (count, weight.size / (tp if weight.split else 1))
+        for layer, count in kinds.items()
+        for weight in adapter_weights(layer, targets, rank).values()
+    ]
+    own = sum(count * size for count, size in sizes)
+    return Held(own, 0, own * tp * spec.parallel.pp / spec.gpus, max((size for _, size in sizes), default=0))
 
 
 def gradient_bytes(spec: Spec, settings: Mapping[str, Any]) -> int:
@@ -59,20 +78,26 @@ def _moment_bytes(settings: Mapping[str, Any], held: Held) -> float:
 
 def orthogonalizing_bytes(settings: Mapping[str, Any], held: Held) -> float:
     """Muon's Newton-Schulz iteration takes one matrix at a time."""
-    return _NEWTON_SCHULZ_BYTES * held.largest * settings.get("optimizer", "adam").endswith("muon")
+    return _NEWTON_SCHULZ_BYTES * held.trained.largest * settings.get("optimizer", "adam").endswith("muon")
+
+
+def _stored(spec: Spec, held: Held) -> float:
+    return held.shard if spec.parallel.fsdp else held.layers + held.tables
 
 
 def least_state(spec: Spec, settings: Mapping[str, Any], held: Held) -> Footprint:
     """Without the copies that quantization and FSDP add."""
     weight = 1 if settings.get("fp8_param") or settings.get("fp4_param") else DTYPE_BYTES[spec.precision.dtype]
+    if held.adapters:  # which are never quantized
+        adapters = least_state(spec, {**settings, "fp8_param": False, "fp4_param": False}, held.adapters)
+        return adapters._replace(weights=adapters.weights + weight * _stored(spec, held))
     optimizer = _moment_bytes(settings, held)
     if spec.precision.dtype != "float32":  # the master weights, or only the half of them that bf16 lacks
         halved = settings.get("use_precision_aware_optimizer") and settings.get("store_param_remainders", True)
         master = DTYPE_BYTES[settings.get("main_params_dtype", "float32")]
         optimizer += 2 if halved and not spec.precision.quantized else master
     offloaded = settings.get("optimizer_offload_fraction", 1) if settings.get("optimizer_cpu_offload") else 0
-    whole = held.layers + held.tables
-    stored = held.shard if spec.parallel.fsdp else whole
+    stored = _stored(spec, held)
     updated = held.shard if settings.get("use_distributed_optimizer", True) else stored
     if shards_by_matrix(settings):  # the fullest rank has up to one matrix more than its share
         updated = min(held.shard + held.largest, stored)

@@ -4,6 +4,8 @@ from typing import Any
 
 from harness.config.spec import Spec
 from harness.estimate.cost import bill, goodput_at
+from harness.estimate.expected_packs import budget_share, expected_packs
+from harness.estimate.finetuning import PACK_METRICS, PACKED_RATES, pack_readings, trainable_parameters
 from harness.estimate.flops import flops_per_token
 from harness.estimate.memory import capacity_bytes, memory_plan, state_bytes_per_gpu
 from harness.estimate.parameters import active_parameters, total_parameters
@@ -41,7 +43,7 @@ def plan_metrics(spec: Spec, usd_per_gpu_hour: float | None = None, calibration:
     if spec.serves:
         return readings | _serving(spec, usd_per_gpu_hour)
     readings |= {
-        "flops_per_token": flops_per_token(spec.model, spec.train.seq_len),
+        **_counted(spec),
         "tokens_per_step": spec.tokens_per_step,
         "state_bytes_per_gpu": state_bytes_per_gpu(spec),
     }
@@ -51,11 +53,20 @@ def plan_metrics(spec: Spec, usd_per_gpu_hour: float | None = None, calibration:
     return readings | {"scaling": scaling_rows(spec, usd_per_gpu_hour, calibration)}
 
 
+def _counted(spec: Spec) -> Readings:
+    """A token's FLOPs, and what fine-tuning's data holds."""
+    if not spec.fine_tunes:
+        return {"flops_per_token": flops_per_token(spec.model, spec.train.seq_len)}
+    packs = expected_packs(spec)
+    held = dict.fromkeys(PACK_METRICS, packs) if isinstance(packs, Missing) else pack_readings(spec, packs.counts)
+    return {"params_trainable": trainable_parameters(spec), **held}
+
+
 def training_outlook(spec: Spec, usd_per_gpu_hour: float | None, calibration: Calibration | None = None) -> Readings:
     """Rates, and the bill for `budget.tokens` without failures and with them."""
     projection, budget = project(spec, calibration), spec.budget
     goodput = goodput_at(spec.gpus, budget.gpu_hours_between_failures, budget.save_cost_s, budget.recovery_cost_s)
-    rate = projection if isinstance(projection, Missing) else projection.tokens_per_s_per_gpu
+    rate = projection if isinstance(projection, Missing) else projection.tokens_per_s_per_gpu * budget_share(spec)
     stuck = Missing("failures come faster than the job recovers") if goodput < LEAST_GOODPUT else None
     after = _bill(spec, stuck or rate, usd_per_gpu_hour, goodput)
     readings = _rates(spec, projection) | _bill(spec, rate, usd_per_gpu_hour)
@@ -83,14 +94,16 @@ def scaling_rows(
 
 
 def _rates(spec: Spec, projection: Projection | Missing) -> Readings:
+    of_parts = PACKED_RATES if spec.fine_tunes else {}
     if isinstance(projection, Missing):
-        return dict.fromkeys(_RATES, projection)
-    rate = projection.tokens_per_s_per_gpu
-    tflops = rate * flops_per_token(spec.model, spec.train.seq_len) / 1e12
+        return dict.fromkeys((*_RATES, *of_parts), projection)
+    rate, counted = projection.tokens_per_s_per_gpu, _counted(spec)
+    tflops = rate * counted["flops_per_token"] / 1e12
     return {
         "tokens_per_s_per_gpu": rate,
         "tokens_per_s_per_gpu_band": projection.rate_band or _NO_BAND,
         "tokens_per_s": rate * spec.gpus,
+        **{name: rate * spec.gpus * counted[share] for name, share in of_parts.items()},
         "step_time_s": projection.step_time_s,
         "step_parts_s": projection.parts_s,
         "model_tflops_per_gpu": tflops,
@@ -103,7 +116,9 @@ def _bill(spec: Spec, rate: float | Missing, usd_per_gpu_hour: float | None, goo
     if isinstance(rate, Missing):
         return dict.fromkeys(_BILL, rate)
     if spec.budget.tokens is None:
-        return dict.fromkeys(_BILL, Missing("set budget.tokens, such as budget.tokens=15T"))
+        example = "to the examples' own tokens in all epochs, such as budget.tokens=50M"
+        advice = f"set budget.tokens {example}" if spec.fine_tunes else "set budget.tokens, such as budget.tokens=15T"
+        return dict.fromkeys(_BILL, Missing(advice))
     found = bill(spec.budget.tokens, rate, spec.gpus, usd_per_gpu_hour, spec.hardware.tdp_w, goodput)
     return {
         "days_to_train": found.days,

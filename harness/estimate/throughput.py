@@ -10,6 +10,7 @@ from harness.config.megatron import megatron_settings
 from harness.config.paths import CONF_DIR
 from harness.config.spec import HardwareSpec, ModelSpec, Spec
 from harness.config.support import loops_over_experts
+from harness.estimate.expected_packs import expected_packs
 from harness.estimate.step_time import Constants, step_parts
 from harness.estimate.update import MUON, optimizer_instances
 from harness.estimate.work import count_work
@@ -109,6 +110,8 @@ def why_no_projection(spec: Spec) -> str | None:
         needed += ["network_gbit_per_s"] * (spec.gpus > (hardware.nvlink_gpus or spec.gpus))
     if absent := [f"hardware.{name}" for name in dict.fromkeys(needed) if getattr(hardware, name) is None]:
         return f"set {' and '.join(absent)}, which hardware={hardware.name} does not state"
+    if spec.fine_tunes and isinstance(packs := expected_packs(spec), Missing):
+        return packs.reason
     return None
 
 
@@ -138,6 +141,8 @@ def _unseen(spec: Spec) -> Iterator[str]:
     """What lies outside the fitted rows, and widens the band."""
     model, kind = spec.model, kind_of(spec.model)
     seen = fitted()["seen"][kind]
+    if spec.fine_tunes:
+        yield "the shipped fit is to pretraining alone; the work of packs and frozen weights is counted, and not fitted"
     if spec.backend.name != "megatron":
         scaled = f"; it is scaled by {fitted()['torch_speed']} to match torchtitan" * (spec.backend.name == "torch")
         yield f"the shipped fit is to Megatron-Bridge and NeMo, not to backend={spec.backend.name}{scaled}"

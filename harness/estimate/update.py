@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from harness.architecture.lora import adapter_weights
 from harness.architecture.part import Layer
 from harness.architecture.weights import Weight
 from harness.config.megatron import shards_by_matrix
@@ -43,17 +44,23 @@ def count_update(spec: Spec, settings: Mapping[str, Any], layers: Mapping[Layer,
         weights = (sum(count * weight.size for weight, count in gemms) + tables * (not routed)) / cut
         if not weights:
             continue
+        gathered = trained_bytes = weights * weight_bytes
+        if spec.uses_lora:  # FSDP still gathers the frozen weights, but only the adapters are reduced and updated
+            gemms = [] if routed else _adapters(spec, layers)
+            weights = sum(count * weight.size / (cut if weight.split else 1) for weight, count in gemms)
+            trained_bytes = weights * _BF16
+            gathered += trained_bytes
         copies, gradients = spec.gpus // (parallel.pp * cut), weights * bytes_of_gradient(settings)
         if parallel.fsdp:
             groups, gathers = min(optimizer_instances(spec), copies), 1 + parallel.reshard_after_forward
             shards = copies // groups
-            sharding = sharding.plus(fabric.gather(gathers * weights * weight_bytes + gradients, shards, cut))
+            sharding = sharding.plus(fabric.gather(gathers * gathered + gradients, shards, cut))
             reduction = reduction.plus(fabric.gather(2 * gradients / shards, groups, shards * cut))
         else:
             if shards_by_matrix(settings):  # whole gradients are all-reduced, and the new weights all-gathered
-                shards, back = copies, gradients + weights * weight_bytes
+                shards, back = copies, gradients + trained_bytes
             elif spec.backend.name == "megatron" and settings.get("use_distributed_optimizer", True):
-                shards, back = copies, weights * weight_bytes
+                shards, back = copies, trained_bytes
             else:  # an all-reduce
                 shards, back = 1, gradients
             reduction = reduction.plus(fabric.gather(gradients + back, copies, cut))
@@ -63,6 +70,11 @@ def count_update(spec: Spec, settings: Mapping[str, Any], layers: Mapping[Layer,
             flops += muon_steps * whole / (parallel.ep if routed else 1) / shards
     traffic_s = updated * _OPTIMIZER_BYTES / ((spec.hardware.memory_gb_per_s or math.nan) * 1e9)
     return Update(sharding, reduction, traffic_s + flops / ((spec.hardware.bf16_tflops or math.nan) * 1e12))
+
+
+def _adapters(spec: Spec, layers: Mapping[Layer, int]) -> list[tuple[Weight, int]]:
+    targets, rank = spec.finetune.targets, spec.finetune.rank
+    return [(each, n) for layer, n in layers.items() for each in adapter_weights(layer, targets, rank).values()]
 
 
 def _newton_schulz_flops(weight: Weight) -> int:

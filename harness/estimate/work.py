@@ -16,6 +16,8 @@ from harness.config.pipeline import stages
 from harness.config.spec import Spec
 from harness.config.support import loops_over_experts
 from harness.estimate.collectives import Fabric, Transfer
+from harness.estimate.expected_packs import known_packs
+from harness.estimate.finetuning import flops_per_weight
 from harness.estimate.update import bytes_of_gradient, count_update
 
 BF16 = 2  # bytes
@@ -30,7 +32,8 @@ _NORM_PASSES = 12  # of a part's norm and residual
 _BIAS_PASSES = 3  # an expert's bias is added by itself, and its gradient summed
 _RECOMPUTED_GEMMS = {"mla_up_proj": ("q_up.", "kv_up."), "shared_experts": ("shared.",)}  # by Megatron's module
 _AGAIN = 4 / 3  # a second forward pass
-_KERNELS = {"dispatch": 60, "expert": 12, "head": 20}
+_KERNELS = {"dispatch": 60, "expert": 12, "head": 20, "adapter": 9}
+_ADAPTER_SUM_PASSES = 2  # over its GEMM's input and output, to add its own output and input gradient to them
 
 
 @dataclass(slots=True)
@@ -94,7 +97,9 @@ class _Counter:
         self.bf16_peak = (spec.hardware.bf16_tflops or math.nan) * 1e12
         self.peak = (spec.hardware.peak_tflops(spec.precision.number_format) or math.nan) * 1e12
         self.quantized_share = len(spec.quantized_layers) / spec.model.layers
-        self.gradient_bytes = bytes_of_gradient(self.settings)
+        self.frozen, self.flops_per_weight = spec.uses_lora, flops_per_weight(spec)
+        self.gradient_bytes = 0 if self.frozen else bytes_of_gradient(self.settings)
+        self.packs = known_packs(spec) if spec.fine_tunes else None
         self.unfused = _EAGER_PASSES if spec.backend.name == "torch" and not spec.train.compile else 1
         self.fused_experts = bool(self.settings.get("use_transformer_engine_op_fuser"))
         self.local_experts = spec.model.experts / spec.parallel.ep
@@ -150,8 +155,10 @@ class _Counter:
             if tp > 1 and not all(weight.experts for weight in part.gemms):
                 # It all-gathers and reduce-scatters in both passes, and all-gathers again for the weight gradient.
                 # The all-gathers come after the cast.
-                width = (3 * _OPERAND_BYTES[self.spec.precision.number_format] + 2 * BF16) / 5
-                transfer = self.fabric.gather(self.tokens * model.hidden * width, tp).times(5 * repeats)
+                count = 4 if self.frozen else 5
+                width = ((count - 2) * _OPERAND_BYTES[self.spec.precision.number_format] + 2 * BF16) / count
+                transfer = self.fabric.gather(self.tokens * model.hidden * width, tp)
+                transfer = transfer.times(count * self._gemm_repeats(repeats))
                 _add(block, "tensor_parallel", transfer, bool(self.settings.get("tp_comm_overlap")))
         return block, routed
 
@@ -175,6 +182,10 @@ class _Counter:
         by_ours = recompute == "selective" and is_feed_forward and not self.on_megatron
         return _AGAIN if recompute == "full" or selected or by_ours else 1
 
+    def _gemm_repeats(self, repeats: float) -> float:
+        """A second forward pass adds a third to a weight's three GEMMs, and a half to a frozen one's two."""
+        return 1 + 1.5 * (repeats - 1) if self.frozen else repeats
+
     def _dense(self, block: Block, part: Part, repeats: float) -> None:
         """All of a part but its routed experts."""
         tp = self.parallel.tp
@@ -184,15 +195,25 @@ class _Counter:
         for weight in part.gemms:
             if not weight.experts:
                 count = _AGAIN if weight.name.startswith(again) else repeats
-                self._product(block, self.tokens, *weight.gemm_sides(tp), count)
+                self._product(block, self.tokens, *weight.gemm_sides(tp), self._gemm_repeats(count))
+                if weight.name.removesuffix(".weight") in self.spec.finetune.targets:
+                    self._adapter(block, sum(weight.gemm_sides(tp)), count)
         values = (_AGAIN if again else repeats) * self.tokens * part.elementwise_values / tp
-        flops = 6 * self.tokens * part.other_multiply_adds(self.spec.train.seq_len, True) / tp
+        packs, seq_len = self.packs, self.spec.train.seq_len
+        weightless = packs.other_multiply_adds(part) if packs else part.other_multiply_adds(seq_len, True)
+        flops = 6 * self.tokens * weightless / tp
         if flops and not part.kv_width:
             block.scan_s += repeats * flops / self.bf16_peak + values * BF16 / self.bandwidth
             return
         self._elementwise(block, values)
         if flops:
             self._attention(block, part, flops, _AGAIN if self._recomputes(part, "core_attn") else repeats)
+
+    def _adapter(self, block: Block, features: float, repeats: float) -> None:
+        """Its six GEMMs are so thin that their time is that of passing over the `features` on its two sides."""
+        block.bf16_products_s += repeats * 6 * self.tokens * features * self.spec.finetune.rank / self.bf16_peak
+        block.memory_s += repeats * (3 + _ADAPTER_SUM_PASSES) * self.tokens * features * BF16 / self.bandwidth
+        block.kernels += repeats * _KERNELS["adapter"] * (self.settings.get("cuda_graph_impl") != "full_iteration")
 
     def _attention(self, block: Block, part: Part, flops: float, repeats: float) -> None:
         tp, cp = self.parallel.tp, self.parallel.cp
@@ -213,7 +234,8 @@ class _Counter:
         for weight in part.gemms:
             if weight.experts:
                 rows, sides = routed / self.local_experts, weight.gemm_sides(parallel.etp)
-                self._product(experts, rows, *sides, repeats * self.local_experts, self.fused_experts)
+                count = self._gemm_repeats(repeats) * self.local_experts
+                self._product(experts, rows, *sides, count, self.fused_experts)
                 if model.bias and not self.fused_experts:
                     self._elementwise(experts, repeats * _BIAS_PASSES * routed * sides[0])
         if not self.fused_experts:
@@ -236,7 +258,7 @@ class _Counter:
         if self.settings.get("fp8_output_proj"):
             self._product(block, self.tokens, self.model.hidden, columns, 1)
         else:
-            block.bf16_products_s = 6 * self.tokens * self.model.hidden * columns / self.bf16_peak
+            block.bf16_products_s = self.flops_per_weight * self.tokens * self.model.hidden * columns / self.bf16_peak
             block.memory_s = self.model.hidden * columns * 2 * (BF16 + self.gradient_bytes) / self.bandwidth
         fused = self.settings.get("cross_entropy_loss_fusion", not self.on_megatron)
         self._elementwise(block, (7 if fused else 20) * self.tokens * columns)
@@ -246,16 +268,20 @@ class _Counter:
     def _product(
         self, block: Block, rows: float, inner: float, columns: float, count: float, fused: bool = False
     ) -> None:
-        """A weight's three GEMMs. Their operands' traffic is what makes small ones slow."""
+        """A weight's three GEMMs, or a frozen one's two. Their operands' traffic is what makes small ones slow."""
         precision, share = self.spec.precision, self.quantized_share
-        flops, weights, activations = 6 * rows * inner * columns * count, inner * columns, rows * (inner + columns)
+        flops = self.flops_per_weight * rows * inner * columns * count
+        weights, activations = inner * columns, rows * (inner + columns)
+        reads = 1 if self.frozen else 2  # of the input, and of the output's gradient
         block.products_s += share * flops / self.peak
         block.bf16_products_s += (1 - share) * flops / self.bf16_peak
         operand = share * _OPERAND_BYTES[precision.number_format] + (1 - share) * BF16
-        traffic = activations * (2 * operand + BF16) + weights * 2 * (operand + self.gradient_bytes)
-        # A cast reads its tensor, twice if it first finds the largest value, and writes it by rows and by columns.
-        cast = share * self.unfused * (BF16 * (1 + (precision.scaling in ("current", "row", "nvfp4"))) + 2 * operand)
-        traffic += cast * ((0 if fused else activations) + (0 if self.on_megatron else weights))
+        traffic = activations * (reads * operand + BF16) + weights * 2 * (operand + self.gradient_bytes)
+        # A cast reads its tensor, twice if it first finds the largest value, and writes it for each GEMM that takes it.
+        read = BF16 * (1 + (precision.scaling in ("current", "row", "nvfp4")))
+        casts = 0 if fused else activations * (read + reads * operand)
+        casts += 0 if self.on_megatron or self.spec.quantizes_frozen_once else weights * (read + 2 * operand)
+        traffic += share * self.unfused * casts
         block.memory_s += count * traffic / self.bandwidth
 
     def _elementwise(self, block: Block, values: float) -> None:

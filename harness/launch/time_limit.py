@@ -5,6 +5,7 @@ import math
 from harness.config.cluster import Cluster
 from harness.config.spec import Spec
 from harness.config.workloads import settings_of
+from harness.estimate.expected_packs import at_its_slowest
 from harness.estimate.throughput import project
 from harness.launch.nsys import uses_nsys
 from harness.metrics.load_search import MAX_POINTS
@@ -30,7 +31,7 @@ def _running_min(spec: Spec) -> int:
         points = MAX_POINTS if spec.infer.search else 1
         return _START_MIN + math.ceil((spec.infer.serve_timeout_s + points * point_s) / 60)
     trains = settings_of(spec.to_dict()).has_model and not spec.serves
-    if not trains or isinstance(projection := project(spec), Missing):
+    if not trains or isinstance(projection := project(at_its_slowest(spec)), Missing):
         return LEAST_MIN
     steps = spec.train.steps + spec.profile.steps + 1  # the audit takes one
     margin = _MARGIN_WITHOUT_BAND if projection.band is None else max(_MARGIN, 1 / (1 - projection.band))

@@ -3,11 +3,9 @@
 from collections.abc import Sequence
 
 from harness.config.spec import Spec
-from harness.estimate.finetuning import PACK_METRICS, trainable_parameters, weight_flops_per_token
+from harness.estimate.finetuning import PACK_METRICS, PACKED_RATES, trainable_parameters, weight_flops_per_token
 from harness.measure.report import RankReport
 from harness.metrics.readings import Missing, Readings
-
-PACKED_RATES = {"real_tokens_per_s": "packing_efficiency", "trained_tokens_per_s": "trained_share"}
 
 
 def pack_metrics(spec: Spec, ranks: Sequence[RankReport]) -> Readings:

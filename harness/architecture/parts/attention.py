@@ -94,14 +94,18 @@ class Attention(Part):
             if kernels.code in ("eager", "compiled") and (kernels.on_gpu or kernels.code == "compiled" or plain == 4):
                 inner -= min(plain * (queries + keys), norm_bytes(model, kernels, queries + keys))  # views of it too
         projected = plain * gate if kernels.quantizes_output_again or not kernels.narrow else kernels.narrow * queries
+        if kernels.frozen:  # without a gate, an adapter reads the output that attention keeps anyway
+            projected = kernels.input_of("out") * gate
         output = plain * queries + projected + plain * gate
         scores, working = 0.0, 2.0 * plain * (queries + 2 * keys)
         if kernels.code == "megatron_local":  # it copies the keys and values for each head, and keeps the softmax
             inner += 2 * plain * (queries - keys)
             scores = model.heads * kernels.seq_len * (plain + (4 if plain < 4 else 0))
             working += 8 * model.heads * kernels.seq_len
+        elif kernels.packed and not kernels.on_gpu:  # the kernel keeps the mask, as values to add to the scores
+            scores = plain * kernels.seq_len
         tensors = {
-            "input": kernels.normed_input * model.hidden,
+            "input": kernels.normed_input_of("qkv") * model.hidden,
             "attention": (inner + output + 4 * model.heads) / kernels.tp,
             "scores": scores / kernels.tp,
         }

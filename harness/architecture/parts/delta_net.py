@@ -105,6 +105,6 @@ class DeltaNet(Part):
             around = 12 * channels + norm_bytes(model, kernels, values) + 2 * plain * values
         else:
             around = (4 if kernels.code == "compiled" else 2 * plain) * channels + plain * values
-        inner = plain * (channels + values) + around + rule + kernels.operand * values
-        normed = (plain + (kernels.narrow or 0)) * model.hidden
+        inner = plain * (channels + values) + around + rule + kernels.input_of("out") * values
+        normed = (kernels.input_of("qkvz") if kernels.frozen else plain + kernels.narrow_copy) * model.hidden
         return Activations({"input": normed / kernels.sp, "delta_net": inner / kernels.tp}, working / kernels.tp)

@@ -110,16 +110,18 @@ class Experts(Part):
         # Megatron clamps a copy of the first GEMM's output, and keeps both.
         clamps = model.activation == "clamped_quick_geglu" and kernels.megatron and not kernels.fused_experts
         routing = (16 if kernels.megatron and not kernels.fused_router else 4) * model.experts + 32 * model.top_k
+        normed = kernels.input_of("shared.up", "to_latent") if kernels.frozen else plain  # else the router keeps it
+        operand, latent = kernels.input_of("experts"), kernels.input_of("experts") + kernels.input_of("latent_out")
         tensors = {
-            "input": (plain * hidden + routing) / kernels.sp,
-            "rows": rows * kernels.operand * model.routed_width + 2 * kernels.operand * model.moe_latent / kernels.sp,
+            "input": (normed * hidden + routing) / kernels.sp,
+            "rows": rows * operand * model.routed_width + latent * model.moe_latent / kernels.sp,
             "wide": rows * wide_bytes(model, kernels) * width,
-            "activation": rows * (kernels.operand + unweighted + 2 * plain * clamps) * width,
+            "activation": rows * (operand + unweighted + 2 * plain * clamps) * width,
         }
         if shared:
-            inner = (wide_bytes(model, kernels) + kernels.operand) * shared / kernels.tp
+            inner = (wide_bytes(model, kernels) + kernels.input_of("shared.down")) * shared / kernels.tp
             gated = plain * model.shared_expert_gate  # the gate's gradient needs the output
-            tensors["shared_experts"] = inner + (gated + (kernels.narrow or 0)) * hidden / kernels.sp
+            tensors["shared_experts"] = inner + (gated + kernels.narrow_copy) * hidden / kernels.sp
         copies = 1 if kernels.code == "compiled" else 2
         if kernels.code == "eager" and kernels.narrow:
             copies += 3  # as in an MLP

@@ -143,16 +143,20 @@ class LatentAttention(Part):
         qkv: float = (1 if kernels.fp8_attention else plain) * (2 * queries + values)
         if not kernels.megatron:  # the values are a view, which keeps the whole projection alive
             qkv += plain * model.heads * self.unrotated_dim
-        projected = 0 if kernels.quantizes_output_again or not kernels.narrow else kernels.narrow * values
+        projected = 0 if kernels.quantizes_output_again else kernels.narrow_copy * values
         scores, working = 0.0, float(plain * (3 * queries + 2 * values))
         if kernels.code == "megatron_local":  # it keeps the softmax
             scores = model.heads * kernels.seq_len * (plain + (4 if plain < 4 else 0))
             working += 8 * model.heads * kernels.seq_len
+        elif kernels.packed and not kernels.on_gpu:  # the kernel keeps the mask
+            scores = plain * kernels.seq_len
+        # Two GEMMs read the input, and each keeps a quantized copy of its own.
+        normed = 2 * kernels.narrow_copy or kernels.input_of("q_down" if model.q_lora_rank else "q_up", "kv_down")
+        ups = {"q_up": model.q_lora_rank, "kv_up": model.kv_lora_rank}
         tensors = {
-            # Two GEMMs read it, and each keeps a quantized copy of its own.
-            "input": (2 * kernels.narrow if kernels.narrow else plain) * model.hidden / kernels.sp,
+            "input": normed * model.hidden / kernels.sp,
             "latents": norm_bytes(model, kernels, latents + model.qk_rope_dim) / kernels.sp,
-            "up_inputs": kernels.normed_input * latents,
+            "up_inputs": sum(kernels.normed_input_of(name) * width for name, width in ups.items()),
             "qkv": qkv / kernels.tp,
             "output": (plain * values + projected + 4 * model.heads) / kernels.tp,
             "scores": scores / kernels.tp,

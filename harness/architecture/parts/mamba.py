@@ -112,6 +112,6 @@ class Mamba(Part):
             around = plain * channels
         else:
             around = (8 + plain) * channels + 16 * width
-        inner = plain * self._projected + around + scan + kernels.operand * width
-        tensors = {"input": kernels.normed_input * self.model.hidden, "mamba": inner / kernels.tp}
+        inner = plain * self._projected + around + scan + kernels.input_of("out") * width
+        tensors = {"input": kernels.normed_input_of("zxbcdt") * self.model.hidden, "mamba": inner / kernels.tp}
         return Activations(tensors, working / kernels.tp)

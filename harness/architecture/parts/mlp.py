@@ -43,11 +43,11 @@ class Mlp(Part):
 
     def activations(self, kernels: Kernels) -> Activations:
         model = self.model
-        width = self.width / kernels.tp
+        width, activation = self.width / kernels.tp, kernels.input_of("down")
         tensors = {
-            "input": kernels.normed_input * model.hidden,
+            "input": kernels.normed_input_of("up") * model.hidden,
             "wide": wide_bytes(model, kernels) * width,
-            "activation": kernels.operand * width,
+            "activation": activation * width,
         }
         # The activation's gradient takes its place, and the wide one's comes on top.
         gradients = 3 if model.gated else 2
@@ -56,7 +56,7 @@ class Mlp(Part):
         if kernels.code == "eager" and kernels.narrow:
             gradients *= 3  # quantizing the wide gradient takes two fp32 copies of it
         gathered = 2 * kernels.plain * model.hidden * (kernels.sp > 1)
-        return Activations(tensors, (gradients * kernels.plain - kernels.operand) * width + gathered)
+        return Activations(tensors, (gradients * kernels.plain - activation) * width + gathered)
 
 
 def up_and_down(prefix: str, model: ModelSpec, width: int, source: str, **traits: Any) -> Iterator[Weight]:

@@ -50,7 +50,8 @@ class WindowedAttention(Attention):
             scores = model.heads * kernels.seq_len
             return Activations(tensors | {"scores": scores * (4 + kernels.plain)}, working + 8 * scores)
         # FlexAttention keeps its output from before the sinks scale it, beside the projection's input.
-        unscaled = kernels.plain * model.query_width * (model.attention_sinks and not kernels.narrow)
+        both = model.attention_sinks and kernels.input_of("out") == kernels.plain
+        unscaled = kernels.plain * model.query_width * both
         return Activations(tensors | {"attention": tensors["attention"] + unscaled}, working)
 
 

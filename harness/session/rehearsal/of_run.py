@@ -4,6 +4,7 @@ import os
 import shutil
 from pathlib import Path
 
+from harness.estimate.finetuning import PACK_METRICS
 from harness.launch.null_gpu import SET_ASIDE
 from harness.launch.ranks import Ending
 from harness.results.events import EVENTS_FOLDER
@@ -30,8 +31,8 @@ def complete_as_rehearsal(outcome: Outcome, result: Result, ending: Ending, run_
     method = {name: value for name, value in outcome.method.items() if name != "window_started_unix_s"}
     ranks = []
     for rank in outcome.ranks[:1]:  # no gather reaches another process, so the rest are copies of this one
-        readings = {name: rank.readings.get(name) for name in _KEPT}
-        if result.workload == "pretrain" and (launches := rank.readings.get("window_launches")):
+        readings = {name: rank.readings.get(name) for name in (*_KEPT, *PACK_METRICS * spec.fine_tunes)}
+        if result.workload in ("pretrain", "finetune") and (launches := rank.readings.get("window_launches")):
             readings["launches_per_step"] = launches // (spec.train.steps - spec.train.warmup)
         ranks.append({"rank": rank.identity["rank"], "status": result.status, **readings, "method": method})
     record_rehearsal(result, spec, ranks, stand_ins, int({**os.environ, **spec.env}.get(SET_ASIDE, 0)))

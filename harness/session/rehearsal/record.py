@@ -5,6 +5,7 @@ from typing import Any
 
 from harness.config.spec import Spec
 from harness.estimate.capacity import usable_bytes
+from harness.estimate.finetuning import PACK_METRICS, trainable_parameters
 from harness.measure.audit import audit_config
 from harness.metrics.readings import Missing, Readings
 from harness.results.flags import Flag
@@ -33,6 +34,8 @@ def record_rehearsal(
         for name in (*_OF_THE_FULLEST_RANK, "quantized_gemms"):
             values = [rank[name] for rank in ranks if rank.get(name) is not None]
             metrics[name] = max(values) if values else Missing("they were not counted")
+    if spec.fine_tunes:
+        metrics |= {"params_trainable": trainable_parameters(spec)} | _pack_metrics(ranks, unknown)
     never = (*workload_of(result.config).headline, "power_w", "energy_j")
     result.record(metrics | dict.fromkeys(never, Missing("no kernel runs in a rehearsal")))
 
@@ -48,3 +51,9 @@ def record_rehearsal(
     result.flag(audit_config(spec))
     if kernels.get("megatron_layers") == "local":
         result.flag([(Flag.LOCAL_LAYERS, "Megatron ran on its own layers, without Transformer Engine")])
+
+
+def _pack_metrics(ranks: Sequence[Mapping[str, Any]], unknown: Missing) -> Readings:
+    """Every rank counts the packs of the whole job."""
+    counted = next((rank for rank in ranks if rank.get("examples")), {})
+    return {name: counted.get(name, unknown) for name in PACK_METRICS}

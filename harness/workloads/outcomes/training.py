@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 
 from harness.config.spec import without
+from harness.estimate.finetuning import PACKED_RATES
 from harness.launch.ranks import Ending
 from harness.measure.audit import audit_run
 from harness.measure.audit_arithmetic import training_fault
-from harness.measure.packed_summary import PACKED_RATES
 from harness.measure.report import Step
 from harness.measure.stragglers import by_rank_metrics
 from harness.measure.summary import job_step_times, training_method, training_metrics

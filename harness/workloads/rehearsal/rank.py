@@ -12,6 +12,8 @@ from harness.backends.trainer import Observation
 from harness.config.megatron import megatron_settings
 from harness.config.spec import Spec
 from harness.data.engine_traffic import window_length
+from harness.data.loader import PackLoader
+from harness.estimate.finetuning import pack_readings
 from harness.estimate.lengths import counted
 from harness.measure.device import Device
 from harness.measure.null_driver import launches, used_bytes
@@ -60,6 +62,8 @@ def rehearse_training(
             launched += (launched - _counted(lambda: step(micro_batches - group))[0]) * skipped // group
     gemms = readings["quantized_gemms"] * spec.micro_batches // micro_batches
     counts = {"quantized_gemms": gemms, "launches_per_step": launched}
+    if isinstance(loader, PackLoader):
+        counts |= pack_readings(spec, loader.source.packs.count())
     return memory | counts | {"host_s_per_step": host_s}, method
 
 
