@@ -18,6 +18,7 @@ FINETUNE_KEYS: dict[str, type] = {
     **dict.fromkeys(("finetune.alpha", "finetune.example_spread"), float),
 }
 METHODS = ("sft", "lora")
+_MAX_PACK_TOKENS = 2**18  # the packs are drawn to be counted, which takes seconds at this length
 _SIZES = {"train": ("seq_len", "global_batch", "micro_batch"), "parallel": ("tp", "pp", "vp", "cp", "ep")}
 
 
@@ -63,7 +64,10 @@ def stated_finetuning(settings: Mapping[str, Any], model: ModelSpec | None) -> d
     stated = {key.removeprefix("finetune."): settings[key] for key in FINETUNE_KEYS if key in settings}
     if "targets" in stated:
         stated["targets"] = sorted({name.strip() for name in stated["targets"].strip("[]").split(",")} - {""})
-    job = job_like(stated, model, settings.get("train.seq_len"))
+    seq_len = settings.get("train.seq_len")
+    if "example_len" in stated and (seq_len or 0) > _MAX_PACK_TOKENS:
+        raise InputError(f"finetune.example_len needs a train.seq_len of at most {_MAX_PACK_TOKENS:,}. Drop it.")
+    job = job_like(stated, model, seq_len)
     return stated | {"targets": list(job.finetune.targets)} if model and "targets" in stated else stated
 
 
@@ -75,7 +79,7 @@ def job_like(stated: Mapping[str, Any], model: ModelSpec | None, seq_len: int | 
         known.pop("targets", None)
     train = dataclasses.replace(job.train, seq_len=seq_len or job.train.seq_len)
     job = dataclasses.replace(job, model=model or job.model, train=train, finetune=FinetuneSpec(**known))
-    check_fields(job)
+    check_fields(FinetuneSpec, stated, "finetune.")
     check_finetuning(job)
     return with_finetuning(job, [f"finetune.{key}" for key in known])
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from harness.config.spec import BudgetSpec, Spec
+from harness.estimate.expected_packs import known_packs
 from harness.estimate.finetuning import pack_readings, trainable_parameters
 from harness.estimate.memory import allocator_peak_bytes
 from harness.estimate.parameters import total_parameters
@@ -15,15 +16,15 @@ from harness.explorer.points import Point, training_points
 from harness.explorer.runs import Run, read_run
 from harness.explorer.shipped import recipes
 from harness.explorer.values import Shared, rounded
-from harness.metrics.packing import synthetic_packs
 from harness.metrics.readings import Missing
+from harness.results.finetuning import PARTS_OF_PACKS
 from harness.results.flags import Flag
 from harness.results.record import Result
 
 FRAMEWORK = "Shipped recipe"
 _FACTORS = (0.25, 0.5, 2, 4)
 _SHOWN = ("tokens_per_s", "tokens_per_s_per_gpu", "tokens_per_s_per_gpu_band", "step_time_s", "mfu")
-_OF_PACKS = ("packing_efficiency", "trained_share", "example_len_mean")
+_OF_PACKS = (*PARTS_OF_PACKS, "trained_share", "example_len_mean")
 _RANKED = ("days_to_train", "days_to_train_after_failures")
 
 
@@ -67,7 +68,7 @@ def plan_recipes(budget: BudgetSpec, shared: Shared) -> Plans:
 def _finetuning(spec: Spec, shared: Shared) -> Run:
     """It is in no chart, so it is listed even where it has no projection."""
     result = _result(spec, spec.to_dict())
-    readings = training_outlook(spec, None) | pack_readings(spec, synthetic_packs(spec).count())
+    readings = training_outlook(spec, None) | pack_readings(spec, known_packs(spec).counts)
     counts = {"params_total": total_parameters(spec.model), "params_trainable": trainable_parameters(spec)}
     shown = {name: readings[name] for name in (*_SHOWN, *_OF_PACKS)}
     result.record(shown | counts | {"peak_memory_bytes": allocator_peak_bytes(spec)})

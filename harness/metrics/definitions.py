@@ -53,7 +53,7 @@ _TRAINING = {
     "tokens_per_step": Metric("tokens a step", "number"),
     "real_tokens_per_s": Metric("tokens/s without padding", "number", HIGHER),
     "trained_tokens_per_s": Metric("trained tokens/s", "number", HIGHER),
-    "packing_efficiency": Metric("packing efficiency", "share", HIGHER),
+    "packing_efficiency": Metric("packing efficiency", "share", HIGHER, digits=".1%"),
     "trained_share": Metric("share of tokens trained on", "share"),
     "examples": Metric("examples", "number"),
     "examples_cut": Metric("examples cut", "number"),

@@ -1,5 +1,8 @@
 """What a result says of its fine-tuning: the method, the adapters and the examples. A stored config may be damaged."""
 
+import contextlib
+import hashlib
+from pathlib import Path
 from typing import Any
 
 from harness.config.spec import LORA_ONLY, SYNTHETIC_ONLY
@@ -10,7 +13,8 @@ PARTS_OF_PACKS = ("real_tokens_per_s", "trained_tokens_per_s", "packing_efficien
 _TITLES = {"sft": "SFT", "lora": "LoRA"}
 _ADAPTERS = ("finetune.rank", "finetune.targets")  # alpha scales a product, and changes no work
 _LENGTHS = tuple(f"finetune.{name}" for name in SYNTHETIC_ONLY)
-_HASH_DIGITS = 12
+_READ_THE_FILE = ("finetune.prompt_key", "finetune.answer_key", "data.tokenizer")
+_FILE_HASH, _HASH_DIGITS = "data_file_sha256", 12
 
 
 def method_title(result: Result) -> str | None:
@@ -37,11 +41,20 @@ def without_idle(settings: dict[str, Any], result: Result) -> dict[str, Any]:
     return {key: value for key, value in settings.items() if key not in idle}
 
 
+def examples_file_method(path: str | None) -> dict[str, str]:
+    """The hash of the packs follows the seed and the batch, so a run also records the file's. A pipe is read once."""
+    if path and Path(path).is_file():
+        with contextlib.suppress(OSError), Path(path).open("rb") as file:
+            return {_FILE_HASH: hashlib.file_digest(file, "sha256").hexdigest()}
+    return {}
+
+
 def examples_file(result: Result) -> str | None:
     """By its hash where that is known, so that a moved file is the same and a changed one is not."""
     if result.workload != FINETUNE or not (path := result.setting("data.path")):
         return None
-    return str(digest)[:_HASH_DIGITS] if (digest := result.method.get("data_sha256")) else str(path)
+    digest = result.method.get(_FILE_HASH) or result.method.get("data_sha256")
+    return str(digest)[:_HASH_DIGITS] if digest else str(path)
 
 
 def finetuning_work(result: Result) -> dict[str, Any]:
@@ -50,7 +63,9 @@ def finetuning_work(result: Result) -> dict[str, Any]:
     work = {key: _joined(settings.get(key)) for key in ("finetune.method", *_ADAPTERS, *_LENGTHS)}
     if result.basis == "published" and _uses_lora(result):  # or it would pass for any adapters
         work["finetune.targets"] = work["finetune.targets"] or "unverified"
-    return work | {"data.path": examples_file(result) or ("none" if work["finetune.example_len"] else None)}
+    if file := examples_file(result):
+        return work | {"data.path": file} | {key: settings.get(key) or "the default" for key in _READ_THE_FILE}
+    return work | {"data.path": "none" if work["finetune.example_len"] else None}
 
 
 def unstated_method(result: Result) -> list[str]:

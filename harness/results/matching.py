@@ -103,6 +103,8 @@ def _match(work: tuple[Any, ...], gpus: int | None, *splits: Any) -> Match | Non
         return Match(min(tied, key=distance), None)
     if not rows:
         return None
+    if work[0] == _ANY_LORA:  # none of them is a bar, so the nearest size says most
+        rows = [row for row in rows if distance(row) == min(map(distance, rows))]
     row = max(rows, key=standing)
     if not same_layout(row):
         ours = _layout_text(layout) + f" etp={splits[-1]}" * splits_experts

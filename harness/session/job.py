@@ -20,6 +20,7 @@ from harness.launch.elastic import Node
 from harness.launch.environment import rank_environments
 from harness.launch.ranks import Ending, deferring_stop_signals, supervise
 from harness.measure.system import describe_host
+from harness.results.finetuning import examples_file_method
 from harness.results.flags import Flag
 from harness.results.profile_files import TRACE_FILE as TRACE_FILE
 from harness.results.record import Result
@@ -92,7 +93,7 @@ def _note_data(result: Result, spec: Spec, data: TokenFile) -> None:
     result.method |= {"data_tokens": data.tokens, "data_sha256": data.sha256}
     size = f"the text has {data.tokens:,} tokens"
     if data.examples:
-        result.method["data_examples"] = data.examples
+        result.method |= {"data_examples": data.examples} | examples_file_method(spec.data.path)
         size = f"the file has {data.examples:,} example{'s' * (data.examples > 1)}"
     if data.repeats and not (spec.serves and spec.infer.duration_s):  # whose outcome knows what it read
         result.flag([(Flag.DATA_REPEATED, f"{size}, and was read again")])
