@@ -1,8 +1,11 @@
 """Fine-tuning on the dashboard, in a real Chromium."""
 
+import json
+
 import pytest
 
 from harness.config.spec import BudgetSpec
+from harness.explorer.shipped import recipes
 from tests.explorer.test_browser import browser as browser
 from tests.support.browser import Explorer
 from tests.support.made_up_finetuning import LORA, SFT, fine_tuned
@@ -19,9 +22,15 @@ def page(browser, tmp_path_factory):
     assert not explorer.problems and not explorer.page.evaluate("window.hacked")
 
 
-def test_no_chart_or_projection_holds_fine_tuning(page):
-    assert page.page.evaluate("[...new Set(DATA.training.map((point) => runOf(point).workload))]") == ["pretrain"]
-    assert not [gap for gap in page.page.evaluate("DATA.unplanned") if "pretrain" not in gap["recipe"]]
+@pytest.fixture(scope="module")
+def document(page):
+    return json.loads(page.text("#data"))
+
+
+def test_no_chart_or_projection_holds_fine_tuning(document):
+    workloads = {run["id"]: run["workload"] for run in (*document["runs"], *document["plans"])}
+    assert {workloads[point["run"]] for point in document["training"]} == {"pretrain"}
+    assert not [gap for gap in document["unplanned"] if recipes()[gap["recipe"]].fine_tunes]
 
 
 def test_runs_recipes_and_published_figures_are_found_from_the_training_tab(page):
@@ -49,6 +58,6 @@ def test_a_runs_page_has_the_method_and_the_new_metrics(page):
         ("published-lora-qwen25_7b", "workload=finetune finetune.method=lora finetune.example_len=4096"),
     ],
 )
-def test_a_published_figure_offers_a_job_of_its_own_method(page, start, words):
-    page.open("run", id=page.page.evaluate("(start) => [...RUNS.keys()].find((id) => id.startsWith(start))", start))
+def test_a_published_figure_offers_a_job_of_its_own_method(page, document, start, words):
+    page.open("run", id=next(run["id"] for run in document["runs"] if run["id"].startswith(start)))
     assert words in page.text("#repeat") and "reported.tflops_per_gpu" in page.text("main")

@@ -191,7 +191,8 @@ def test_a_log_with_unknown_lengths_has_a_verdict_and_no_flops(tmp_path):
     assert (run.workload, run.metrics["params_trainable"], run.flags) == ("finetune", 23_592_960, [])
     assert run.config["finetune"] == {"method": "lora", "targets": ["qkv"], "rank": 16, "alpha": 32}
     assert all("examples' lengths" in run.missing[key] for key in ("flops_per_token", "model_tflops_per_gpu", "mfu"))
-    assert judge(run).share == pytest.approx(1, abs=1e-3) and "unknown" in judge(run).reference.departures[0]
+    assert judge(run).share == pytest.approx(1, abs=1e-3)
+    assert any("examples are unknown" in said for said in judge(run).reference.departures)
     (too_fast,) = read(tmp_path, _log(619), f"recipe={LORA}")
     assert "above_peak" in too_fast.flags and judge(too_fast).verdict == "not_comparable"
 
