@@ -74,7 +74,7 @@ def stated_finetuning(settings: Mapping[str, Any], model: ModelSpec | None) -> d
 def job_like(stated: Mapping[str, Any], model: ModelSpec | None, seq_len: int | None) -> Spec:
     """A job of ours with that fine-tuning, for the checks and the counts. All else in it is a default."""
     job = _default_job()
-    known = {key: tuple(value) if key == "targets" else value for key, value in stated.items()}
+    known: dict[str, Any] = {key: tuple(value) if key == "targets" else value for key, value in stated.items()}
     if not model:
         known.pop("targets", None)
     train = dataclasses.replace(job.train, seq_len=seq_len or job.train.seq_len)

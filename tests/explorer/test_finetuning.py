@@ -29,7 +29,7 @@ def document(page):
 
 def test_no_chart_or_projection_holds_fine_tuning(document):
     workloads = {run["id"]: run["workload"] for run in (*document["runs"], *document["plans"])}
-    assert {workloads[point["run"]] for point in document["training"]} == {"pretrain"}
+    assert {workloads[point["run"]] for point in document["training"]} == {"pretrain", "goodput"}
     assert not [gap for gap in document["unplanned"] if recipes()[gap["recipe"]].fine_tunes]
 
 

@@ -94,7 +94,7 @@ OURS_OVER_THEIRS = {
 
 def test_published_flops_are_recomputed_and_agree_with_the_tables_that_share_our_convention():
     results = {result.id: result for result in published_results()}
-    assert len(results) == 455 and all(r.basis == "published" and r.method["source"] for r in results.values())
+    assert len(results) == 489 and all(r.basis == "published" and r.method["source"] for r in results.values())
     for row in (row for row in training_rows() if row["model_tflops_per_gpu"]):
         ratio = results[row["id"]].metrics["model_tflops_per_gpu"] / float(row["model_tflops_per_gpu"])
         low, high = OURS_OVER_THEIRS[row["convention"]]
