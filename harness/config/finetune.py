@@ -6,10 +6,11 @@ from collections.abc import Collection
 from harness.architecture.lora import possible_targets
 from harness.architecture.whole import architecture_of
 from harness.config.errors import InputError
-from harness.config.spec import LORA_ONLY, SYNTHETIC_ONLY, Spec
+from harness.config.spec import LORA_ONLY, SYNTHETIC_ONLY, FinetuneSpec, Spec
 
 LORA_LR = 1e-4  # Megatron-Bridge's. A rate that suits all the weights would hardly move adapters
 MIN_EXAMPLE_LEN = 2  # a token of prompt, and one of answer
+MAX_PACK_LEN, MAX_EXAMPLES_A_PACK = 2**22, 2**14
 _LONGEST_EXAMPLES_A_PACK = 8
 _LATENT_QKV = ("q_down", "q_up", "kv_down", "kv_up")
 
@@ -30,11 +31,23 @@ def with_finetuning(spec: Spec, typed: Collection[str]) -> Spec:
     return dataclasses.replace(spec, finetune=resolved)
 
 
+def shortest_example(finetune: FinetuneSpec) -> int:
+    """Of the synthetic ones."""
+    return max(round((finetune.example_len or 0) * (1 - finetune.example_spread)), MIN_EXAMPLE_LEN)
+
+
 def check_finetuning(spec: Spec) -> None:
     finetune, seq_len = spec.finetune, spec.train.seq_len
     for name, length in (("train.seq_len", seq_len), ("finetune.example_len", finetune.example_len)):
         if length is not None and length < MIN_EXAMPLE_LEN:
             raise InputError(f"{name}={length} has no room for a prompt and an answer. Try {MIN_EXAMPLE_LEN} or more.")
+    if seq_len > MAX_PACK_LEN:
+        raise InputError(f"train.seq_len={seq_len} is past the limit of {MAX_PACK_LEN:,} tokens a pack.")
+    if finetune.example_len and seq_len > MAX_EXAMPLES_A_PACK * finetune.example_len:
+        raise InputError(
+            f"finetune.example_len={finetune.example_len} would put over {MAX_EXAMPLES_A_PACK:,} examples in a pack of "
+            f"{seq_len:,} tokens. Raise it, or lower train.seq_len."
+        )
     if spec.backend.name == "torch" and spec.train.attention == "cudnn":
         raise InputError("train.attention=cudnn takes no packed examples on backend=torch. Try flash, or backend=te.")
     if spec.backend.name == "torch" and spec.train.attention == "flash" and spec.model.attention_sinks:

@@ -5,7 +5,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 
@@ -16,7 +18,8 @@ class Packing(NamedTuple):
     # int32, as varlen kernels take them: where each example or run of padding starts, with the rows laid end to end.
     # The last one's end is repeated to fill the tensor.
     boundaries: Tensor
-    host_boundaries: Tensor  # the same on the CPU, for a kernel whose grid depends on them
+    # The same on the host, for a kernel whose grid depends on them. FSDP would move a tensor, and wait for the copy.
+    host_boundaries: NDArray[np.int32]
     longest: int  # no span of the job is longer
 
 
@@ -41,7 +44,7 @@ class Batch:
         return len(self.tokens)
 
     def __getitem__(self, passes: int | slice) -> "Batch":
-        return self._changed(lambda tensor: tensor[passes], lambda tensor: tensor[passes])
+        return self._changed(lambda tensor: tensor[passes], passes)
 
     def __iter__(self) -> Iterator["Batch"]:
         return (self[index] for index in range(len(self)))
@@ -52,12 +55,10 @@ class Batch:
     def pin_memory(self) -> "Batch":
         return self._changed(Tensor.pin_memory)
 
-    def _changed(
-        self, change: Callable[[Tensor], Tensor], on_host: Callable[[Tensor], Tensor] = lambda tensor: tensor
-    ) -> "Batch":
+    def _changed(self, change: Callable[[Tensor], Tensor], passes: int | slice = slice(None)) -> "Batch":
         if packing := self.packing:
             positions, boundaries, host_boundaries, longest = packing
-            packing = Packing(change(positions), change(boundaries), on_host(host_boundaries), longest)
+            packing = Packing(change(positions), change(boundaries), host_boundaries[passes], longest)
         mask = None if self.loss_mask is None else change(self.loss_mask)
         return dataclasses.replace(
             self, tokens=change(self.tokens), targets=change(self.targets), loss_mask=mask, packing=packing

@@ -106,5 +106,5 @@ class PackLoader(Prefetcher[Batch]):
             rows = starts[index * train.micro_batch : (index + 1) * train.micro_batch]
             joined = np.concatenate([each + row * train.seq_len for row, each in enumerate(rows)])
             filled[: len(joined)] = joined
-        packing = Packing(positions, torch.from_numpy(boundaries), torch.from_numpy(boundaries), packs.longest)
+        packing = Packing(positions, torch.from_numpy(boundaries), boundaries, packs.longest)
         return Batch(tokens, targets, mask, packing, packs.trained_tokens(self._own_rows(step)) / mean_trained)

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from harness.config.finetune import MIN_EXAMPLE_LEN
+from harness.config.finetune import shortest_example
 from harness.config.spec import FinetuneSpec, Spec
 
 _SYNTHETIC_EXAMPLES, _FEWEST_SYNTHETIC_PACKS = 8192, 4
@@ -77,11 +77,15 @@ def span_multiple(spec: Spec) -> int:
 
 
 def pack_examples(examples: Sequence[Example], seq_len: int, multiple: int, seed: int) -> Packs:
-    """Best fit, longest first. The packs are then shuffled, or a run's first steps would have all the long examples."""
+    """Best fit, in a shuffled order.
+
+    Longest first would gather the shortest examples in a few packs, whose count sizes every pass's attention kernel.
+    """
+    draw = random.Random(seed).random  # the one method whose values Python keeps from release to release
     members: list[list[int]] = []
     by_room: dict[int, list[list[int]]] = {}
     rooms: list[int] = []  # the keys of `by_room`, in order
-    for index in sorted(range(len(examples)), key=lambda index: -examples[index].length):
+    for index in sorted(range(len(examples)), key=lambda _: draw()):
         needed = _rounded(examples[index].length, multiple)
         if (place := bisect.bisect_left(rooms, needed)) == len(rooms):
             members.append(pack := [])
@@ -94,7 +98,7 @@ def pack_examples(examples: Sequence[Example], seq_len: int, multiple: int, seed
         if room - needed not in by_room:
             bisect.insort(rooms, room - needed)
         by_room.setdefault(room - needed, []).append(pack)
-    draw = random.Random(seed).random  # the one method whose values Python keeps from release to release
+    # The last packs to open are the emptiest, and must not all fall in the same steps.
     return Packs(examples, sorted(members, key=lambda _: draw()), seq_len, multiple)
 
 
@@ -113,10 +117,10 @@ def _synthetic_packs(finetune: FinetuneSpec, seq_len: int, multiple: int, seed: 
     """Lengths are drawn evenly, from `example_spread` below `example_len` up to it. The answer comes last."""
     longest = finetune.example_len
     assert longest is not None
-    shortest = max(round(longest * (1 - finetune.example_spread)), MIN_EXAMPLE_LEN)
+    shortest = shortest_example(finetune)
     draw = random.Random(f"lengths {seed}").random
     examples = []
-    for _ in range(max(_SYNTHETIC_EXAMPLES, _FEWEST_SYNTHETIC_PACKS * seq_len // shortest)):
+    for _ in range(max(_SYNTHETIC_EXAMPLES, _FEWEST_SYNTHETIC_PACKS * 2 * seq_len // (shortest + longest))):
         length = shortest + int(draw() * (longest - shortest + 1))
         prompt = length - min(max(round(length * finetune.answer_share), 1), length - 1)
         kept = kept_tokens(length, prompt, seq_len)

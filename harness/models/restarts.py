@@ -30,12 +30,12 @@ def end_to_end(kernel: Callable[..., Any], packing: Packing | None, **operands: 
     if packing is None:
         return kernel(**operands)[0]
     joined = {name: x.flatten(0, 1)[None] for name, x in operands.items()}
-    read, _ = kernel(**joined, **_without_filling(packing.boundaries, packing.host_boundaries))
+    on_host = tuple(dict.fromkeys(packing.host_boundaries.tolist()))
+    read, _ = kernel(**joined, **_without_filling(packing.boundaries, on_host))
     return read[0].unflatten(0, packing.positions.shape)
 
 
 @functools.lru_cache(maxsize=1)
-def _without_filling(boundaries: Tensor, on_host: Tensor) -> dict[str, Tensor]:
+def _without_filling(boundaries: Tensor, on_host: tuple[int, ...]) -> dict[str, Tensor]:
     """fla waits for the device to list the chunks of each tensor that is new to it, so a pass's layers share one."""
-    count = int(torch.searchsorted(on_host, on_host[-1])) + 1
-    return {"cu_seqlens": boundaries[:count], "cu_seqlens_cpu": on_host[:count]}
+    return {"cu_seqlens": boundaries[: len(on_host)], "cu_seqlens_cpu": torch.tensor(on_host, dtype=torch.int32)}

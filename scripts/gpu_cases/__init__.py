@@ -81,6 +81,8 @@ _WHOLE_SPANS = "finetune.example_len=72 finetune.example_spread=0"  # which CP n
 _FINETUNING: dict[str, tuple[str, str, *tuple[Requirement, ...]]] = {
     "lora_fp8": (_LORA, "precision=fp8cs", needs_gpu, _FP8),
     "te_lora_fp8": (_LORA, "backend=te precision=fp8ds", needs_te, _FP8),
+    "te_lora_nvfp4": (f"{_LORA} backend=te precision=nvfp4", "train.recompute=full", needs_te, needs_capability(10.0)),
+    "te_lora_sharded": (f"{_LORA} backend=te precision=fp8cs", "gpus=2", needs_te, needs_gpus(2), _FP8),
     "lora_sharded": (f"{_LORA} precision=fp8cs", "gpus=2", needs_gpu, needs_gpus(2), _FP8),
     "lora_sharded_nvfp4": (f"{_LORA} precision=nvfp4", "gpus=2", needs_gpu, needs_gpus(2), needs_capability(10.0)),
     "megatron_sft": ("workload=finetune", "backend=megatron", needs_te, *_MEGATRON),
@@ -300,7 +302,7 @@ _LATER = [
     *(
         Case(
             f"packs_{backend}_{name}",
-            f"packs of {job} give the CPU's gradients on {backend}, and never recompile",
+            f"packs of {job} give the CPU's gradients on {backend}, with no recompiling",
             finetuning.packs(backend, name),
             120,
             (needs_te,) if backend == "te" else () if name == "lora" else (needs_gpu,),

@@ -15,17 +15,19 @@ _PACKS = "train.seq_len=512 train.micro_batch=2 train.global_batch=4 finetune.ex
 _EVEN = "train.routing=balanced"  # or rounding would reroute tokens
 _DENSE = "model=tiny model.hidden=256 model.head_dim=128"
 _OSS = f"model=tiny_oss model.head_dim=64 model.sliding_window=150 {_EVEN}"
+_WINDOW = f"{_OSS} model.attention_sinks=false"
+_LORA = f"{_DENSE} finetune.method=lora finetune.targets=[all]"
 MODELS = {
     "torch": {
         "dense": _DENSE,
-        "lora": f"{_DENSE} finetune.method=lora finetune.targets=[all]",
-        "window": f"{_OSS} model.attention_sinks=false",
+        "lora": _LORA,
+        "window": _WINDOW,
         "sinks": _OSS,
         "latent": f"model=tiny_deepseek {_EVEN}",
         "mamba": f"model=tiny_nemotron {_EVEN}",
         "delta_net": f"model=tiny_next model.gdn_key_head_dim=128 model.gdn_value_head_dim=128 {_EVEN}",
     },
-    "te": {"dense": _DENSE, "lora": f"{_DENSE} finetune.method=lora finetune.targets=[all]", "sinks": _OSS},
+    "te": {"dense": _DENSE, "lora": f"{_LORA} train.recompute=full", "window": _WINDOW},
 }
 
 
@@ -41,7 +43,7 @@ class _DrawnOnCpu:
 
 
 def _gradients(node: Node, overrides: list[str], leaking: bool = False) -> dict[str, "Tensor"]:
-    """Of one step, by the plain decoder's names. Vectors and experts are left out."""
+    """Of one step, by the plain decoder's names. Experts are left out, as Transformer Engine splits them."""
     import dataclasses
 
     import torch
@@ -67,11 +69,16 @@ def _gradients(node: Node, overrides: list[str], leaking: bool = False) -> dict[
     found = {
         trainer.adapter.plain_parameter(name)[0]: trainer.optimizer.state[master]["exp_avg"].cpu().clone()
         for name, master in zip(names, trainer.weights.parameters, strict=True)
-        if ".experts." not in name and master.dim() > 1
+        if ".experts." not in name
     }
-    with torch.compiler.set_stance("fail_on_recompile"):
-        for _ in range(2 * spec.train.compile):
-            trainer.step(loader.next(), lr=0.0)
+    if spec.device == "cuda":
+        # fla lists its chunks on the host, and Transformer Engine counts the experts' rows there.
+        waits = spec.model.gdn_layers or spec.model.mamba_layers or (spec.model.experts and spec.backend.name == "te")
+        torch.cuda.set_sync_debug_mode("default" if waits else "error")
+        with torch.compiler.set_stance("fail_on_recompile"):
+            for _ in range(2):
+                trainer.step(loader.next(), lr=0.0)
+        torch.cuda.set_sync_debug_mode("default")
     return found
 
 

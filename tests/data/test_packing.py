@@ -1,3 +1,4 @@
+import random
 from collections import Counter
 
 import pytest
@@ -40,6 +41,13 @@ def test_synthetic_lengths_have_the_stated_spread_and_fill_their_packs():
     assert set(even.lengths) == {128} and even.examples_cut == even.lengths.total()
 
 
+def test_no_pack_gathers_the_short_examples_of_a_long_tail():
+    draw = random.Random(0).lognormvariate
+    packs = pack_examples([Example(min(round(draw(5.3, 0.9)) + 2, 4096), 1) for _ in range(15_000)], 4096, 1, seed=0)
+    counts = packs.count()
+    assert packs.most_spans < 3 * 15_000 / len(packs.members) and counts.real_tokens > 0.99 * counts.tokens
+
+
 def test_ranks_share_out_one_ranks_packs_in_tensors_of_one_shape():
     def batches(gpus, rank):
         job = spec(f"finetune.example_len=50 train.micro_batch=2 gpus={gpus}")
@@ -67,6 +75,8 @@ def test_ranks_share_out_one_ranks_packs_in_tensors_of_one_shape():
         ("finetune.method=lora finetune.targets=[up] model=tiny_moe", "Routed experts take no adapter"),
         ("finetune.method=lora train.fused_wgrad=true", "LoRA freezes them"),
         ("finetune.example_len=1", "no room for a prompt and an answer"),
+        ("finetune.example_len=2 train.seq_len=1000000", "over 16,384 examples in a pack"),
+        ("workload=finetune train.seq_len=2000000000", "4,194,304 tokens a pack"),
         ("finetune.example_spread=1.5", "past the limit of 1"),
         ("finetune.answer_share=0", "above 0"),
         ("finetune.prompt_key=q", "it needs data.path"),

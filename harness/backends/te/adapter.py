@@ -85,6 +85,11 @@ class TeAdapter:
         except ValueError as error:
             if "No dot product attention backend" not in str(error):
                 raise
+            if self._spec.fine_tunes and self._spec.model.attention_sinks:
+                raise InputError(
+                    "Transformer Engine has no fused kernel here for attention sinks in packs, which need cuDNN 9.26. "
+                    "Try backend=torch."
+                ) from None
             raise InputError(
                 f"Transformer Engine has no fused kernel for train.attention={self._spec.train.attention} on this "
                 "model and GPU; flash needs the flash-attn package. env.NVTE_DEBUG=1 env.NVTE_DEBUG_LEVEL=2 says why."
@@ -137,5 +142,5 @@ def _choose_attention(spec: Spec) -> None:
 
 
 def _attention_kernel(operators: Counter[str]) -> str | None:
-    kernels = {"FusedAttnFunc": "cudnn", "FlashAttnFunc": "flash"}
+    kernels = {"FusedAttnFunc": "cudnn", "FlashAttnFunc": "flash", "FlashAttnVarlenFunc": "flash"}
     return next((kernel for function, kernel in kernels.items() if any(function in name for name in operators)), None)
