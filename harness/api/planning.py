@@ -17,7 +17,9 @@ from harness.config.errors import InputError
 from harness.config.overrides import key_of
 from harness.config.spec import BudgetSpec, Spec
 from harness.config.workloads import settings_of
+from harness.data.examples import read_packs
 from harness.estimate.calibrate import calibrate
+from harness.estimate.expected_packs import with_packs
 from harness.estimate.finetuning import PACKED_CONVENTION
 from harness.estimate.flops import FLOP_CONVENTION
 from harness.estimate.plan import plan_metrics, training_outlook
@@ -25,7 +27,7 @@ from harness.estimate.search import Candidate, why_none_found
 from harness.estimate.search import search as search_layouts
 from harness.estimate.throughput import Calibration
 from harness.measure.audit import audit_config
-from harness.metrics.readings import split_missing
+from harness.metrics.readings import Missing, split_missing
 from harness.results.plan_sweep import mark_cheapest
 from harness.results.prices import price_for
 from harness.results.published import attach_published
@@ -119,7 +121,7 @@ def _plan(job: Job, spec: Spec, options: PlanOptions, log: Log, question: Questi
     typed = {key_of(override) for override in job.overrides}
     stated = [n for n in FAILURE_COSTS if f"budget.{n}" in typed or getattr(spec.budget, n) != getattr(BudgetSpec, n)]
     origins = {name: "as set" if name in stated else f"assumed (budget.{name})" for name in FAILURE_COSTS}
-    calibration = None
+    spec, calibration = _with_its_examples(spec, log), None
     if options.calibrate:
         calibration, costs = _from_store(spec, store_of(job, options.store), log)
         measured: dict[str, Any] = {name: seconds for name, (seconds, _) in costs.items() if name not in stated}
@@ -154,6 +156,17 @@ def _plan(job: Job, spec: Spec, options: PlanOptions, log: Log, question: Questi
         result.method |= {"energy_method": "tdp", "failure_costs": origins}
         attach_published(spec, result)
     return result
+
+
+def _with_its_examples(spec: Spec, log: Log) -> Spec:
+    """The file or its tokenizer may be on the cluster alone, and the job's memory depends on neither."""
+    if not (spec.fine_tunes and spec.data.path):
+        return spec
+    try:
+        return with_packs(spec, read_packs(spec))
+    except InputError as error:
+        log(f"warning: {error}")
+        return with_packs(spec, Missing(f"the examples could not be read here: {str(error).removesuffix('.')}"))
 
 
 def _from_store(spec: Spec, store: Store, log: Log) -> tuple[Calibration | None, dict[str, tuple[float, str]]]:

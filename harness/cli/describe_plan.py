@@ -4,10 +4,12 @@ import shlex
 from collections.abc import Iterator
 from typing import Any
 
+from harness.cli.describe_plan_packs import planned_pack_lines
 from harness.cli.describe_plan_sweep import print_side_by_side
 from harness.cli.output import print_table, write
 from harness.cli.plan_text import band_text, calibration_text, figure_text, price_text
 from harness.estimate.capacity import GIB
+from harness.estimate.finetuning import PACKED_RATES
 from harness.metrics.definitions import heading, title
 from harness.results.record import Result
 
@@ -21,11 +23,13 @@ def plan_lines(result: Result) -> Lines:
     if replaced := result.method.get("layout_replaced"):
         yield "layout replaced", f"{replaced} This plan is of the best layout below."
     yield title("params_total"), f"{metrics['params_total']:,}, {metrics['params_active']:,} active"
+    yield from planned_pack_lines(result)
     yield from _memory(metrics)
     if result.workload == "inference":
         yield from _bounds(result)
         return
-    yield title("flops_per_token"), f"{metrics['flops_per_token']:,}, {result.method['flop_convention']} attention"
+    if flops := metrics["flops_per_token"]:
+        yield title("flops_per_token"), f"{flops:,}, {result.method['flop_convention']} attention"
     if metrics["tokens_per_s_per_gpu"] is None:
         yield "throughput", f"unknown: {result.missing['tokens_per_s_per_gpu']}"
         return
@@ -109,6 +113,8 @@ def _throughput(result: Result) -> Lines:
     band = _range(metrics["tokens_per_s_per_gpu_band"]) or ", with no error band"
     rate = figure_text(metrics["tokens_per_s_per_gpu"])
     yield title("tokens_per_s_per_gpu"), f"{rate} projected{band}{_unless_it_fits(metrics)}"
+    for name in PACKED_RATES if result.workload == "finetune" else ():
+        yield title(name), f"{figure_text(metrics[name])} projected, on all GPUs"
     mfu = f"{metrics['mfu']:.0%} MFU of the precision's peak"
     yield title("model_tflops_per_gpu"), f"{figure_text(metrics['model_tflops_per_gpu'])} projected, {mfu}"
     yield title("step_time_s"), f"{figure_text(metrics['step_time_s'])} s projected"
@@ -125,7 +131,8 @@ def _budget(result: Result) -> Lines:
     if metrics["days_to_train"] is None:
         yield "days and cost", f"unknown: {result.missing['days_to_train']}"
         return
-    yield f"to train {_count(setting('budget.tokens'))} tokens", f"projected{_unless_it_fits(metrics)}"
+    counted = ", counting the examples' prompts and answers but no padding" * (result.workload == "finetune")
+    yield f"to train {_count(setting('budget.tokens'))} tokens", f"projected{counted}{_unless_it_fits(metrics)}"
     for word, name, unit in (("days", "days_to_train", ""), ("cost", "cost_usd", "$"), ("MWh", "energy_mwh", "")):
         for when, key in (("ideal", name), ("after failures", f"{name}_after_failures")):
             known = f"{unit}{figure_text(metrics[key])}{_range(metrics.get(f'{key}_band'), unit)}"

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from harness.cli.describe_plan_packs import planned_pack_lines
 from harness.estimate.capacity import GIB
 from harness.metrics.definitions import title
 from harness.results.record import Result
@@ -23,6 +24,7 @@ def rehearsal_lines(result: Result) -> Iterator[tuple[str, str]]:
     metrics, rehearsal = result.metrics, result.method.get("rehearsal")
     if not isinstance(rehearsal, dict):
         return
+    yield from planned_pack_lines(result)
     if metrics.get("fits") is not None:
         usable, set_aside = _gib(rehearsal.get("usable_bytes")), _gib(rehearsal.get("set_aside_bytes"))
         yield (

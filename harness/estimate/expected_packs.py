@@ -70,8 +70,10 @@ def with_packs(spec: Spec, packs: Packs | Missing) -> Spec:
     def source(multiple: int) -> ExpectedPacks | Missing:
         if isinstance(packs, Missing):
             return packs
-        same = multiple == own
-        return ExpectedPacks(packs if same else pack_examples(packs.examples, packs.seq_len, multiple, spec.seed))
+        if multiple == own:
+            return ExpectedPacks(packs)
+        taken = [packs.examples[index] for pack in packs.members for index in pack]
+        return ExpectedPacks(pack_examples(taken, packs.seq_len, multiple, spec.seed))
 
     return PackedSpec(**_settings(spec), packs=source)
 

@@ -37,9 +37,8 @@ def trainable_parameters(spec: Spec) -> int:
 def adapter_parameters(spec: Spec) -> int:
     """All that a LoRA job holds, those of the MTP layers included."""
     whole, finetune = architecture_of(spec.model), spec.finetune
-    return trainable_parameters(spec) + whole.mtp_copies * adapter_size(
-        whole.mtp_layer, finetune.targets, finetune.rank
-    )
+    in_mtp = whole.mtp_copies * adapter_size(whole.mtp_layer, finetune.targets, finetune.rank)
+    return trainable_parameters(spec) + in_mtp
 
 
 def weight_flops_per_token(spec: Spec) -> int:

@@ -85,8 +85,10 @@ def scaling_rows(
     spec: Spec, usd_per_gpu_hour: float | None, calibration: Calibration | None = None
 ) -> list[dict[str, Any]]:
     """The job as it is, and then on more and more GPUs. What is unknown is None."""
-    rows = []
+    rows: list[dict[str, Any]] = []
     for job in (spec, *larger_jobs(spec)):
+        if spec.fine_tunes and rows and job.tokens_per_step > (spec.budget.tokens or 0):
+            break  # one step would be more than the whole job
         values, _ = split_missing(training_outlook(job, usd_per_gpu_hour, calibration))
         rows.append({"gpus": job.gpus, "global_batch": job.train.global_batch, "tokens_per_step": job.tokens_per_step})
         rows[-1] |= values
