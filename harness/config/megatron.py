@@ -6,6 +6,7 @@ Nothing here is stored in the Spec, so an override or a rerun cannot leave any o
 from collections.abc import Mapping
 from typing import Any
 
+from harness.config.megatron_finetune import for_finetuning
 from harness.config.megatron_versions import settings_for_version
 from harness.config.pipeline import NAMED_SPLITS
 from harness.config.spec import Spec
@@ -40,6 +41,7 @@ def megatron_settings(spec: Spec) -> dict[str, Any]:
             settings[name] = True
     if settings.get("moe_router_dtype") == "none":  # Megatron's word for the activations' dtype is None
         settings["moe_router_dtype"] = None
+    settings = for_finetuning(spec, settings)
     settings = _implied(settings, spec) | settings
     return {name: value for name, value in settings.items() if name not in _idle(settings, spec)}
 
@@ -57,7 +59,10 @@ def conditions(spec: Spec) -> dict[str, tuple[bool, str]]:
     return {
         "average_in_collective": (not sums_only, "no FSDP, no registered NCCL buffers and no per-token loss"),
         "fp8_dot_product_attention": fp8,
-        "fp8_output_proj": (precision.scaling == "mx", "precision=fp8mx"),
+        "fp8_output_proj": (
+            precision.scaling == "mx" and not spec.quantizes_frozen_once,
+            "precision=fp8mx" + " and train.quantize_once=false" * spec.uses_lora,
+        ),
         "fp8_param_gather": (fp8[0] and sharded, f"{fp8[1]}, and a distributed Adam"),
         "fp4_param_gather": (precision.scaling == "nvfp4" and sharded, "precision=nvfp4 and a distributed Adam"),
         "use_precision_aware_optimizer": (

@@ -13,6 +13,7 @@ from harness.config.errors import InputError
 from harness.config.hybrid import check_hybrid_release
 from harness.config.machine import has_null_gpu
 from harness.config.megatron import megatron_settings
+from harness.config.megatron_finetune import check_finetuning_release
 from harness.config.megatron_versions import release_of, settings_for_version
 from harness.config.needs import check_needs
 from harness.config.spec import Spec
@@ -194,6 +195,8 @@ def check_installed(spec: Spec, standing_in: Collection[str] = ()) -> None:
             _check_te_installed(f"{asked} on backend=megatron", "add smoke=true", oldest=_OLDEST_TE_FOR_MEGATRON)
         if spec.model.layer_pattern:
             check_hybrid_release(spec, settings, version)
+        if spec.fine_tunes:
+            check_finetuning_release(spec, version)
         settings_for_version(settings, version)
     stood_in = spec.backend.name == "megatron" and spec.device == "cuda" and has_null_gpu(spec.env)
     check_needs(spec, [*standing_in, "deep_ep", "mamba_ssm"] if stood_in else standing_in)

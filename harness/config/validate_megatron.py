@@ -7,6 +7,7 @@ from harness.architecture.whole import architecture_of
 from harness.config.errors import InputError, suggestion
 from harness.config.hybrid import hybrid_conflicts
 from harness.config.megatron import AUTO, conditions, megatron_settings
+from harness.config.megatron_finetune import finetuning_conflicts, idle_in_finetuning
 from harness.config.megatron_versions import known_choices, known_fields
 from harness.config.spec import Spec
 
@@ -139,7 +140,13 @@ def check_megatron(spec: Spec) -> None:
 def check_typed_settings_apply(spec: Spec, typed: Iterable[str]) -> None:
     """A recipe's details go quietly with their feature. One that the user typed must not."""
     for name in (key.removeprefix("megatron.") for key in typed if key.startswith("megatron.")):
-        if spec.megatron.get(name, AUTO) != AUTO and name not in megatron_settings(spec):
+        if spec.megatron.get(name, AUTO) == AUTO:
+            continue
+        settings = megatron_settings(spec)
+        if why := idle_in_finetuning(spec).get(name):
+            if (spec.megatron[name] or None) != (settings.get(name) or None):
+                raise InputError(f"megatron.{name} would do nothing: {why}. Leave it out.")
+        elif name not in settings:
             raise InputError(f"megatron.{name} would do nothing, because the feature it belongs to is off.")
 
 
@@ -155,6 +162,7 @@ def _conflicts(spec: Spec, settings: dict[str, Any]) -> Iterator[tuple[Any, str]
         f"megatron.fp8_param_gather=true needs an FP8 precision, not {precision.name}. Try auto.",
     )
     yield from _optimizer_conflicts(spec, settings)
+    yield from finetuning_conflicts(spec, settings) if spec.fine_tunes else ()
     yield from hybrid_conflicts(spec, settings) if model.layer_pattern else ()
     yield (
         on("tp_comm_overlap") and not on("sequence_parallel"),

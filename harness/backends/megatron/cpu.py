@@ -75,6 +75,8 @@ def adapt_megatron() -> None:
         _get_cuda_rng_state=lambda *_, **__: torch.get_rng_state(),
         _set_cuda_rng_state=lambda state, *_, **__: torch.set_rng_state(state),
     )
+    mixer = importlib.import_module("megatron.core.ssm.mamba_mixer")
+    _replace(mixer, _check_mamba_sequence_packing_support=lambda **_: (True, None))  # `plain_mamba` takes packs
     for name in _NAME_A_DEVICE:
         _replace(importlib.import_module(f"megatron.core.{name}"), torch=_TorchWithoutCuda())
 

@@ -25,7 +25,5 @@ def buffer_layouts(models: list[Any], configs: Configs) -> list[dict[str, Any]]:
     )
     ranks = parallel_state.get_data_parallel_world_size(with_context_parallel=True)
     expert_ranks = parallel_state.get_expert_data_parallel_world_size()
-    return [
-        {"full_param_layout": lay_out(list(model.parameters()), ddp.bucket_size, ranks, ddp, expert_ranks)}
-        for model in models
-    ]
+    trained = ([weight for weight in model.parameters() if weight.requires_grad] for model in models)
+    return [{"full_param_layout": lay_out(each, ddp.bucket_size, ranks, ddp, expert_ranks)} for each in trained]

@@ -110,6 +110,8 @@ def _build_chunk(spec: Spec, config: Any, stage: int | None) -> GPTModel:
         chunk = _gpt_chunk(spec, config, stage, **shared)
     complete_latent_attention(chunk, config)
     allow_expert_biases(chunk)
+    if spec.uses_lora:
+        chunk.requires_grad_(False)
     for name, parameter in chunk.named_parameters():
         tensor_parallel.set_defaults_if_not_set_tensor_model_parallel_attributes(parameter)
         if name.endswith(".softmax_offset"):  # 0.16 takes it for a copy, and puts one rank's in the gradient norm

@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from harness.data.batch import Packing
 from harness.models.delta_net import causal_convolution
 from harness.models.mamba import GroupedNorm, scan_operands
 from harness.models.mamba_scan import chunked_scan
@@ -20,13 +21,23 @@ class _Norm(GroupedNorm):
 
 
 def convolve_and_scan(
-    zxbcdt: Tensor, taps: Tensor, bias: Tensor, step_bias: Tensor, rate: Tensor, *, D: Tensor, ngroups: int, **_: Any
-) -> Tensor:
+    zxbcdt: Tensor, taps: Tensor, bias: Tensor, step_bias: Tensor, rate: Tensor,
+    *, D: Tensor, ngroups: int, seq_idx: Tensor | None = None, **_: Any,
+) -> Tensor:  # fmt: skip
     """mamba-ssm's `mamba_split_conv1d_scan_combined`, as Megatron calls it."""
     width = zxbcdt.size(-1) - len(taps) - len(rate)
     gate, xbc, raw_step = zxbcdt.split([width, len(taps), len(rate)], dim=-1)
-    x, step, b, c = scan_operands(causal_convolution(xbc, taps, bias), raw_step, step_bias, width, ngroups)
-    return chunked_scan(x, step, rate, b, c, D.float()).flatten(2) * F.silu(gate)
+    packing = None if seq_idx is None else _packing(seq_idx)
+    convolved = causal_convolution(xbc, taps, bias, packing.positions if packing else None)
+    x, step, b, c = scan_operands(convolved, raw_step, step_bias, width, ngroups)
+    return chunked_scan(x, step, rate, b, c, D.float(), packing).flatten(2) * F.silu(gate)
+
+
+def _packing(examples: Tensor) -> Packing:
+    """From the number of each token's example, in one row."""
+    lengths = examples[0].bincount()
+    boundaries = F.pad(lengths.cumsum(0), (1, 0)).int()
+    return Packing(torch.arange(examples.size(1)) - boundaries[examples], boundaries, boundaries, int(lengths.max()))
 
 
 def provide_plain_mamba() -> None:

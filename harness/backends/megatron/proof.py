@@ -4,10 +4,10 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from harness.backends.proof import PRODUCTS_PER_LINEAR, prove
+from harness.backends.proof import products_per_linear, prove, whole_flops
 from harness.backends.trainer import Observation
 from harness.config.spec import Spec
-from harness.estimate.flops import FLOPS_PER_WEIGHT, flops_per_token
+from harness.estimate.finetuning import flops_per_weight
 from harness.metrics.readings import Missing
 
 # These run the experts in kernels that do not pass through the calls that are counted.
@@ -18,17 +18,16 @@ def prove_step(spec: Spec, config: Any, models: Sequence[Any], counted: int) -> 
     if not spec.precision.quantized:
         return prove(spec, counted, expected=0)
     fused_experts = bool(spec.model.experts) and any(getattr(config, name, False) for name in _UNCOUNTED_EXPERTS)
-    layers = [layer for model in models for layer in model.decoder.layers]
-    quantized = [layer for layer in layers if layer.layer_number - 1 in spec.quantized_layers]
+    quantized = _quantized_layers(spec, models)
     linears = sum(_linears(module, fused_experts) for layer in quantized for module in layer.modules())
-    expected = PRODUCTS_PER_LINEAR * linears * spec.micro_batches
+    expected = products_per_linear(spec) * linears * spec.micro_batches
     readings, method = prove(spec, counted, expected) if quantized else prove(spec, counted=1, expected=0)
     readings["quantized_gemms"] = counted
     if getattr(config, "fp8_output_proj", False):
         del method["unquantized"]["head"]
         model = spec.model
-        head = FLOPS_PER_WEIGHT * model.vocab * model.hidden * (1 + model.mtp_layers)
-        readings["quantized_flops_share"] += head / flops_per_token(model, spec.train.seq_len)
+        head = flops_per_weight(spec) * model.vocab * model.hidden * (1 + model.mtp_layers)
+        readings["quantized_flops_share"] += head / whole_flops(spec, spec.train.seq_len)
     if fused_experts:
         readings["quantized_flops_share"] = Missing("the experts ran in fused kernels, whose GEMMs are not counted")
     if config.fp8_dot_product_attention:
@@ -36,6 +35,20 @@ def prove_step(spec: Spec, config: Any, models: Sequence[Any], counted: int) -> 
             name: why for name, why in method["unquantized"].items() if "attention.core" not in name
         }
     return readings, method
+
+
+def holds_quantized_weights(spec: Spec, models: Sequence[Any]) -> bool:
+    """Whether the quantized GEMMs' weights are stored in their format, so that no step quantizes them."""
+    import transformer_engine.pytorch as te
+
+    modules = (module for layer in _quantized_layers(spec, models) for module in layer.modules())
+    linears = (module for module in modules if _linears(module, fused_experts=True))
+    return all(isinstance(linear.weight, te.QuantizedTensorStorage) for linear in linears)
+
+
+def _quantized_layers(spec: Spec, models: Sequence[Any]) -> list[Any]:
+    layers = (layer for model in models for layer in model.decoder.layers)
+    return [layer for layer in layers if layer.layer_number - 1 in spec.quantized_layers]
 
 
 def _linears(module: Any, fused_experts: bool) -> int:

@@ -1,6 +1,7 @@
 """One step's forward and backward passes, through Megatron's pipeline schedule and its CUDA graphs."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -12,6 +13,7 @@ from torch import Tensor
 
 from harness.backends.megatron.configs import Configs
 from harness.backends.megatron.overflows import Overflows
+from harness.backends.megatron.packs import packed_inputs, packed_params
 from harness.backends.trainer import Ranges
 from harness.config.errors import InputError
 from harness.config.spec import Spec
@@ -43,7 +45,11 @@ class Schedule:
             )
         self._positions = self._own_part(torch.arange(train.seq_len, device=device).expand(train.micro_batch, -1))
         self._mask = torch.ones_like(self._positions, dtype=torch.float32)
-        self._tokens = torch.tensor(self._mask.numel(), dtype=torch.int, device=device)
+        # Megatron divides a pass's loss by this. A pack's mask holds each token's weight already.
+        self._tokens = torch.tensor(1 if spec.fine_tunes else self._mask.numel(), dtype=torch.int, device=device)
+        # A pass's packs are laid end to end.
+        self._rows = 1 if spec.fine_tunes else train.micro_batch
+        self._length = train.micro_batch * train.seq_len // self._rows
         # A whole-step graph copies the batch anew for each chunk that is given it, while the GPU waits.
         self._reading = [_reads_tokens(chunk) for chunk in chunks]
         self._run = self._wrapped(get_forward_backward_func())
@@ -55,22 +61,25 @@ class Schedule:
 
     def run(self, batch: Batch | Tensor, ranges: Ranges = contextlib.nullcontext) -> list[Tensor]:
         """Each micro-batch's mean loss on the last pipeline stage, and nothing on the others."""
-        train = self._spec.train
         self._steps, self._ranges = self._steps + 1, ranges
-        passes = [
-            {"tokens": self._own_part(each.tokens), "labels": self._own_part(each.targets)} for each in Batch.of(batch)
-        ]
+        passes = [self._inputs(each) for each in Batch.of(batch)]
+        bare = [{name: each[name] for name in ("boundaries", "longest")} for each in passes if self._spec.fine_tunes]
         losses = self._run(
             forward_step_func=self._forward,
-            data_iterator=[iter(passes) if reads else None for reads in self._reading],
+            data_iterator=[iter(passes) if reads else iter(bare) if bare else None for reads in self._reading],
             model=self._chunks,
             num_microbatches=len(passes),
-            seq_length=train.seq_len,
-            micro_batch_size=train.micro_batch,
+            seq_length=self._length,
+            micro_batch_size=self._rows,
             forward_only=False,
         )
         self.overflows.end_step()
         return [entry["loss"] for entry in losses]
+
+    def _inputs(self, one_pass: Batch) -> dict[str, Any]:
+        if self._spec.fine_tunes:
+            return packed_inputs(one_pass)
+        return {"tokens": self._own_part(one_pass.tokens), "labels": self._own_part(one_pass.targets)}
 
     def _wrapped(self, run: Callable[..., Any]) -> Callable[..., Any]:
         config, ddp = self._configs.model, self._configs.ddp
@@ -92,10 +101,8 @@ class Schedule:
     def _capture_layers(self) -> None:
         from megatron.core.transformer.cuda_graphs import TECudaGraphHelper
 
-        train, ddp = self._spec.train, self._configs.ddp
-        helper = TECudaGraphHelper(
-            self._chunks, self._configs.model, train.seq_len, train.micro_batch, [self._optimizer]
-        )
+        ddp = self._configs.ddp
+        helper = TECudaGraphHelper(self._chunks, self._configs.model, self._length, self._rows, [self._optimizer])
         # The hooks that gather weights must not be captured. They are called by hand before each replay.
         hooked = self._chunks if ddp.overlap_param_gather and not ddp.use_megatron_fsdp else []
         for chunk in hooked:
@@ -107,18 +114,26 @@ class Schedule:
             helper.cuda_graph_set_manual_hooks()
 
     def _forward(
-        self, passes: Iterator[dict[str, Tensor]] | None, chunk: Any, return_schedule_plan: bool = False
+        self, passes: Iterator[dict[str, Any]] | None, chunk: Any, return_schedule_plan: bool = False
     ) -> Any:
         """With overlapped all-to-all, Megatron asks for a plan and interleaves two micro-batches by itself."""
-        inputs = dict.fromkeys(("tokens", "labels")) if passes is None else next(passes)
-        call = chunk.build_schedule_plan if return_schedule_plan else chunk
+        inputs = {} if passes is None else next(passes)
+        positions, mask = inputs.get("positions", self._positions), inputs.get("mask", self._mask)
+        call, loss = chunk.build_schedule_plan if return_schedule_plan else chunk, self._loss
+        if self._spec.fine_tunes:
+            packs = packed_params(self._spec, inputs["boundaries"], inputs["longest"])
+            call, loss = functools.partial(call, packed_seq_params=packs), functools.partial(self._masked_loss, mask)
         with contextlib.nullcontext() if return_schedule_plan else self._ranges("forward"):  # a plan runs later
-            output = call(inputs["tokens"], self._positions, None, labels=inputs["labels"], loss_mask=self._mask)
-        return output, self._loss
+            output = call(inputs.get("tokens"), positions, None, labels=inputs.get("labels"), loss_mask=mask)
+        return output, loss
 
     def _loss(self, by_token: Tensor) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
         total = by_token.float().sum()
         return total, self._tokens, {"loss": total.detach() / by_token.numel()}
+
+    def _masked_loss(self, mask: Tensor, by_token: Tensor) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
+        total = (by_token.float() * mask).sum()
+        return total, self._tokens, {"loss": total.detach().clone()}  # Megatron divides the first in place
 
     def _own_part(self, sequences: Tensor) -> Tensor:
         ranks = self._spec.parallel.cp

@@ -16,8 +16,10 @@ from harness.backends.cpu_kernels import describe_cpu_kernels
 from harness.backends.megatron.configs import Configs, build_configs
 from harness.backends.megatron.layer_wise import buffer_layouts
 from harness.backends.megatron.local_layers import has_fla
+from harness.backends.megatron.lora import add_adapters, check_adapters
 from harness.backends.megatron.model import build_chunks, start_parallelism, start_tp_overlap
-from harness.backends.megatron.proof import fused_expert_kernel, last_attention_kernel, prove_step
+from harness.backends.megatron.packs import keep_within_examples
+from harness.backends.megatron.proof import fused_expert_kernel, holds_quantized_weights, last_attention_kernel, prove_step
 from harness.backends.megatron.schedule import Schedule
 from harness.backends.megatron.weights import Filler
 from harness.backends.trainer import UNKNOWN_NORM, Observation, Ranges
@@ -49,6 +51,10 @@ class MegatronTrainer:
         self.data_rank: int = parallel_state.get_data_parallel_rank()
         self.local_work = nn.Identity()  # never called: its modules communicate, or run inside a graph
         self.models = self._build_models(source)
+        for model in self.models if spec.fine_tunes else ():
+            keep_within_examples(model, spec)
+            if spec.uses_lora:
+                add_adapters(model, spec, configs.model, source)
         self.chunks = _data_parallel(self.models, configs)
         self.optimizer: Any = get_megatron_optimizer(configs.optimizer, self.chunks, use_gloo_process_groups=False)
         _connect(configs, self.chunks, self.optimizer)
@@ -70,6 +76,9 @@ class MegatronTrainer:
         zero = torch.zeros((), device=self.device.torch)
         # The loop averages over all ranks, and only the last stage's have a loss.
         loss = torch.stack(losses).mean() * self.spec.parallel.pp if losses else zero
+        if losses and self.spec.fine_tunes and self.spec.parallel.cp > 1:  # a rank's piece may hold no answer at all
+            torch.distributed.all_reduce(loss, group=parallel_state.get_context_parallel_group())
+            loss /= self.spec.parallel.cp
         # Without clipping, only a chain of optimizers computes the norm. One on its own, as under FSDP, says 0.
         computed = self.configs.optimizer.clip_grad > 0 or hasattr(self.optimizer, "chained_optimizers")
         return loss, (zero + (norm if computed and norm is not None else UNKNOWN_NORM)).reshape(()).float()
@@ -90,6 +99,8 @@ class MegatronTrainer:
         method: dict[str, Any] = {"megatron_layers": self.configs.model.transformer_impl}
         if self._with_te:
             method["attention_kernel"] = last_attention_kernel()
+        if self.spec.uses_lora:
+            method["quantize_once"] = self.spec.quantizes_frozen_once and holds_quantized_weights(self.spec, self.models)
         if self.spec.model.experts and (grouped := fused_expert_kernel(self.models)):
             method["grouped_kernel"] = grouped
         if self.configs.model.init_model_with_meta_device:
@@ -135,6 +146,8 @@ class MegatronTrainer:
             counting = counting_products()
         with counting as tally:
             yield
+        if self._products is None and self.spec.uses_lora:
+            check_adapters(self.models)
         self._products = tally.products
 
 

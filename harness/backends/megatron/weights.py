@@ -54,6 +54,11 @@ _SPLIT_BY_COLUMNS = {
     "mlp.shared_experts.linear_fc2": "feed_forward.shared.down",
 }
 _GATE_AND_UP = {"mlp.linear_fc1": "feed_forward.up", "mlp.shared_experts.linear_fc1": "feed_forward.shared.up"}
+_INPUT_PROJECTIONS = {
+    "self_attention.linear_qkv": "attention.qkv",
+    "self_attention.in_proj": "attention.qkvz",
+    "mixer.in_proj": "attention.zxbcdt",
+}
 _LATENT_PROJECTION = re.compile(r"self_attention\.linear_(q|q_down|q_up|kv_down|kv_up)_proj")
 _MAMBA = {  # tensor parallelism splits each of their sections
     "mixer.in_proj": "zxbcdt", "mixer.conv1d": "conv", "mixer.norm": "out_norm", "mixer.dt_bias": "step_bias",
@@ -93,9 +98,11 @@ class Filler:
         for name, parameter in chunk.named_parameters():
             prefix, local = _split_name(chunk, name)
             values = self._values(prefix, local, parameter).reshape(parameter.shape).to(parameter.dtype)
+            if not parameter.requires_grad and self._config.fp8_recipe == "delayed":
+                _fit_scale(parameter, values)
             parameter.copy_(values)
             if hasattr(parameter, "_high_precision_init_val"):  # a quantized weight's fp32 master starts from this
-                parameter._high_precision_init_val = values.cpu()
+                parameter._high_precision_init_val = values.cpu() if parameter.requires_grad else None
         for name, buffer in chunk.named_buffers():
             if name.endswith("router.expert_bias"):
                 self._source.fill(f"{_split_name(chunk, name)[0]}feed_forward.router.expert_bias", buffer, 0)
@@ -178,6 +185,22 @@ class Filler:
         for part, rows in zip(parts, values.split([part.size for part in parts]), strict=True):
             self._source.fill(part.name, rows, part.first)
         return values
+
+
+def plain_gemm(chunk: Any, module: str) -> str | None:
+    """The plain decoder's name for one of a chunk's linear layers that can take an adapter."""
+    prefix, name = _split_name(chunk, module)
+    if projection := _LATENT_PROJECTION.fullmatch(name):
+        return f"{prefix}attention.{'q_up' if projection[1] == 'q' else projection[1]}"
+    plain = (_WHOLE | _SPLIT_BY_COLUMNS | _GATE_AND_UP | _INPUT_PROJECTIONS).get(name)
+    return plain and prefix + plain
+
+
+def _fit_scale(weight: Any, values: Tensor) -> None:
+    """Delayed scaling starts at a scale of 1, and no update would ever quantize a frozen weight with a better one."""
+    if quantizer := getattr(weight, "_quantizer", None):
+        largest = values.abs().max().float()
+        quantizer.scale.copy_(torch.where(largest > 0, torch.finfo(torch.float8_e4m3fn).max / largest, 1.0))
 
 
 def _consecutive(name: str, sizes: Sequence[int]) -> list[Rows]:
