@@ -7,6 +7,7 @@ the optimizer's state exists. Exits 1 if an estimate is off by more than 10%.
 """
 
 import contextlib
+import functools
 import itertools
 import logging
 import sys
@@ -27,6 +28,7 @@ from torch.utils._pytree import tree_leaves
 from harness.backends import fused_wgrad, make_trainer, sharding
 from harness.config.compose import compose_spec
 from harness.config.spec import Spec
+from harness.data.batch import Batch, Packing
 from harness.estimate.memory import memory_plan
 from harness.measure.device import Device
 from harness.precision.gradient_sum import GradientSum
@@ -36,6 +38,7 @@ _LLAMA = "model=llama31_8b model.layers=4 train.seq_len=8192"
 _MOE = "model=qwen3_30b_a3b model.layers=3 train.seq_len=4096"
 _SMALL = "model.layers=4 model.vocab=2048 train.seq_len=128 train.micro_batch=4"
 _MEGATRON = "backend=megatron model.layers=8 model.vocab=4096 train.seq_len=128 train.micro_batch=2"
+_LORA = "workload=finetune finetune.method=lora"
 # Megatron comes last, because it redirects torch.cuda for the rest of the process.
 JOBS = (
     "model=llama32_1b model.layers=4 train.seq_len=8192 train.micro_batch=2 train.global_batch=4",
@@ -49,6 +52,10 @@ JOBS = (
     f"{_MOE} train.micro_batch=8 train.global_batch=8",
     f"{_MOE} train.micro_batch=8 train.global_batch=128 gpus=16 train.recompute=full",
     "model=qwen3_next_80b_a3b model.layers=4 train.seq_len=4096 train.micro_batch=4 train.global_batch=128 gpus=32",
+    f"workload=finetune {_LLAMA} train.micro_batch=4 train.global_batch=32 gpus=8",
+    f"{_LORA} {_LLAMA} train.micro_batch=2 train.global_batch=4",
+    f"{_LORA} {_MOE} train.micro_batch=8 train.global_batch=8 finetune.targets=[all]",
+    f"{_LORA} model=qwen3_next_80b_a3b model.layers=4 train.seq_len=4096 train.micro_batch=4 train.global_batch=4",
     f"model=tiny {_SMALL} train.global_batch=8 train.compile=true",
     f"model=tiny_moe {_SMALL} train.global_batch=8 train.compile=true",
     f"model=tiny {_SMALL} train.global_batch=4 train.compile=true precision=fp8cs",
@@ -196,7 +203,16 @@ def _allocator_peak(spec: Spec) -> int:
 def _stepper(spec: Spec, device: Device) -> Callable[[], object]:
     trainer = make_trainer(spec, device, _Unfilled())
     batch = torch.randint(spec.model.vocab, (spec.micro_batches, spec.train.micro_batch, spec.train.seq_len + 1))
-    return lambda: trainer.step(batch, lr=0.0)
+    return functools.partial(trainer.step, _packed(batch) if spec.fine_tunes else batch, lr=0.0)
+
+
+def _packed(tokens: torch.Tensor) -> Batch:
+    """Each row is one example. What a step keeps does not depend on their lengths."""
+    batch = Batch.of(tokens)
+    passes, rows, length = batch.tokens.shape
+    boundaries = (torch.arange(rows + 1, dtype=torch.int32) * length).repeat(passes, 1)
+    packing = Packing(torch.arange(length).repeat(passes, rows, 1), boundaries, boundaries, length)
+    return Batch(batch.tokens, batch.targets, torch.full(batch.tokens.shape, 1 / (rows * length)), packing)
 
 
 def _leave_groups(spec: Spec) -> None:

@@ -8,11 +8,11 @@ import statistics
 from collections.abc import Sequence
 from typing import Any
 
-from published_jobs import catalog, fuses_experts, release, spec_of
+from published_jobs import catalog, finetuning_spec_of, fuses_experts, release, spec_of
 
-from harness.config.published import Row, training_rows
+from harness.config.published import Row, finetuning_rows, training_rows
 from harness.estimate.fit import Sample, error, fit, held_out_errors
-from harness.estimate.throughput import FITTED_FILE, KINDS, kind_of, system_of
+from harness.estimate.throughput import FITTED_FILE, KINDS, Projection, kind_of, project, system_of
 from harness.estimate.work import count_work
 
 # Round guesses at well-tuned kernels, towards which the fit is drawn.
@@ -50,6 +50,15 @@ def checking_rows() -> dict[str, list[Row]]:
     }
 
 
+def finetuning_checks() -> dict[str, list[Row]]:
+    """Nothing is fitted to fine-tuning. AutoModel's larger jobs have a tensor parallelism that `torch` lacks."""
+    rows = [row for row in finetuning_rows() if row["framework"] != "NeMo AutoModel" or row["gpus"] == "1"]
+    groups: dict[str, list[Row]] = {}
+    for row in rows:
+        groups.setdefault(f"{row['method']} with {row['framework']}", []).append(row)
+    return groups
+
+
 def torch_rows() -> list[Row]:
     return [row for row in filter(_usable, training_rows()) if row["framework"] == "torchtitan"]
 
@@ -73,6 +82,13 @@ def sample_of(row: Row) -> Sample:
     spec = spec_of(row)
     step_s = spec.tokens_per_step / spec.gpus / float(row["tokens_per_s_per_gpu"])
     return Sample(count_work(spec), step_s, system_of(spec.hardware), f"{row['model']} on {row['hardware']}")
+
+
+def planned_error(row: Row) -> float:
+    """Of a fine-tuning row, as `plan` projects it."""
+    projection = project(finetuning_spec_of(row))
+    assert isinstance(projection, Projection)
+    return projection.tokens_per_s_per_gpu / float(row["tokens_per_s_per_gpu"]) - 1
 
 
 def seen_in(rows: Sequence[Row]) -> dict[str, Any]:
@@ -132,6 +148,8 @@ def main() -> None:
     for row, seen, unseen in zip(rows, errors(samples), held_out, strict=True):
         name = " ".join(row[column] for column in ("model", "hardware", "precision", "framework", "version"))
         print(f"{name:<62} fitted {seen:+6.1%}  held out {unseen:+6.1%}")
+    for row in (row for some in finetuning_checks().values() for row in some):
+        print(f"{row['id']:<82} never fitted {planned_error(row):+6.1%}")
     by_model, by_system = left_out_by("model"), left_out_by("hardware")
     document = {
         "made_by": "scripts/fit_throughput.py --write",
@@ -147,6 +165,7 @@ def main() -> None:
             "a model left out": summary(by_model),
             "a system left out": summary(by_system),
             **{name: summary(errors([sample_of(row) for row in some])) for name, some in checking_rows().items()},
+            **{name: summary(list(map(planned_error, some))) for name, some in finetuning_checks().items()},
         },
     }
     print(json.dumps(document))

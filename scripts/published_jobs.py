@@ -9,7 +9,7 @@ from typing import Any
 from harness.config.catalog import Catalog
 from harness.config.compose import compose_spec
 from harness.config.pipeline import uneven_layout
-from harness.config.published import UNSPECIFIED_FP8, Row, model_changes, training_rows
+from harness.config.published import UNSPECIFIED_FP8, Row, finetuning_rows, model_changes, training_rows
 from harness.config.spec import ModelSpec, ParallelSpec, Spec, from_dict
 
 _SIZES = ("tp", "pp", "vp", "cp", "ep")
@@ -62,6 +62,20 @@ def spec_of(row: Row) -> Spec:
         train=dataclasses.replace(recipe.train, **train, recompute=recipe.train.recompute if alike else "none"),
         megatron=_settings(row),
     )
+
+
+def finetuning_spec_of(row: Row) -> Spec:
+    """The tables give no lengths of examples, so those are the recipe's, or AutoModel's whole packs."""
+    precision = "fp8ds" if row["precision"] == UNSPECIFIED_FP8 else row["precision"]
+    words = [f"model={row['model']}", f"hardware={row['hardware']}", f"precision={precision}", f"gpus={row['gpus']}"]
+    words += [f"train.seq_len={row['seq']}", f"train.global_batch={row['gbs']}", f"train.micro_batch={row['mbs'] or 1}"]
+    if row["framework"] == "NeMo AutoModel":
+        words += ["workload=finetune", "finetune.method=lora", "finetune.targets=[all]"]
+        return compose_spec([*words, f"finetune.example_len={row['example_len']}", "finetune.example_spread=0"])
+    columns, tied = ("method", "model", "hardware", "precision"), (each for each in finetuning_rows() if each["recipe"])
+    nearest = max(tied, key=lambda each: [each[name] == row[name] for name in columns])
+    sizes = (f"parallel.{name}={row[name] or 1}" for name in _SIZES)
+    return compose_spec([f"recipe={row['recipe'] or nearest['recipe']}", *words, *sizes])
 
 
 def _split(model: ModelSpec, parallel: ParallelSpec, recipe: Spec) -> str:

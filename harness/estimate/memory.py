@@ -12,7 +12,7 @@ from harness.config.spec import Spec
 from harness.estimate.capacity import GIB, capacity_bytes, capacity_note, runtime_bytes, usable_bytes
 from harness.estimate.decoder_memory import decoder_footprint
 from harness.estimate.finetuning import adapter_parameters
-from harness.estimate.footprint import DTYPE_BYTES
+from harness.estimate.lora_memory import loaded_bytes
 from harness.estimate.megatron_memory import dispatcher_bytes, megatron_footprint
 from harness.estimate.megatron_state import held_parameters, least_state
 from harness.estimate.parameters import mtp_parameters, total_parameters
@@ -101,10 +101,9 @@ def state_bytes_per_gpu(spec: Spec) -> int:
         settings, found, pp = megatron_settings(spec), stages(spec.model, spec.parallel), spec.parallel.pp
         ranks = (held_parameters(spec, "".join(found[n::pp]), layers_of_rank(found, n, pp)) for n in range(pp))
         return math.ceil(max(sum(least_state(spec, settings, held)) for held in ranks))
+    if spec.uses_lora:
+        return math.ceil(loaded_bytes(spec) + STATE_BYTES_PER_PARAMETER * adapter_parameters(spec) / spec.shards)
     parameters = total_parameters(spec.model) + mtp_parameters(spec.model)
-    if spec.uses_lora:  # its frozen weights are loaded unquantized
-        frozen = DTYPE_BYTES[spec.precision.dtype] * parameters
-        return -(-(frozen + STATE_BYTES_PER_PARAMETER * adapter_parameters(spec)) // spec.shards)
     return -(-parameters * STATE_BYTES_PER_PARAMETER // spec.shards)
 
 

@@ -10,6 +10,7 @@ from harness.architecture.weights import Weight
 from harness.config.megatron import shards_by_matrix
 from harness.config.spec import Spec
 from harness.estimate.collectives import Fabric, Transfer
+from harness.estimate.footprint import quantized_bytes
 
 _BF16 = 2  # bytes
 _OPTIMIZER_BYTES = 40  # a parameter: the norm, Adam's reads and writes, the cast and the zeroing
@@ -46,6 +47,8 @@ def count_update(spec: Spec, settings: Mapping[str, Any], layers: Mapping[Layer,
             continue
         gathered = trained_bytes = weights * weight_bytes
         if spec.uses_lora:  # FSDP still gathers the frozen weights, but only the adapters are reduced and updated
+            if spec.shards_frozen_codes:  # both quantized layouts take the place of all but the tables
+                gathered += (weights - tables * (not routed)) * (2 * quantized_bytes(spec.precision.scaling) - _BF16)
             gemms = [] if routed else _adapters(spec, layers)
             weights = sum(count * weight.size / (cut if weight.split else 1) for weight, count in gemms)
             trained_bytes = weights * _BF16

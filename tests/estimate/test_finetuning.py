@@ -58,7 +58,7 @@ def test_padding_counts_for_no_flops_and_for_none_of_a_budget():
     rates = metrics["real_tokens_per_s"], metrics["trained_tokens_per_s"]
     assert rates == pytest.approx((metrics["tokens_per_s"] * 3 / 4, metrics["tokens_per_s"] * 3 / 16))
     assert metrics["days_to_train"] == pytest.approx(1e9 / rates[0] / 86_400)
-    assert 1 < len(metrics["scaling"]) and max(row["tokens_per_step"] for row in metrics["scaling"]) <= 1e9
+    assert len(metrics["scaling"]) > 1 and max(row["tokens_per_step"] for row in metrics["scaling"]) <= 1e9
 
 
 @pytest.mark.parametrize("method", ["sft", "lora", "lora finetune.targets=[all] finetune.rank=4"])

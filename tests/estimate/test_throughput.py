@@ -33,6 +33,12 @@ def test_the_shipped_constants_give_the_stated_errors(samples):
         assert f"| {stated['rows']} | {stated['median']:.1%} | {stated['worst']:.1%} |" in docs
 
 
+def test_finetuning_is_projected_as_stated_and_never_fitted():
+    for name, rows in fit_throughput.finetuning_checks().items():
+        assert fit_throughput.summary(list(map(fit_throughput.planned_error, rows))) == fitted()["errors"][name]
+    assert not any(row.get("method") for row in fit_throughput.fitted_rows())
+
+
 def test_the_fit_gives_the_shipped_constants(samples):
     shipped = fitted()["constants"]
     for group, constants in fit_throughput.fitted_constants(samples).items():
