@@ -11,14 +11,16 @@ from harness.cli.describe import print_result
 from harness.config.cluster import Cluster
 from harness.config.errors import InputError
 from harness.estimate.duration import expected_minutes
-from harness.estimate.finetuning import weight_flops_per_token
+from harness.estimate.finetuning import pack_readings, weight_flops_per_token
 from harness.estimate.memory import memory_plan, state_bytes_per_gpu
 from harness.estimate.plan import plan_metrics
 from harness.estimate.work import count_work
 from harness.launch.time_limit import time_limit_min
+from harness.metrics.packing import synthetic_packs
 from harness.models.decoder import Decoder
 from harness.models.lora import add_adapters
 from harness.results.store import Store
+from harness.session.rehearsal.record import record_rehearsal
 from tests.support.specs import result, spec
 from tests.support.tokenizer import save_tokenizer
 
@@ -91,7 +93,8 @@ def test_a_frozen_weight_has_two_gemms_and_no_reduction_update_or_state(layout):
     assert 0 < lora.optimizer_s < sft.optimizer_s / 500 and 0 < lora.reduction.link_s < sft.reduction.link_s / 200
     parts = memory_plan(jobs[1]).parts
     assert 0 < parts["gradients"] + parts["optimizer"] <= 16 * 5_242_880
-    assert state_bytes_per_gpu(jobs[1]) * jobs[1].parallel.tp == pytest.approx(2 * 8.03e9, rel=0.01)
+    in_bf16 = spec(f"{LORA} {layout}")
+    assert state_bytes_per_gpu(in_bf16) * in_bf16.parallel.tp == pytest.approx(2 * 8.03e9, rel=0.01)
 
 
 def test_recomputation_adds_half_to_the_gemms_of_a_frozen_weight():
@@ -165,3 +168,13 @@ def test_a_file_that_is_not_here_leaves_its_figures_unknown_and_the_memory_known
     assert "could not be read" in capsys.readouterr().out
     longest = spec(f"{LORA} {WHOLE_PACKS} train.steps=10000")
     assert time_limit_min(spec(job), Cluster()) == time_limit_min(longest, Cluster()) > 60
+
+
+def test_a_rehearsal_keeps_the_counts_of_its_packs_and_has_no_rate(capsys):
+    job, rehearsed = spec(LORA), result(LORA)
+    counted = pack_readings(job, synthetic_packs(job).count())
+    record_rehearsal(rehearsed, job, [{"rank": 0, "status": "ok", **counted}], {}, 0)
+    assert rehearsed.metrics["flops_per_token"] == plan_metrics(job)["flops_per_token"]
+    assert rehearsed.metrics["real_tokens_per_s"] is None
+    print_result(rehearsed)
+    assert "5,242,880" in capsys.readouterr().out
