@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from harness.architecture import part
 from harness.architecture.kernels import Kernels, norm_bytes
+from harness.architecture.parts.mlp import Mlp
 from harness.architecture.whole import architecture_of
 from harness.config.spec import Spec
 from harness.estimate.activations import Layer, for_workload, layer_activations, mtp_bytes
@@ -109,11 +110,25 @@ def _layers(spec: Spec) -> tuple[Kernels, list[Layer]]:
     @functools.cache
     def layer(kind: part.Layer, quantized: bool) -> Layer:
         own = replace(kernels, narrow=quantized_bytes(spec.precision.scaling)) if quantized else kernels
-        return layer_activations(kind, own, _RECOMPUTED[train.recompute])
+        kept, working = layer_activations(kind, own, _RECOMPUTED[train.recompute])
+        spared = _not_recomputed(spec, kind, own)
+        return Layer(kept + spared, working - spared)
 
     whole, quantized = architecture_of(model), spec.quantized_layers
     layers = [layer(kind, index in quantized) for index, kind in enumerate(whole.layers)]
     return kernels, layers + [layer(whole.mtp_layer, False) for _ in range(model.mtp_layers)]
+
+
+def _not_recomputed(spec: Spec, layer: part.Layer, kernels: Kernels) -> float:
+    """Under checkpointing, torch 2.11's compiler keeps the outputs of our own autograd functions that are needed."""
+    mlp, recompute = layer.feed_forward, spec.train.recompute
+    if not (spec.fine_tunes and recompute != "none" and kernels.code == "compiled"):
+        return 0
+    if kernels.narrow:  # those of the quantized GEMMs, but for the layer's last
+        gemms = layer.gemms if recompute == "full" else mlp.gemms if mlp else []
+        return kernels.plain * sum(each.rows for each in gemms[:-1] if not each.experts)
+    swiglu = mlp.width if isinstance(mlp, Mlp) and spec.model.activation == "swiglu" else 0
+    return kernels.plain * swiglu * bool(kernels.input_of("down"))
 
 
 def _chunk_bytes(spec: Spec, tokens: int, plain: int) -> int:
@@ -147,4 +162,4 @@ def _saved_weights(spec: Spec) -> float:
     layers, checkpointed = architecture_of(spec.model).layers, _RECOMPUTED[spec.train.recompute]
     parts = (each for n in spec.quantized_layers for slot, each in layers[n].parts.items() if slot not in checkpointed)
     weights = sum(weight.size for each in parts for weight in each.gemms if spec.gpus == 1 or weight.experts)
-    return weights * quantized_bytes(spec.precision.scaling)
+    return weights * quantized_bytes(spec.precision.scaling) * (te_layouts(spec) if spec.uses_lora else 1)

@@ -175,6 +175,6 @@ def test_a_rehearsal_keeps_the_counts_of_its_packs_and_has_no_rate(capsys):
     counted = pack_readings(job, synthetic_packs(job).count())
     record_rehearsal(rehearsed, job, [{"rank": 0, "status": "ok", **counted}], {}, 0)
     assert rehearsed.metrics["flops_per_token"] == plan_metrics(job)["flops_per_token"]
-    assert rehearsed.metrics["real_tokens_per_s"] is None
+    assert not any(value for name, value in rehearsed.metrics.items() if "_per_s" in name)
     print_result(rehearsed)
     assert "5,242,880" in capsys.readouterr().out
