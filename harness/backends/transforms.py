@@ -24,7 +24,11 @@ def _called(module: nn.Module, *inputs: Any) -> Any:
 
 
 def torch_checkpoint(function: Forward, *inputs: Any) -> Any:
-    return checkpoint(function, *inputs, use_reentrant=False, preserve_rng_state=False)
+    if not torch.compiler.is_compiling():
+        return checkpoint(function, *inputs, use_reentrant=False, preserve_rng_state=False)
+    # Without a policy, torch 2.11 misses the operators inside autograd functions, and keeps their outputs.
+    keeping_none = functools.partial(create_selective_checkpoint_contexts, [])
+    return checkpoint(function, *inputs, use_reentrant=False, preserve_rng_state=False, context_fn=keeping_none)
 
 
 def block_forward(recompute: str, recomputed: Forward) -> Forward:

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from harness.architecture import part
 from harness.architecture.kernels import Kernels, norm_bytes
-from harness.architecture.parts.mlp import Mlp
 from harness.architecture.whole import architecture_of
 from harness.config.spec import Spec
 from harness.estimate.activations import Layer, for_workload, layer_activations, mtp_bytes
@@ -110,25 +109,11 @@ def _layers(spec: Spec) -> tuple[Kernels, list[Layer]]:
     @functools.cache
     def layer(kind: part.Layer, quantized: bool) -> Layer:
         own = replace(kernels, narrow=quantized_bytes(spec.precision.scaling)) if quantized else kernels
-        kept, working = layer_activations(kind, own, _RECOMPUTED[train.recompute])
-        spared = _not_recomputed(spec, kind, own)
-        return Layer(kept + spared, working - spared)
+        return layer_activations(kind, own, _RECOMPUTED[train.recompute])
 
     whole, quantized = architecture_of(model), spec.quantized_layers
     layers = [layer(kind, index in quantized) for index, kind in enumerate(whole.layers)]
     return kernels, layers + [layer(whole.mtp_layer, False) for _ in range(model.mtp_layers)]
-
-
-def _not_recomputed(spec: Spec, layer: part.Layer, kernels: Kernels) -> float:
-    """Under checkpointing, torch 2.11's compiler keeps the outputs of our own autograd functions that are needed."""
-    mlp, recompute = layer.feed_forward, spec.train.recompute
-    if not (spec.fine_tunes and recompute != "none" and kernels.code == "compiled"):
-        return 0
-    if kernels.narrow:  # those of the quantized GEMMs, but for the layer's last
-        gemms = layer.gemms if recompute == "full" else mlp.gemms if mlp else []
-        return kernels.plain * sum(each.rows for each in gemms[:-1] if not each.experts)
-    swiglu = mlp.width if isinstance(mlp, Mlp) and spec.model.activation == "swiglu" else 0
-    return kernels.plain * swiglu * bool(kernels.input_of("down"))
 
 
 def _chunk_bytes(spec: Spec, tokens: int, plain: int) -> int:

@@ -13,8 +13,6 @@ def keeps_embedding_rows(spec: Spec) -> bool:
 
 def packs_heads(spec: Spec) -> bool:
     """Whether RoPE's own kernel packs q, k and v. With a norm on q and k, the compiler fuses RoPE into that."""
-    if spec.fine_tunes and spec.train.recompute == "full":  # the compiler would keep the kernel's output in each layer
-        return False
     model, on_triton = spec.model, spec.backend.name == "torch" and spec.train.compile and spec.device == "cuda"
     whole_heads = model.position == "rope" and model.rotary_dim == model.head_dim
     return on_triton and whole_heads and not (model.qk_norm or model.attention_output_gate)
