@@ -98,7 +98,7 @@ class Filler:
         for name, parameter in chunk.named_parameters():
             prefix, local = _split_name(chunk, name)
             values = self._values(prefix, local, parameter).reshape(parameter.shape).to(parameter.dtype)
-            if not parameter.requires_grad and self._config.fp8_recipe == "delayed":
+            if not parameter.requires_grad and self._config.fp8 and self._config.fp8_recipe == "delayed":
                 _fit_scale(parameter, values)
             parameter.copy_(values)
             if hasattr(parameter, "_high_precision_init_val"):  # a quantized weight's fp32 master starts from this
