@@ -3,6 +3,7 @@
 import math
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from harness.architecture.lora import DOWN, UP, adapted_gemms, named_blocks
@@ -21,9 +22,8 @@ class LoraLinear(nn.Module):
         self.lora_b = nn.Linear(finetune.rank, gemm.rows, bias=False, device="meta")
 
     def forward(self, x: Tensor) -> Tensor:
-        # The scale goes on the narrow side, and the second GEMM does the sum, so the output has no pass of its own.
-        frozen, narrow = self.base(x), self.lora_a(x) * self.scale
-        return torch.addmm(frozen.flatten(0, -2), narrow.flatten(0, -2), self.lora_b.weight.T).view_as(frozen)
+        narrow = F.linear(x, self.lora_a.weight.to(x.dtype)) * self.scale
+        return self.base(x) + F.linear(narrow, self.lora_b.weight.to(x.dtype))
 
 
 def adapted_modules(spec: Spec) -> dict[str, Weight]:
