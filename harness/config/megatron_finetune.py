@@ -31,7 +31,11 @@ def for_finetuning(spec: Spec, settings: Mapping[str, Any]) -> dict[str, Any]:
     idle = idle_in_finetuning(spec)
     kept = {name: value for name, value in settings.items() if name not in idle}
     if spec.fine_tunes and spec.model.experts:
-        kept |= {"moe_router_load_balancing_type": "none", "moe_aux_loss_coeff": 0.0, "moe_router_bias_update_rate": 0.0}
+        kept |= {
+            "moe_router_load_balancing_type": "none",
+            "moe_aux_loss_coeff": 0.0,
+            "moe_router_bias_update_rate": 0.0,
+        }
     if spec.fine_tunes and _scales_rotations(spec):
         kept.setdefault("apply_rope_fusion", False)
     if spec.uses_lora:
@@ -63,7 +67,7 @@ def finetuning_conflicts(spec: Spec, settings: Mapping[str, Any]) -> Iterator[tu
     )
     yield (
         on("calculate_per_token_loss"),
-        "megatron.calculate_per_token_loss: fine-tuning's loss is the mean over a step's answer tokens already. Drop it.",
+        "megatron.calculate_per_token_loss: the loss is the mean over a step's answer tokens already. Drop it.",
     )
     yield on("masked_softmax_fusion"), "megatron.masked_softmax_fusion has no mask for a pack's examples. Drop it."
     yield (

@@ -13,6 +13,8 @@ from tests.support.training import QUICK, train
 
 STEPS = 3
 MOE = "model=tiny_moe model.layers=4"
+SFT = "workload=finetune finetune.example_len=14"
+LORA = f"{SFT} finetune.method=lora finetune.targets=[all]"
 STEERED = (
     "model.router_score=sigmoid model.router_expert_bias=true model.router_groups=4 model.router_group_top_k=2 "
     "model.router_scale=2.5 model.aux_loss_coeff=0.1"
@@ -43,7 +45,10 @@ def assert_same_as_torch_on_one_rank(cases, tolerance=1e-4):
 def test_every_layout_gives_the_losses_of_our_model_on_one_rank():
     layouts = ["", "parallel.tp=2", "parallel.ep=2", "parallel.pp=2", "parallel.pp=2 parallel.vp=2"]
     layouts += [f"megatron.average_in_collective=auto parallel.ep={ep}" for ep in (1, 2)]
-    assert_same_as_torch_on_one_rank([(MOE, layout) for layout in layouts])
+    cases = [(MOE, layout) for layout in layouts]
+    dense = ["", "parallel.tp=2", "parallel.pp=2 parallel.vp=2"]
+    cases += [(f"model=tiny model.layers=4 {method}", layout) for method in (SFT, LORA) for layout in dense]
+    assert_same_as_torch_on_one_rank(cases)
 
 
 @pytest.mark.slow
@@ -66,6 +71,14 @@ def test_every_family_and_the_rarer_layouts_do_too():
             ("model=tiny_next", "parallel.pp=2"),
             *(("model=tiny_deepseek", f"parallel.{kind}=2") for kind in ("ep", "pp")),
             (f"model=tiny_deepseek {UNLIKE_DEEPSEEK}", "parallel.tp=2"),
+            (f"model=tiny_deepseek {SFT}", "parallel.ep=2"),
+            (f"model=tiny_oss {SFT}", "parallel.pp=2"),
+            (f"{GPT3} {LORA}", "parallel.tp=2 megatron.sequence_parallel=false"),
+            *((f"model={name} {LORA}", "parallel.tp=2") for name in ("tiny_deepseek", "tiny_nemotron")),
+            (  # the first stage has only the embedding, and so nothing to train
+                f"model=tiny model.tied_embeddings=true {LORA}",
+                "parallel.pp=2 parallel.vp=2 parallel.split=ends train.recompute=full",
+            ),
         ]
     )
 

@@ -21,3 +21,10 @@ def test_a_core_recipe_runs_on_its_last_stage(recipe):
     flagship = whole.megatron.get("cuda_graph_impl") == "full_iteration"
     assert method.get("grouped_kernel") == ("cute_dsl" if flagship else None)
     assert "DeepEP's HybridEP" in method["rehearsal"]["stand_ins"]
+
+
+def test_a_lora_recipe_runs_packs_through_a_middle_stage_with_two_gemms_for_each_frozen_weight():
+    shallow = "model.layers=8", "parallel.vp=2", "train.global_batch=4", "rehearse.ranks=[2]"
+    result = harness_json("rehearse", "recipe=llama3_70b_peft_8gpu_h100_fp8cs", *shallow)
+    assert result["metrics"]["quantized_gemms"] == 2 * 4 * 2 * 4  # layers, linears, products, passes
+    assert (result["method"]["attention_kernel"], result["method"]["quantize_once"]) == ("cudnn", True)

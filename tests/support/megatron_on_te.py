@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import json
+import math
 import os
 import sys
 from unittest import mock
@@ -17,6 +18,9 @@ from harness.measure.device import Device
 from harness.models.weights import RandomWeights
 from tests.support import te_stand_in
 from tests.support.specs import spec
+from tests.support.training import trainer_and_loader
+
+LORA = "workload=finetune finetune.method=lora finetune.targets=[all] model=tiny train.seq_len=64 train.global_batch=4"
 
 
 @contextlib.contextmanager
@@ -59,6 +63,59 @@ def quantized_passes():
                 "products": trainer.observe(batch)[0]["quantized_gemms"],
             }
     return seen
+
+
+def lora_passes():
+    """One step of adapters on every GEMM, with their gradient's norm, and the worst error of a frozen weight."""
+    unfused = {"apply_rope_fusion": False, "cross_entropy_loss_fusion": False}
+    seen, exact = {}, {}
+    for precision in ("bf16", "fp8ds", "fp8mx"):
+        job = dataclasses.replace(
+            spec(f"backend=megatron hardware=gb300 {LORA} precision={precision}"), megatron=unfused
+        )
+        with as_rank(0, 1):
+            trainer, loader = trainer_and_loader(job)
+            trainer.optimizer.step = lambda: (True, 0.0, 0)
+            loss, weights = trainer.step(loader.next(), 0.0)[0].item(), dict(trainer.models[0].named_parameters())
+            frozen = {name: _stored(each).float() for name, each in weights.items() if not each.requires_grad}
+            exact = exact or frozen
+            readings, method = trainer.observe(None)
+            seen[precision] = {
+                "curve": [
+                    loss,
+                    math.hypot(*(each.main_grad.norm() for each in weights.values() if each.requires_grad)),
+                ],
+                "error": max(((frozen[name] - each).norm() / each.norm()).item() for name, each in exact.items()),
+                "proof": [readings["quantized_gemms"], method["quantize_once"]],
+            }
+    return seen
+
+
+def _stored(weight):
+    """The stand-in keeps a quantized tensor's rounded values in place of its codes."""
+    return next((vars(weight)[name] for name in ("_data", "_rowwise_data") if name in vars(weight)), weight)
+
+
+def context_parts_of_packs():
+    """For each of two ranks, the positions of our part of a pack, and those that Megatron's RoPE gives its tokens."""
+    from megatron.core.models.common.embeddings.rope_utils import _apply_rotary_pos_emb_thd
+
+    from harness.backends.megatron.packs import context_places
+
+    boundaries, parts = torch.tensor([0, 8, 12, 24, 24, 24], dtype=torch.int32), []
+    positions = torch.cat([torch.arange(length) for length in boundaries.diff()])
+    angles, unturned = (torch.arange(12.0) / 10).view(-1, 1, 1, 1).expand(-1, 1, 1, 2), torch.eye(2)[0].expand(12, 1, 2)
+    for rank in (0, 1):
+        with as_rank(rank, 2):
+            turned = _apply_rotary_pos_emb_thd(unturned, boundaries[:4], angles, cp_group=dist.group.WORLD)
+        own = context_places(boundaries, 24, rank, 2)
+        theirs = (turned[:, 0, 1].asin() * 10).round().int().tolist()
+        parts.append({"places": own.tolist(), "ours": positions[own].tolist(), "theirs": theirs})
+    return parts
+
+
+def finetuning():
+    return {"lora": lora_passes(), "context": context_parts_of_packs()}
 
 
 def fsdp_gradients():

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from megatron.core import parallel_state
 from megatron.core.packed_seq_params import PackedSeqParams
+from megatron.core.transformer import multi_latent_attention
 from megatron.core.transformer.dot_product_attention import DotProductAttention
 from torch import Tensor, nn
 
@@ -60,6 +61,16 @@ def keep_within_examples(chunk: nn.Module, spec: Spec) -> None:
             _mask_other_examples(module, spec.train.seq_len)
     if spec.model.mtp_layers:
         _weigh_mtp_losses_by_the_mask()
+    if spec.model.kv_lora_rank:
+        _leave_values_unpadded()
+
+
+@functools.cache
+def _leave_values_unpadded() -> None:
+    """From 0.18 latent attention widens a pack's values to its keys' width, for which cuDNN has no Blackwell kernel."""
+    module = vars(multi_latent_attention)
+    if prepare := module.get(name := "_prepare_mla_core_attention_value"):
+        module[name] = lambda attention, query, value, _packs: prepare(attention, query, value, None)
 
 
 def _mask_other_examples(attention: Any, seq_len: int) -> None:

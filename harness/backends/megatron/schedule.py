@@ -113,9 +113,7 @@ class Schedule:
         if hooked:
             helper.cuda_graph_set_manual_hooks()
 
-    def _forward(
-        self, passes: Iterator[dict[str, Any]] | None, chunk: Any, return_schedule_plan: bool = False
-    ) -> Any:
+    def _forward(self, passes: Iterator[dict[str, Any]] | None, chunk: Any, return_schedule_plan: bool = False) -> Any:
         """With overlapped all-to-all, Megatron asks for a plan and interleaves two micro-batches by itself."""
         inputs = {} if passes is None else next(passes)
         positions, mask = inputs.get("positions", self._positions), inputs.get("mask", self._mask)

@@ -19,7 +19,12 @@ from harness.backends.megatron.local_layers import has_fla
 from harness.backends.megatron.lora import add_adapters, check_adapters
 from harness.backends.megatron.model import build_chunks, start_parallelism, start_tp_overlap
 from harness.backends.megatron.packs import keep_within_examples
-from harness.backends.megatron.proof import fused_expert_kernel, holds_quantized_weights, last_attention_kernel, prove_step
+from harness.backends.megatron.proof import (
+    fused_expert_kernel,
+    holds_quantized_weights,
+    last_attention_kernel,
+    prove_step,
+)
 from harness.backends.megatron.schedule import Schedule
 from harness.backends.megatron.weights import Filler
 from harness.backends.trainer import UNKNOWN_NORM, Observation, Ranges
@@ -100,7 +105,9 @@ class MegatronTrainer:
         if self._with_te:
             method["attention_kernel"] = last_attention_kernel()
         if self.spec.uses_lora:
-            method["quantize_once"] = self.spec.quantizes_frozen_once and holds_quantized_weights(self.spec, self.models)
+            method["quantize_once"] = self.spec.quantizes_frozen_once and holds_quantized_weights(
+                self.spec, self.models
+            )
         if self.spec.model.experts and (grouped := fused_expert_kernel(self.models)):
             method["grouped_kernel"] = grouped
         if self.configs.model.init_model_with_meta_device:

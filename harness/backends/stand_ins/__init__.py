@@ -46,6 +46,11 @@ def _for_megatron(spec: Spec) -> dict[str, str]:
         from harness.backends.stand_ins.megatron_routing import route_evenly
 
         route_evenly(with_paged_stash=bool(settings.get("moe_paged_stash")))
+    if spec.fine_tunes and spec.model.gdn_layers:
+        from harness.backends.stand_ins.megatron_packs import read_boundaries_on_the_host
+
+        read_boundaries_on_the_host()
+        replaced["the boundaries that the DeltaNet reads from the GPU"] = "the host's copy"
     if spec.parallel.fsdp:
         from megatron.core.distributed.fsdp.src.megatron_fsdp import param_and_grad_buffer
 
