@@ -52,6 +52,7 @@ def complete_local_layers() -> None:
     # 0.21 asks isinstance of classes that are mocks without Transformer Engine.
     vars(multi_token_prediction)["is_inference_column_parallel_linear"] = lambda _: False
     vars(multi_latent_attention)["HAVE_TE"] = False  # its imports of those mocks succeed
+    vars(multi_latent_attention)["QuantizedTensor"] = ()  # no tensor is one
 
 
 def allow_expert_biases(chunk: nn.Module) -> None:
