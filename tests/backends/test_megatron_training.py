@@ -48,6 +48,7 @@ def test_every_layout_gives_the_losses_of_our_model_on_one_rank():
     cases = [(MOE, layout) for layout in layouts]
     dense = ["", "parallel.tp=2", "parallel.pp=2 parallel.vp=2"]
     cases += [(f"model=tiny model.layers=4 {method}", layout) for method in (SFT, LORA) for layout in dense]
+    cases += [(f"model=tiny_moe {SFT}", "parallel.ep=2")]
     assert_same_as_torch_on_one_rank(cases)
 
 

@@ -108,7 +108,8 @@ def _build_chunk(spec: Spec, config: Any, stage: int | None) -> GPTModel:
         chunk = hybrid_chunk(spec, config, stage, **shared)
     else:
         chunk = _gpt_chunk(spec, config, stage, **shared)
-    complete_latent_attention(chunk, config)
+    if model.kv_lora_rank:  # ordinary attention has a `q_layernorm` too, with the model's own epsilon
+        complete_latent_attention(chunk, config)
     allow_expert_biases(chunk)
     if spec.uses_lora:
         chunk.requires_grad_(False)
