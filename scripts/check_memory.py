@@ -16,6 +16,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
 
+import numpy as np
 import torch
 import torch.distributed as dist
 from torch._subclasses.fake_tensor import FakeTensorConverter, FakeTensorMode, unset_fake_temporarily
@@ -210,8 +211,10 @@ def _packed(tokens: torch.Tensor) -> Batch:
     """Each row is one example. What a step keeps does not depend on their lengths."""
     batch = Batch.of(tokens)
     passes, rows, length = batch.tokens.shape
-    boundaries = (torch.arange(rows + 1, dtype=torch.int32) * length).repeat(passes, 1)
-    packing = Packing(torch.arange(length).repeat(passes, rows, 1), boundaries, boundaries, length)
+    boundaries = np.tile(np.arange(rows + 1, dtype=np.int32) * length, (passes, 1))
+    packing = Packing(
+        torch.arange(length).repeat(passes, rows, 1), torch.tensor(boundaries.tolist()).int(), boundaries, length
+    )
     return Batch(batch.tokens, batch.targets, torch.full(batch.tokens.shape, 1 / (rows * length)), packing)
 
 

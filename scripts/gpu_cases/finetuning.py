@@ -51,6 +51,7 @@ def _gradients(node: Node, overrides: list[str], leaking: bool = False) -> dict[
     from harness.backends import DecoderTrainer, adapter_for
     from harness.backends.stand_ins import install_stand_ins
     from harness.config.compose import compose_spec
+    from harness.data.batch import Batch
     from harness.measure.device import open_device
     from harness.models.weights import RandomWeights
     from harness.workloads.inputs import Inputs
@@ -63,7 +64,7 @@ def _gradients(node: Node, overrides: list[str], leaking: bool = False) -> dict[
         install_stand_ins(spec)
     trainer = DecoderTrainer(spec, device, _DrawnOnCpu(RandomWeights(spec.model, 0)), adapter_for(spec, device))
     loader = make_loader(spec, Inputs(), 0, device)
-    batch = loader.next()
+    batch = Batch.of(loader.next())
     trainer.step(dataclasses.replace(batch, packing=None) if leaking else batch, lr=0.0)
     names = (name for name, parameter in trainer.model.named_parameters() if parameter.requires_grad)
     found = {

@@ -37,7 +37,8 @@ def _packing(examples: Tensor) -> Packing:
     """From the number of each token's example, in one row."""
     lengths = examples[0].bincount()
     boundaries = F.pad(lengths.cumsum(0), (1, 0)).int()
-    return Packing(torch.arange(examples.size(1)) - boundaries[examples], boundaries, boundaries, int(lengths.max()))
+    positions = torch.arange(examples.size(1)) - boundaries[examples]
+    return Packing(positions, boundaries, boundaries.numpy(), int(lengths.max()))
 
 
 def provide_plain_mamba() -> None:
