@@ -6,6 +6,7 @@ from typing import Any
 
 from harness.backends.proof import products_per_linear, prove, whole_flops
 from harness.backends.trainer import Observation
+from harness.config.errors import InputError
 from harness.config.spec import Spec
 from harness.estimate.finetuning import flops_per_weight
 from harness.metrics.readings import Missing
@@ -65,6 +66,15 @@ def fused_expert_kernel(models: Sequence[Any]) -> str | None:
     fusers = [fuser for ops in sequences for fuser in getattr(ops, "_module_groups", None) or ()]
     ran = {type(op).__name__ for fuser in fusers for op, _ in getattr(fuser, "_forward_ops", ())}
     return ("cute_dsl" if any("CuTeGEMM" in name for name in ran) else "unfused") if ran else None
+
+
+def check_packs_were_fused(spec: Spec) -> None:
+    """The unfused kernel pads every example to the longest, and would report a fraction of the real speed."""
+    if last_attention_kernel() == "math" and spec.precision.dtype != "float32":  # fp32 has no other
+        sinks = " Attention sinks need cuDNN 9.26." * spec.model.attention_sinks
+        raise InputError(
+            f"Transformer Engine has no fused kernel here for packs of {spec.model.name}.{sinks} Try backend=torch."
+        )
 
 
 def last_attention_kernel() -> str | None:

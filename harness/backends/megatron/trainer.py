@@ -20,6 +20,7 @@ from harness.backends.megatron.lora import add_adapters, check_adapters
 from harness.backends.megatron.model import build_chunks, start_parallelism, start_tp_overlap
 from harness.backends.megatron.packs import keep_within_examples
 from harness.backends.megatron.proof import (
+    check_packs_were_fused,
     fused_expert_kernel,
     holds_quantized_weights,
     last_attention_kernel,
@@ -155,6 +156,8 @@ class MegatronTrainer:
             yield
         if self._products is None and self.spec.uses_lora:
             check_adapters(self.models)
+        if self._products is None and self.spec.fine_tunes and self._with_te:
+            check_packs_were_fused(self.spec)
         self._products = tally.products
 
 
