@@ -24,16 +24,21 @@ _AFTER: dict[str, Clauses] = {
         ),
     },
 }
-_FLOPS = ("{flops_per_token:,}", "with causal attention inside each example, and none for padding")
+
+
+def flops_counted(result: Result) -> str | None:
+    if result.workload != FINETUNE:
+        return None
+    frozen = ", nor for a frozen weight's gradient" * (result.setting("finetune.method") == "lora")
+    return f"with causal attention inside each example, and none for padding{frozen}"
 
 
 def with_finetuning_lines(result: Result, lines: Clauses) -> Clauses:
     """Training's lines, with those of fine-tuning in their places."""
-    if result.workload != FINETUNE:
+    if not (counted := flops_counted(result)):
         return lines
-    frozen = ("nor for a frozen weight's gradient",) * (result.setting("finetune.method") == "lora")
     merged: Clauses = {}
-    for name, clauses in (lines | {title("flops_per_token"): _FLOPS + frozen}).items():
+    for name, clauses in (lines | {title("flops_per_token"): ("{flops_per_token:,}", counted)}).items():
         whole = (f"{clauses[0]} in whole packs", *clauses[1:]) if name == title("tokens_per_s") else clauses
         merged |= {name: whole} | _AFTER.get(name, {})
     return merged

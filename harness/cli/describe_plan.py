@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterator
 from typing import Any
 
+from harness.cli.describe_finetuning import flops_counted
 from harness.cli.describe_plan_packs import planned_pack_lines
 from harness.cli.describe_plan_sweep import print_side_by_side
 from harness.cli.output import print_table, write
@@ -29,7 +30,8 @@ def plan_lines(result: Result) -> Lines:
         yield from _bounds(result)
         return
     if flops := metrics["flops_per_token"]:
-        yield title("flops_per_token"), f"{flops:,}, {result.method['flop_convention']} attention"
+        counted = flops_counted(result) or f"{result.method['flop_convention']} attention"
+        yield title("flops_per_token"), f"{flops:,}, {counted}"
     if metrics["tokens_per_s_per_gpu"] is None:
         yield "throughput", f"unknown: {result.missing['tokens_per_s_per_gpu']}"
         return

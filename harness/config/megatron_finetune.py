@@ -57,8 +57,13 @@ def finetuning_conflicts(spec: Spec, settings: Mapping[str, Any]) -> Iterator[tu
     yield (
         graphs == "local" or (graphs == "transformer_engine" and graphed & {"attn", "mamba"}),
         f"megatron.cuda_graph_impl={graphs} would capture attention or Mamba without the boundaries of a pack's "
-        "examples. Try megatron.cuda_graph_impl=none or full_iteration, or transformer_engine with "
+        "examples. Try megatron.cuda_graph_impl=none, or transformer_engine with "
         f"'megatron.cuda_graph_modules=[{'moe_router' if model.experts else 'mlp'}]'.",
+    )
+    yield (
+        graphs == "full_iteration" and (model.gdn_layers or (model.mtp_layers and spec.parallel.cp > 1)),
+        "megatron.cuda_graph_impl=full_iteration cannot capture packs through a DeltaNet, or through MTP with "
+        "parallel.cp, which read the boundaries on the host. Try megatron.cuda_graph_impl=none.",
     )
     yield (
         model.gdn_layers and (spec.device == "cpu" or on("transformer_impl") == "local" or on("deterministic_mode")),
@@ -105,7 +110,10 @@ def _lora_conflicts(spec: Spec, settings: Mapping[str, Any]) -> Iterator[tuple[A
 def check_finetuning_release(spec: Spec, version: str) -> None:
     """For a job that starts on this machine."""
     model, split = spec.model, spec.parallel.cp > 1
+    on_host = model.mtp_layers or _scales_rotations(spec)  # 0.16's MTP and unfused RoPE loop over the boundaries
+    captured = on_host and spec.megatron.get("cuda_graph_impl") == "full_iteration"
     for feature, asked, first, way_out in (
+        (f"a whole-step graph of {model.name}", captured, "0.17", "megatron.cuda_graph_impl=none"),
         (f"the DeltaNet of {model.name}", model.gdn_layers, "0.18", "backend=torch"),
         ("multi-token prediction with parallel.cp", model.mtp_layers and split, "0.17", "parallel.cp=1"),
     ):

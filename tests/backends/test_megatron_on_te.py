@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.support.megatron_on_te import LORA
+from tests.support.megatron_on_te import LORA, adapters_under_way
 from tests.support.programs import run
 from tests.support.specs import spec
 from tests.support.te_jobs import RECIPES
@@ -33,7 +33,8 @@ def finetuning():
 
 
 def test_adapters_on_transformer_engines_layers_get_the_gradients_of_our_models(finetuning):
-    ours = train(spec(LORA), steps=1)[0].tolist()
+    with adapters_under_way():
+        ours = train(spec(LORA), steps=1)[0].tolist()
     for precision, run_ in finetuning["lora"].items():
         assert run_["curve"] == pytest.approx(ours, rel=0.005 if precision == "bf16" else 0.05), precision
 

@@ -16,6 +16,7 @@ GRAPHS = "model=tiny megatron.cuda_graph_impl"
         (f"{SFT} {GRAPHS}=transformer_engine", "without the boundaries"),
         (f"{SFT} {GRAPHS}=transformer_engine megatron.cuda_graph_modules=[attn,mlp]", "cuda_graph_modules=[mlp]"),
         (f"{SFT} {GRAPHS}=local megatron.cuda_graph_modules=[mlp]", "without the boundaries"),
+        (f"{SFT} model=tiny_next megatron.cuda_graph_impl=full_iteration", "read the boundaries on the host"),
         ("workload=finetune backend=megatron model=tiny_next", "DeltaNet of tiny_next"),
         (f"{SFT} model=tiny megatron.calculate_per_token_loss=true", "answer tokens already"),
         (f"{SFT} model=tiny_oss megatron.apply_rope_fusion=true", "no YaRN attention factor"),
@@ -34,6 +35,8 @@ def test_what_would_leak_or_do_nothing_is_refused(job, said):
 def test_an_old_release_is_refused_what_it_cannot_pack():
     with pytest.raises(InputError, match=r"DeltaNet.* from megatron-core 0\.18, but 0\.17\.0.*backend=torch"):
         check_finetuning_release(spec(f"{SFT} model=tiny_next"), "0.17.0")
+    with pytest.raises(InputError, match="whole-step graph of tiny_oss"):
+        check_finetuning_release(spec(f"{SFT} model=tiny_oss megatron.cuda_graph_impl=full_iteration"), "0.16.1")
 
 
 def test_lora_stores_frozen_weights_quantized_and_gathers_none():

@@ -15,6 +15,7 @@ from torch.testing._internal.distributed.fake_pg import FakeStore
 from harness.backends import make_trainer
 from harness.backends.megatron import load_megatron
 from harness.measure.device import Device
+from harness.models.lora import WithAdapters
 from harness.models.weights import RandomWeights
 from tests.support import te_stand_in
 from tests.support.specs import spec
@@ -65,6 +66,18 @@ def quantized_passes():
     return seen
 
 
+def adapters_under_way():
+    """With B at zero, A and the adapters' inputs would have no gradient. Equal rows suit Megatron's order of them."""
+    fill = WithAdapters.fill
+
+    def fill_b_too(source, name, rows, first_row):
+        fill(source, name, rows, first_row)
+        if name.endswith("lora_b.weight"):
+            rows.copy_(torch.linspace(-0.01, 0.02, rows.size(1)).expand_as(rows))
+
+    return mock.patch.object(WithAdapters, "fill", fill_b_too)
+
+
 def lora_passes():
     """One step of adapters on every GEMM, with their gradient's norm, and the worst error of a frozen weight."""
     unfused = {"apply_rope_fusion": False, "cross_entropy_loss_fusion": False}
@@ -73,7 +86,7 @@ def lora_passes():
         job = dataclasses.replace(
             spec(f"backend=megatron hardware=gb300 {LORA} precision={precision}"), megatron=unfused
         )
-        with as_rank(0, 1):
+        with as_rank(0, 1), adapters_under_way():
             trainer, loader = trainer_and_loader(job)
             trainer.optimizer.step = lambda: (True, 0.0, 0)
             loss, weights = trainer.step(loader.next(), 0.0)[0].item(), dict(trainer.models[0].named_parameters())

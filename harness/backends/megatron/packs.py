@@ -59,6 +59,8 @@ def keep_within_examples(chunk: nn.Module, spec: Spec) -> None:
     for module in chunk.modules():
         if isinstance(module, DotProductAttention):
             _mask_other_examples(module, spec.train.seq_len)
+        if hasattr(module, "_resolve_cu_seqlens"):  # a DeltaNet waits for the GPU to check what the loader ensures
+            vars(module)["_resolve_cu_seqlens"] = lambda _padded, own, *_, **__: own
     if spec.model.mtp_layers:
         _weigh_mtp_losses_by_the_mask()
     if spec.model.kv_lora_rank:

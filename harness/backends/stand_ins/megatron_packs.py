@@ -6,6 +6,8 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+import torch
+
 from harness.backends.megatron import schedule
 from harness.data.batch import Batch
 
@@ -17,11 +19,11 @@ def read_boundaries_on_the_host() -> None:
 
     def with_host_copy(one_pass: Batch) -> dict[str, Any]:
         inputs = inputs_of(one_pass)
-        inputs["boundaries"].on_host = one_pass.packing and one_pass.packing.host_boundaries
+        inputs["boundaries"].on_host = one_pass.packing and torch.from_numpy(one_pass.packing.host_boundaries)
         return inputs
 
     vars(schedule)["packed_inputs"] = with_host_copy
-    importlib.import_module(_DELTA_NET).GatedDeltaNet._resolve_cu_seqlens = lambda _, _padded, own, *__, **___: own
+    importlib.import_module(_DELTA_NET)
     for module in [module for name, module in sys.modules.items() if name.startswith(_DELTA_NET)]:
         for name in {"causal_conv1d", "chunk_gated_delta_rule"} & vars(module).keys():
             vars(module)[name] = functools.partial(_told, vars(module)[name])
