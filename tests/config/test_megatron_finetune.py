@@ -1,3 +1,5 @@
+import dataclasses
+
 import pytest
 
 from harness.config.errors import InputError
@@ -35,8 +37,9 @@ def test_what_would_leak_or_do_nothing_is_refused(job, said):
 def test_an_old_release_is_refused_what_it_cannot_pack():
     with pytest.raises(InputError, match=r"DeltaNet.* from megatron-core 0\.18, but 0\.17\.0.*backend=torch"):
         check_finetuning_release(spec(f"{SFT} model=tiny_next"), "0.17.0")
+    captured = dataclasses.replace(spec(f"{SFT} model=tiny_oss"), megatron={"cuda_graph_impl": "full_iteration"})
     with pytest.raises(InputError, match="whole-step graph of tiny_oss"):
-        check_finetuning_release(spec(f"{SFT} model=tiny_oss megatron.cuda_graph_impl=full_iteration"), "0.16.1")
+        check_finetuning_release(captured, "0.16.1")
 
 
 def test_lora_stores_frozen_weights_quantized_and_gathers_none():

@@ -111,7 +111,7 @@ def test_fsdp_still_gathers_frozen_weights():
 def test_a_plan_says_what_is_trained_and_what_its_projection_rests_on(capsys):
     print_result(plan(f"{LORA} budget.tokens=50M"))
     text = capsys.readouterr().out
-    for said in ("rank 16", "5,242,880", "are trained on", "causal_per_example", "pretraining alone", "no padding"):
+    for said in ("rank 16", "5,242,880", "are trained on", "inside each example", "pretraining alone", "no padding"):
         assert said in text
     assert "own tokens" in plan(LORA).missing["days_to_train"]
     assert expected_minutes(spec(LORA)) < expected_minutes(spec(SFT))
