@@ -11,6 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from harness.architecture.whole import architecture_of
 from harness.backends.cpu_kernels import describe_cpu_kernels, use_cpu_kernels
 from harness.backends.latent_kernels import choose_latent_kernel
 from harness.backends.proof import passes_through, products_per_linear, quantized_linears, quantized_modules
@@ -35,6 +36,7 @@ from harness.models.delta_rule import fla_delta_rule
 from harness.models.mamba import Mamba
 from harness.models.mamba_scan import fused_scan
 from harness.models.moe import Experts, GroupedLinear
+from harness.models.packed_attention import packed_kernel
 from harness.precision.delayed import DelayedScales
 from harness.precision.grouped import grouped_linear
 from harness.precision.grouped_products import group_alignment
@@ -122,9 +124,7 @@ class TorchAdapter:
 
     def watch(self, step: Callable[[], object]) -> tuple[int, dict[str, Any]]:
         operators = count_operators(step)
-        attention = {"attention_kernel": attention_kernel(operators)}
-        if self._spec.fine_tunes and not attention["attention_kernel"]:  # neither is an operator in compiled code
-            attention["attention_kernel"] = "flex" if self._spec.device == "cuda" else "plain"
+        attention = {"attention_kernel": attention_kernel(operators) or self._unseen_packed_kernel()}
         return quantized_products(operators), self._describe_kernels() | attention | self._window_kernel
 
     def unquantized_output(self, layer: Any, *inputs: Any) -> Tensor:
@@ -156,6 +156,13 @@ class TorchAdapter:
             described["grouped_kernel"] = self._kernels.grouped
             described["expert_gradient_format"] = "e2m1" if self._spec.precision.scaling == "nvfp4" else "e4m3"
         return described
+
+    def _unseen_packed_kernel(self) -> str | None:
+        """FlexAttention and the plain kernel leave no operator of their own to count."""
+        spec = self._spec
+        attends = spec.fine_tunes and any(part.kv_width for part in architecture_of(spec.model).parts)
+        kernel = packed_kernel(spec.device, getattr(torch, spec.precision.dtype), spec.model.attention_sinks)
+        return kernel if attends and kernel != "flash" else None
 
     def _experts_in(self, name: str) -> int:
         return self._spec.model.experts * (name in self._grouped)

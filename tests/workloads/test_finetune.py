@@ -46,6 +46,12 @@ def test_a_run_whose_ranks_died_has_no_flops_rather_than_pretrainings():
     assert all(isinstance(metrics[name], Missing) for name in ("flops_per_token", "mfu", "trained_tokens_per_s"))
 
 
+@pytest.mark.parametrize(("model", "kernel"), [("tiny_oss", "plain"), ("tiny_nemotron model.layers=1", None)])
+def test_the_attention_kernel_is_named_only_if_a_layer_attends(model, kernel):
+    trainer, loader = trainer_and_loader(spec(f"workload=finetune train.seq_len=16 model.mtp_layers=0 model={model}"))
+    assert trainer.observe(loader.next())[1]["attention_kernel"] == kernel
+
+
 def test_compiled_blocks_take_every_pack_without_compiling_again(monkeypatch):
     real_compile, graphs = torch.compile, []
 
