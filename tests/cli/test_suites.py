@@ -216,7 +216,8 @@ def test_the_python_api_gives_a_list_or_says_how_to_get_one(own):
 
 
 def test_recipes_are_listed_with_their_reference_and_minutes(cli):
-    listed = {each["recipe"]: each for each in answer(cli, "recipes", "llama3_8b", "hardware=h100", "gpus<=8")}
+    filters = "llama3_8b", "hardware=h100", "gpus<=8", "workload=pretrain"
+    listed = {each["recipe"]: each for each in answer(cli, "recipes", *filters)}
     fp8 = listed["llama3_8b_pretrain_8gpu_h100_fp8cs"]
     assert len(listed) == 2 and (fp8["model"], fp8["reference"]) == ("llama31_8b", 14_451)
     step_s = answer(cli, "plan", f"recipe={fp8['recipe']}")["metrics"]["step_time_s"]

@@ -33,7 +33,7 @@ def one_by_one(model, examples):
     "model",
     [
         "tiny",
-        "tiny finetune.example_len=200 train.recompute=full",
+        "tiny finetune.example_len=200 train.global_batch=12 train.recompute=full",
         "tiny_moe",
         "tiny_oss model.sliding_window=16",
         "tiny_deepseek",
@@ -52,7 +52,7 @@ def test_a_step_on_packs_gives_the_loss_and_gradients_of_its_examples_one_by_one
     expected, whole = one_by_one(trainer.model, examples)
     gradients = torch.autograd.grad(whole, trainer.weights.parameters)
     loss, _ = trainer.step(loader.next(), lr=0.0)
-    assert len(examples) > 4
+    assert len(examples) > job.train.global_batch
     torch.testing.assert_close(loss, expected.detach(), rtol=2e-6, atol=0)
     for (name, weight), gradient in zip(trainer.model.named_parameters(), gradients, strict=True):
         found = trainer.optimizer.state[weight]["exp_avg"] / 0.1  # Adam's first moment, after one step
