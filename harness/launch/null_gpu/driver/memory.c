@@ -129,6 +129,12 @@ cudaError_t cudaGetSymbolAddress(void **address, const void *symbol) {
   return cudaSuccess;
 }
 
+// Another rank's buffer takes none of this device's memory. Its size is not known, but it is no larger than a device.
+cudaError_t cudaIpcOpenMemHandle(void **address, cudaIpcMemHandle_t handle, unsigned flags) {
+  *address = (void *)reserve_addresses(null_gpu.memory_bytes);
+  return cudaSuccess;
+}
+
 // Pinned memory is pages that cost nothing until they are written.
 cudaError_t cudaHostAlloc(void **address, size_t bytes, unsigned flags) {
   *address = mmap(NULL, bytes + 1, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
