@@ -70,8 +70,8 @@ def conditions(spec: Spec) -> dict[str, tuple[bool, str]]:
             "precision=bf16 and a distributed Adam",
         ),
         "tp_comm_overlap": (
-            tp_overlap and precision.scaling != "nvfp4",
-            "parallel.tp above 1, no NVFP4, and no MTP in a hybrid model",
+            tp_overlap and precision.scaling != "nvfp4" and not spec.model.kv_lora_rank,
+            "parallel.tp above 1, no NVFP4, no latent attention, and no MTP in a hybrid model",
         ),
         "overlap_param_gather_with_optimizer_step": (
             parallel.vp > 1 and sharded,

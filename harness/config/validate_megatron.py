@@ -10,6 +10,7 @@ from harness.config.megatron import AUTO, conditions, megatron_settings
 from harness.config.megatron_finetune import finetuning_conflicts, idle_in_finetuning
 from harness.config.megatron_versions import known_choices, known_fields
 from harness.config.spec import Spec
+from harness.config.tp_overlap import tp_overlap_conflicts
 
 # A result reports these from the harness's own settings, which an override here would make untrue.
 _SET_THROUGH = {
@@ -164,10 +165,7 @@ def _conflicts(spec: Spec, settings: dict[str, Any]) -> Iterator[tuple[Any, str]
     yield from _optimizer_conflicts(spec, settings)
     yield from finetuning_conflicts(spec, settings) if spec.fine_tunes else ()
     yield from hybrid_conflicts(spec, settings) if model.layer_pattern else ()
-    yield (
-        on("tp_comm_overlap") and not on("sequence_parallel"),
-        "megatron.tp_comm_overlap=true needs parallel.tp above 1 with sequence parallelism. Try auto.",
-    )
+    yield from tp_overlap_conflicts(spec, settings) if on("tp_comm_overlap") else ()
     yield on("sequence_parallel") and parallel.tp == 1, "megatron.sequence_parallel=true needs parallel.tp above 1."
     yield (
         model.experts and parallel.tp > 1 and not on("sequence_parallel"),

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from operator import attrgetter
 from typing import Any
 
-from harness.config.megatron import megatron_settings
+from harness.config.megatron import conditions, megatron_settings
 from harness.diagnosis.case import TRANSFERS, Case
 from harness.diagnosis.cause import Cause
 from harness.estimate.throughput import Projection
@@ -113,7 +113,7 @@ def _less_traffic(case: Case) -> str:
     overlaps = {
         "overlap_grad_reduce": spec.data_ranks > 1,
         "overlap_param_gather": spec.data_ranks > 1,
-        "tp_comm_overlap": parallel.tp > 1,
+        "tp_comm_overlap": conditions(spec)["tp_comm_overlap"][0],
         "overlap_moe_expert_parallel_comm": parallel.ep > 1,
     }
     ways = [

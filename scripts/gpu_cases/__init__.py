@@ -61,6 +61,10 @@ _MEGATRON_FEATURES: dict[str, tuple[str, *tuple[Requirement, ...]]] = {
     "step_graph": ("megatron.cuda_graph_impl=full_iteration",),
     "cp": ("gpus=2 parallel.cp=2", needs_gpus(2)),
     "tp_overlap": ("gpus=2 parallel.tp=2 megatron.tp_comm_overlap=true", needs_gpus(2)),
+    "tp_overlap_dgrad": (
+        "gpus=2 parallel.tp=2 megatron.tp_comm_overlap=true megatron.tp_comm_overlap_rs_dgrad=true",
+        needs_gpus(2),
+    ),
     "fsdp": ("gpus=2 parallel.fsdp=true", needs_gpus(2)),
 }
 
@@ -269,7 +273,7 @@ _LATER = [
             megatron.with_settings(*overrides.split()),
             120,
             (needs_te, *_MEGATRON, *requirements),
-            alone=name == "tp_overlap",  # its kernels spin while they wait for the other rank, and time out
+            alone="tp_overlap" in name,  # its kernels spin while they wait for the other rank, and time out
             cores=2 if "gpus=2" in overrides else 1,
         )
         for name, (overrides, *requirements) in _MEGATRON_FEATURES.items()

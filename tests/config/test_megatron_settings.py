@@ -19,6 +19,7 @@ from harness.estimate.parameters import total_parameters
 from tests.support.specs import refusal, spec
 
 ON_GPU = "backend=megatron hardware=gb300 model=tiny_moe gpus=2 parallel.ep=2"
+SPLIT = "backend=megatron hardware=h100 gpus=2 parallel.tp=2"
 
 
 @pytest.mark.parametrize(
@@ -72,10 +73,23 @@ def test_settings_that_do_not_go_together_are_refused(asked, said):
         ("backend=megatron gpus=2 parallel.cp=2", "parallel.cp=2 on backend=megatron needs a GPU"),
         ("backend=megatron hardware=h100 precision=fp8row", "no precision=fp8row. Try backend=torch"),
         (f"{ON_GPU} megatron.moe_flex_dispatcher_backend=deepep", "would do nothing"),
+        (f"{SPLIT} model=tiny_deepseek megatron.tp_comm_overlap=true", "no buffers for latent attention"),
+        (
+            f"{SPLIT} model=tiny precision=fp8cs precision.last_layers_bf16=1 megatron.tp_comm_overlap=true "
+            "megatron.tp_comm_overlap_rs_dgrad=true",
+            "for both FP8 and bf16 layers",
+        ),
     ],
 )
 def test_what_would_not_run_as_asked_is_refused(overrides, said):
     assert said in refusal(*overrides.split())
+
+
+@pytest.mark.parametrize(("model", "overlaps"), [("tiny", True), ("tiny_deepseek", False)])
+def test_auto_overlaps_tensor_parallel_traffic_only_where_megatron_would(model, overlaps):
+    assert (
+        "tp_comm_overlap" in megatron_settings(spec(f"{SPLIT} model={model} megatron.tp_comm_overlap=auto"))
+    ) is overlaps
 
 
 def test_any_word_passes_only_where_the_values_are_no_closed_set():

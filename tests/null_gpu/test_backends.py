@@ -45,3 +45,10 @@ def test_a_decode_step_is_one_cuda_graph(hardware, backend):
 def test_megatrons_fsdp_takes_the_default_fp32_gradients():
     result = harness_json("rehearse", "backend=megatron", "model=tiny", "gpus=2", "parallel.fsdp=true")
     assert result["metrics"]["launches_per_step"] > 0
+
+
+def test_a_reduce_scatter_of_input_gradients_gets_a_ring_that_is_not_in_fp8():
+    """The job is so small that the driver would really copy its chunks to the other rank's address."""
+    job = "backend=megatron hardware=h100 model=tiny model.head_dim=64 precision=fp8cs gpus=2 parallel.tp=2"
+    overlap = " ".join(f"megatron.tp_comm_overlap{name}=true" for name in ("", "_rs_dgrad", "_disable_fc1"))
+    assert in_own_process("overlap_buffers", "h100", f"{job} {overlap}") == {"qkv": [True, False], "fc1": [False, True]}

@@ -19,7 +19,7 @@ def in_own_process(name, hardware, *arguments):
 
 
 def rehearse_each(*jobs):
-    """Jobs of one rank and one backend."""
+    """Jobs of one backend, as this rank."""
     import torch
 
     from harness.backends.stand_ins import install_stand_ins
@@ -40,6 +40,19 @@ def rehearse_each(*jobs):
         if parallel_state := sys.modules.get("megatron.core.parallel_state"):
             parallel_state.destroy_model_parallel()
     return seen
+
+
+def overlap_buffers(job):
+    """After a step of one of two ranks: whether each FP8 job's dgrad buffer is a ring, and whether it holds FP8."""
+    os.environ["UB_SKIPMC"] = "1"
+    from harness.workloads.rehearsal.alone import join_alone
+
+    join_alone(0, 2)
+    rehearse_each(job)
+    from transformer_engine.pytorch.module.base import get_ub
+
+    buffers = {gemm: get_ub(f"{gemm}_dgrad", True) for gemm in ("qkv", "fc1")}
+    return {gemm: [buffer.is_p2p_overlap(), buffer.is_fp8_ubuf()] for gemm, buffer in buffers.items()}
 
 
 def driver_behaviour():

@@ -24,6 +24,7 @@ from harness.backends.megatron.local_layers import (
 )
 from harness.config.errors import InputError
 from harness.config.spec import ModelSpec, Spec
+from harness.config.tp_overlap import dgrad_buffers
 
 _GROUP_TIMEOUT = timedelta(minutes=20)
 _POSITIONS: dict[str, Any] = {"rope": "rope", "learned": "learned_absolute", "none": "none"}
@@ -60,6 +61,7 @@ def start_tp_overlap(spec: Spec, config: Any) -> None:
         shape=[spec.train.seq_len * spec.train.micro_batch // spec.parallel.cp, spec.model.hidden],
         tp_size=spec.parallel.tp,
         quantization_modes=modes,
+        ub_cfgs=dgrad_buffers(vars(config)) or None,
         bootstrap_backend=config.tp_comm_bootstrap_backend,
     )
 
