@@ -44,7 +44,6 @@ def rehearse_each(*jobs):
 
 def overlap_buffers(job):
     """After a step of one of two ranks: whether each FP8 job's dgrad buffer is a ring, and whether it holds FP8."""
-    os.environ["UB_SKIPMC"] = "1"
     from harness.workloads.rehearsal.alone import join_alone
 
     join_alone(0, 2)

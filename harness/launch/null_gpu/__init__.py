@@ -51,6 +51,7 @@ def null_gpu_environment(hardware: HardwareSpec, gpus: int = 1, set_aside_bytes:
         "TRITON_CACHE_DIR": str(cache_folder() / "triton"),
         "CUTE_DSL_CACHE_DIR": str(cache_folder() / "cute"),
         "TORCHINDUCTOR_COMPILE_THREADS": "1",  # a pool of workers can hang at exit
+        "UB_SKIPMC": "1",  # it has no multicast for tensor-parallel overlap
         "NULL_GPU_NAME": hardware.device_names[0] if hardware.device_names else hardware.name,
         "NULL_GPU_COUNT": str(gpus),
         "NULL_GPU_CAPABILITY": str(round(10 * capability)),

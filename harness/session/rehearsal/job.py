@@ -106,7 +106,6 @@ _ALONE = {
     "LOCAL_RANK": "0",
     "OMP_NUM_THREADS": "1",
     "TORCH_NCCL_ENABLE_MONITORING": "0",  # it would poll a store that nobody keeps
-    "UB_SKIPMC": "1",  # the null GPU has no multicast for tensor-parallel overlap
 }
 
 
