@@ -5,7 +5,8 @@ import tarfile
 
 from harness.config.compose import compose_spec
 from harness.launch.null_gpu import null_gpu_environment
-from tests.support.programs import run
+from tests.support.on_null_gpu import environment
+from tests.support.programs import HARNESS, run
 
 CHECK = [sys.executable, "scripts/gpu_check.py"]
 
@@ -25,6 +26,12 @@ def test_a_rehearsal_runs_the_cases_and_passes_none(tmp_path):
 
 def test_the_system_benchmark_runs_on_several_ranks(tmp_path):
     assert "1 rehearsed, 0 failed" in run([*CHECK, "--rehearse", "--out", tmp_path, "--only", "bench"]).stdout
+
+
+def test_a_goodput_job_takes_its_course_on_several_ranks():
+    job = "workload=goodput model=tiny gpus=2 train.steps=4 train.warmup=1 train.compile=false recovery.max_restarts=0"
+    result = json.loads(run([*HARNESS, "run", "--json", *job.split()], env=environment("h100", gpus=2)).stdout)
+    assert (result["status"], result["basis"]) == ("ok", "rehearsed")
 
 
 def test_megatron_lm_parses_its_command_line_into_our_model_config():

@@ -9,8 +9,8 @@ from tests.support.programs import run
 from tests.support.specs import spec
 
 
-def environment(hardware):
-    return os.environ | null_gpu_environment(spec(f"hardware={hardware}").hardware)
+def environment(hardware, gpus=1):
+    return os.environ | null_gpu_environment(spec(f"hardware={hardware}").hardware, gpus)
 
 
 def in_own_process(name, hardware, *arguments):

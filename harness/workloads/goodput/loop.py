@@ -60,7 +60,8 @@ def run_attempt(
         events.Saved(step, tier, size).send(leader)
 
     checkpoints = Checkpoints(spec, trainer, run_folder, on_saved, faults.during_save)
-    first_start = group.gather(_first_start(run_folder) if group.rank == 0 else None)[0]
+    # Only rank 0 reads the logs. The others offer a time too, since on the null GPU each gets its own back.
+    first_start = group.gather(_first_start(run_folder) if group.rank == 0 else time.time())[0]
     readings: Readings = {"setup_s": time.perf_counter() - started}
     with measured_window(spec, device, gpu) as window:
         events.Ready().send(leader)
