@@ -87,9 +87,8 @@ def test_what_would_not_run_as_asked_is_refused(overrides, said):
 
 @pytest.mark.parametrize(("model", "overlaps"), [("tiny", True), ("tiny_deepseek", False)])
 def test_auto_overlaps_tensor_parallel_traffic_only_where_megatron_would(model, overlaps):
-    assert (
-        "tp_comm_overlap" in megatron_settings(spec(f"{SPLIT} model={model} megatron.tp_comm_overlap=auto"))
-    ) is overlaps
+    settings = megatron_settings(spec(f"{SPLIT} model={model} megatron.tp_comm_overlap=auto"))
+    assert ("tp_comm_overlap" in settings) is overlaps
 
 
 def test_any_word_passes_only_where_the_values_are_no_closed_set():

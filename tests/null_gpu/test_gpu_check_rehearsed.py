@@ -1,10 +1,7 @@
 import json
-import os
 import sys
 import tarfile
 
-from harness.config.compose import compose_spec
-from harness.launch.null_gpu import null_gpu_environment
 from tests.support.on_null_gpu import environment
 from tests.support.programs import HARNESS, run
 
@@ -57,5 +54,4 @@ for row in ("megatron_fp8", "megatron_moe"):
         found = differences((ours.model,), (argument_utils.core_transformer_config_from_args(parsed),))
         assert found.keys() == unequal, found
 """
-    null_gpu = null_gpu_environment(compose_spec(["hardware=h100"]).hardware)
-    run([sys.executable, "-c", program], env=os.environ | null_gpu)
+    run([sys.executable, "-c", program], env=environment("h100"))
